@@ -1,0 +1,165 @@
+//! A batch job as it is submitted.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::ask::{Gang, Shape};
+use crate::{Amount, ByteString, JobId, Name, ReservationId, TaskSet, Timestamp};
+
+mod validate;
+
+/// What the manager must know to schedule a job. It is small, and stays in memory while the job waits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSpec {
+    pub name: String,
+    pub pool: Option<Name>,
+    pub priority: Priority,
+    /// Per task.
+    pub shape: Shape,
+    /// `None` is one task, of index 0; or one task a line of the list; or one a member of the gang.
+    pub array: Option<TaskSet>,
+    pub max_running: Option<u32>,
+    pub gang: Option<Gang>,
+    /// Only the gang's first member runs the command, as one task; the others' grants wait for steps.
+    pub leader_only: bool,
+    /// Jobs that must succeed first.
+    pub after: Vec<JobId>,
+    /// Jobs that must end first, in any way.
+    pub after_any: Vec<JobId>,
+    pub retries: u32,
+    /// Never start a task a second time after preemption or the loss of its node.
+    pub no_requeue: bool,
+    pub prefer: Vec<Name>,
+    pub exclude: Vec<Name>,
+    /// Wait, rather than be refused, if no known node could ever hold a task.
+    pub wait_for_node: bool,
+    /// Start out held.
+    pub hold: bool,
+    /// The same key from the same user returns the first job's id.
+    pub key: Option<String>,
+    pub reservation: Option<ReservationId>,
+    pub deadline: Option<Timestamp>,
+    /// Free-form notes that come back in listings.
+    pub tags: BTreeMap<Name, String>,
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            pool: None,
+            priority: Priority::Normal,
+            shape: Shape {
+                resources: Amount::cpus(1).into(),
+                ..Shape::default()
+            },
+            array: None,
+            max_running: None,
+            gang: None,
+            leader_only: false,
+            after: Vec::new(),
+            after_any: Vec::new(),
+            retries: 0,
+            no_requeue: false,
+            prefer: Vec::new(),
+            exclude: Vec::new(),
+            wait_for_node: false,
+            hold: false,
+            key: None,
+            reservation: None,
+            deadline: None,
+            tags: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Priority {
+    VeryLow,
+    Low,
+    #[default]
+    Normal,
+    High,
+    VeryHigh,
+}
+
+crate::view::named_as_in_json!(Priority);
+
+/// What a task runs. Only its owner and the node that runs it may see this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Command {
+    /// The program and its arguments; with a `script`, its name and its arguments.
+    /// In a job with a list, each `{}` stands for the task's entry.
+    pub argv: Vec<ByteString>,
+    /// The text to run, copied at submission. Without a `#!` line it runs under `/bin/sh`.
+    pub script: Option<Bytes>,
+    pub cwd: ByteString,
+    pub env: Environment,
+    pub stdout: Output,
+    /// `None` goes where stdout does: its own stream if the agent keeps it, else the same file.
+    pub stderr: Option<Output>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Output {
+    /// The agent keeps it, for `rota logs`.
+    #[default]
+    Keep,
+    Discard,
+    /// A path, relative to the working folder, where `%j` is the job and `%a` the index.
+    File(ByteString),
+}
+
+/// Variables as `execve` takes them: each `NAME=value` ends with a NUL. The last of a name wins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Environment(pub Bytes);
+
+impl Environment {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.0.split(|&byte| byte == 0).filter_map(|variable| {
+            let equals = variable.iter().position(|&byte| byte == b'=')?;
+            Some((&variable[..equals], &variable[equals + 1..]))
+        })
+    }
+}
+
+impl FromIterator<(ByteString, ByteString)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (ByteString, ByteString)>>(variables: I) -> Self {
+        let mut block = Vec::new();
+        for (name, value) in variables {
+            block.extend([&name[..], b"=", &value[..], b"\0"].concat());
+        }
+        Self(block.into())
+    }
+}
+
+/// The entries of `--each-line`, each ending with a line feed. Entry N is task N, from 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct List(pub Bytes);
+
+impl List {
+    pub fn entries(&self) -> impl Iterator<Item = &[u8]> {
+        self.0
+            .split(|&byte| byte == b'\n')
+            .filter(|entry| !entry.is_empty())
+    }
+}
+
+/// A whole job, as a client sends it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Submission {
+    pub spec: JobSpec,
+    pub command: Command,
+    pub list: Option<List>,
+}

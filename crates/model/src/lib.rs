@@ -1,0 +1,33 @@
+//! Plain data that every other crate shares. Nothing here does I/O or reads a clock.
+//!
+//! Internal to Rota: only what `rota-client` re-exports is stable.
+
+pub mod ask;
+mod byte_string;
+pub mod config;
+mod ids;
+pub mod job;
+pub mod limits;
+pub mod node;
+mod resources;
+mod task_set;
+mod time;
+pub mod units;
+pub mod view;
+
+pub use byte_string::ByteString;
+pub use ids::{Epoch, GrantId, JobId, Name, ProcessId, ReservationId, TaskIndex};
+pub use resources::{Amount, Resources};
+pub use task_set::TaskSet;
+pub use time::{Moment, Timestamp};
+
+/// Input that cannot be used. The message names the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Builds an [`Invalid`] from a format string.
+#[macro_export]
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
+}

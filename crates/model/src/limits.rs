@@ -1,0 +1,25 @@
+//! Input past these bounds gets a quick refusal.
+
+const MIB: usize = 1 << 20;
+
+pub const SCRIPT_BYTES: usize = 4 * MIB;
+pub const ENVIRONMENT_BYTES: usize = 2 * MIB;
+pub const ARGUMENT_BYTES: usize = 2 * MIB;
+/// An `--each-line` list.
+pub const LIST_BYTES: usize = 48 * MIB;
+/// One line of a list. It travels in a variable, which Linux caps at 128 KiB.
+pub const ENTRY_BYTES: usize = 100 * 1024;
+pub const ARRAY_TASKS: u32 = 100_000_000;
+/// Ranges in one `--array`, after interleaved ones are merged.
+pub const ARRAY_RANGES: usize = 1_000_000;
+pub const GANG_SIZE: u32 = 100_000;
+/// Jobs that one job may wait for.
+pub const DEPENDENCIES: usize = 100_000;
+/// A job's name, its key, or the name of a user, pool, node or resource.
+pub const NAME_BYTES: usize = 1024;
+/// Labels, named resources, or places preferred or excluded, in one request.
+pub const CONSTRAINTS: usize = 10_000;
+/// Kinds of named resource in one request or node.
+pub const NAMED_RESOURCES: usize = 64;
+/// One message on the wire.
+pub const FRAME_BYTES: usize = 64 * MIB;

@@ -1,0 +1,38 @@
+//! What a machine offers.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Resources};
+
+/// The label that holds the model of a node's GPUs.
+pub const GPU_MODEL_LABEL: &str = "gpu";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub name: Name,
+    /// From `--rack`; see [`NodeSpec::rack`].
+    pub rack: Option<Name>,
+    /// Where the other members of a gang can reach this node. Rota itself never dials it.
+    pub address: Option<IpAddr>,
+    /// `gpu_milli` is 1000 for each device. Devices are numbered from 0 in the agent's order.
+    pub resources: Resources,
+    pub labels: BTreeMap<Name, Name>,
+}
+
+impl NodeSpec {
+    /// The rack that was named, or else the IPv4 address less its last part: `/10.1.2`.
+    pub fn rack(&self) -> Name {
+        match (&self.rack, self.address) {
+            (Some(rack), _) => rack.clone(),
+            (None, Some(IpAddr::V4(address))) => {
+                let [a, b, c, _] = address.octets();
+                smol_str::format_smolstr!("/{a}.{b}.{c}")
+            }
+            (None, _) => Name::new_static("/default"),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! Jobs, tasks and nodes as users see them.
+//!
+//! These are the documents that `--json` prints, so a field may be added but never renamed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::Priority;
+use crate::units::Milli;
+use crate::{Amount, JobId, Name, ReservationId, Resources, TaskIndex, Timestamp};
+
+/// Prints and parses a unit enum by the names that serde gives it.
+macro_rules! named_as_in_json {
+    ($($name:ident),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = serde::de::value::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let text = text.to_lowercase();
+                serde::Deserialize::deserialize(serde::de::value::StrDeserializer::new(&text))
+            }
+        }
+    )*};
+}
+pub(crate) use named_as_in_json;
+
+named_as_in_json!(State, Reason, JobKind, NodeState);
+
+/// Of a job or a task.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub fn is_finished(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+/// Why a job or a task waits, or why it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    Resources,
+    Priority,
+    PoolLimit,
+    MaxRunning,
+    Dependency,
+    Held,
+    Locality,
+    Reservation,
+    NoNodeFits,
+    SafeMode,
+
+    ExitCode,
+    Signal,
+    TimeLimit,
+    OutOfMemory,
+    LaunchFailed,
+    NodeLost,
+    Preempted,
+    DependencyFailed,
+    /// A framework's session fell silent.
+    SessionTimeout,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum JobKind {
+    #[default]
+    Batch,
+    /// A framework's session. Its tasks are its asks.
+    Session,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobView {
+    pub id: JobId,
+    pub kind: JobKind,
+    pub name: String,
+    pub user: Name,
+    pub pool: Name,
+    pub priority: Priority,
+    pub state: State,
+    pub reason: Option<Reason>,
+    /// The reason in a sentence, where there is more to say.
+    pub message: Option<String>,
+    /// 0 if it succeeded, or the code of its first task to fail: 128+N for signal N.
+    pub exit_code: Option<i32>,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub estimated_start: Option<Timestamp>,
+    pub tasks: TaskCounts,
+    /// The indexes of its tasks, as `--array` takes them, if it has several or is an array.
+    pub array: Option<String>,
+    /// Per task.
+    pub request: ResourcesView,
+    pub time_limit_s: Option<f64>,
+    pub deadline: Option<Timestamp>,
+    pub reservation: Option<ReservationId>,
+    pub tags: BTreeMap<Name, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskCounts {
+    pub pending: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+impl TaskCounts {
+    pub fn of(&mut self, state: State) -> &mut u64 {
+        match state {
+            State::Pending => &mut self.pending,
+            State::Running => &mut self.running,
+            State::Succeeded => &mut self.succeeded,
+            State::Failed => &mut self.failed,
+            State::Cancelled => &mut self.cancelled,
+        }
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.succeeded + self.failed + self.cancelled
+    }
+
+    pub fn total(&self) -> u64 {
+        self.pending + self.running + self.finished()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskView {
+    pub index: TaskIndex,
+    /// Its line of the list.
+    pub entry: Option<String>,
+    pub state: State,
+    /// For a pending task, why its last attempt ended.
+    pub reason: Option<Reason>,
+    pub message: Option<String>,
+    /// The latest attempt to have started, from 1; 0 if none has. The fields below describe it.
+    pub attempt: u32,
+    pub node: Option<Name>,
+    /// 128+N for signal N.
+    pub exit_code: Option<i32>,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub max_rss_mib: Option<u64>,
+    pub cpu_s: Option<f64>,
+    /// How much output the agent kept, once the attempt has ended.
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum NodeState {
+    #[default]
+    Up,
+    Draining,
+    Lost,
+    Banned,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeView {
+    pub name: Name,
+    pub state: NodeState,
+    /// Why it takes no work, if it does not.
+    pub reason: Option<String>,
+    pub rack: Name,
+    pub total: ResourcesView,
+    pub used: ResourcesView,
+    pub labels: BTreeMap<Name, Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ResourcesView {
+    pub cpus: Milli,
+    pub memory_mib: u64,
+    pub gpus: Milli,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub named: BTreeMap<Name, u64>,
+}
+
+impl ResourcesView {
+    pub fn amount(&self) -> Amount {
+        Amount {
+            cpu_milli: self.cpus.0,
+            memory_mib: self.memory_mib,
+            gpu_milli: self.gpus.0,
+        }
+    }
+}
+
+impl From<Resources> for ResourcesView {
+    fn from(Resources { amount, named }: Resources) -> Self {
+        let Amount {
+            cpu_milli,
+            memory_mib,
+            gpu_milli,
+        } = amount;
+        Self {
+            cpus: Milli(cpu_milli),
+            memory_mib,
+            gpus: Milli(gpu_milli),
+            named,
+        }
+    }
+}
+
+impl From<Amount> for ResourcesView {
+    fn from(amount: Amount) -> Self {
+        Resources::from(amount).into()
+    }
+}
+
+/// The answer to `rota why`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Explanation {
+    /// `None` if nothing of the job is waiting.
+    pub reason: Option<Reason>,
+    pub message: String,
+    /// What the user could change to start sooner.
+    pub advice: Option<String>,
+    pub estimated_start: Option<Timestamp>,
+}
