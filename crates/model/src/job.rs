@@ -52,10 +52,7 @@ impl Default for JobSpec {
             name: String::new(),
             pool: None,
             priority: Priority::Normal,
-            shape: Shape {
-                resources: Amount::cpus(1).into(),
-                ..Shape::default()
-            },
+            shape: Shape { resources: Amount::cpus(1).into(), ..Shape::default() },
             array: None,
             max_running: None,
             gang: None,
@@ -149,9 +146,7 @@ pub struct List(pub Bytes);
 
 impl List {
     pub fn entries(&self) -> impl Iterator<Item = &[u8]> {
-        self.0
-            .split(|&byte| byte == b'\n')
-            .filter(|entry| !entry.is_empty())
+        self.0.split(|&byte| byte == b'\n').filter(|entry| !entry.is_empty())
     }
 }
 

@@ -33,11 +33,7 @@ impl Amount {
     }
 
     pub const fn from_array([cpu_milli, memory_mib, gpu_milli]: [u64; 3]) -> Self {
-        Self {
-            cpu_milli,
-            memory_mib,
-            gpu_milli,
-        }
+        Self { cpu_milli, memory_mib, gpu_milli }
     }
 
     #[inline]
@@ -65,13 +61,8 @@ impl Amount {
     /// How many of this amount fit in `room`; `u64::MAX` if it is zero.
     #[inline]
     pub fn copies_in(self, room: Self) -> u64 {
-        let copies = room.zip(self, |room, each| {
-            room.checked_div(each).unwrap_or(u64::MAX)
-        });
-        copies
-            .cpu_milli
-            .min(copies.memory_mib)
-            .min(copies.gpu_milli)
+        let copies = room.zip(self, |room, each| room.checked_div(each).unwrap_or(u64::MAX));
+        copies.cpu_milli.min(copies.memory_mib).min(copies.gpu_milli)
     }
 
     /// Combines two amounts resource by resource.
@@ -131,12 +122,7 @@ impl fmt::Display for Amount {
             write!(f, ", {}", Mib(self.memory_mib))?;
         }
         if self.gpu_milli > 0 {
-            write!(
-                f,
-                ", {} GPU{}",
-                Milli(self.gpu_milli),
-                plural(self.gpu_milli)
-            )?;
+            write!(f, ", {} GPU{}", Milli(self.gpu_milli), plural(self.gpu_milli))?;
         }
         Ok(())
     }
@@ -152,18 +138,13 @@ pub struct Resources {
 
 impl From<Amount> for Resources {
     fn from(amount: Amount) -> Self {
-        Self {
-            amount,
-            named: BTreeMap::new(),
-        }
+        Self { amount, named: BTreeMap::new() }
     }
 }
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.amount.fmt(f)?;
-        self.named
-            .iter()
-            .try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+        self.named.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
     }
 }

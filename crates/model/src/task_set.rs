@@ -50,41 +50,23 @@ impl FromStr for Run {
         let (first, last) = span.split_once('-').unwrap_or((span, span));
         let (first, last, step) = (number(first)?, number(last)?, number(step)?);
         if last < first {
-            return Err(invalid!(
-                "the range {text:?} runs backwards; write {last}-{first}"
-            ));
+            return Err(invalid!("the range {text:?} runs backwards; write {last}-{first}"));
         }
         if step == 0 {
-            return Err(invalid!(
-                "the range {text:?} has a step of 0; use 1 or more"
-            ));
+            return Err(invalid!("the range {text:?} has a step of 0; use 1 or more"));
         }
-        Ok(Self {
-            first,
-            last: last - (last - first) % step,
-            step,
-            position: 0,
-        })
+        Ok(Self { first, last: last - (last - first) % step, step, position: 0 })
     }
 }
 
 impl TaskSet {
     /// The indexes from 0 up to `count`, and at least index 0.
     pub fn counted(count: u32) -> Self {
-        Self {
-            runs: vec![Run {
-                first: 0,
-                last: count.saturating_sub(1),
-                step: 1,
-                position: 0,
-            }],
-        }
+        Self { runs: vec![Run { first: 0, last: count.saturating_sub(1), step: 1, position: 0 }] }
     }
 
     pub fn count(&self) -> u32 {
-        self.runs
-            .last()
-            .map_or(0, |run| run.position + run.count() as u32)
+        self.runs.last().map_or(0, |run| run.position + run.count() as u32)
     }
 
     pub fn index_at(&self, position: u32) -> Option<TaskIndex> {
@@ -100,10 +82,7 @@ impl TaskSet {
 
     /// How many of the indexes are lower than `index`.
     pub fn count_below(&self, index: TaskIndex) -> u32 {
-        match self
-            .runs
-            .get(self.runs.partition_point(|run| run.last < index))
-        {
+        match self.runs.get(self.runs.partition_point(|run| run.last < index)) {
             Some(run) => run.position + index.saturating_sub(run.first).div_ceil(run.step),
             None => self.count(),
         }
@@ -118,10 +97,7 @@ impl FromStr for TaskSet {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut runs = text
-            .split(',')
-            .map(str::parse)
-            .collect::<Result<Vec<Run>, _>>()?;
+        let mut runs = text.split(',').map(str::parse).collect::<Result<Vec<Run>, _>>()?;
         runs.sort_by_key(|run| run.first);
         let mut runs = join_touching(runs);
         if runs.windows(2).any(|pair| pair[1].first <= pair[0].last) {
@@ -165,24 +141,13 @@ fn merge_interleaved(runs: &[Run]) -> Result<Vec<Run>, Invalid> {
     }
     let mut indexes: Vec<_> = runs.iter().flat_map(|run| run.indexes()).collect();
     indexes.sort_unstable();
-    let single = |index| Run {
-        first: index,
-        last: index,
-        step: 1,
-        position: 0,
-    };
+    let single = |index| Run { first: index, last: index, step: 1, position: 0 };
     Ok(join_touching(indexes.into_iter().map(single).collect()))
 }
 
 impl fmt::Display for TaskSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for &Run {
-            first,
-            last,
-            step,
-            position,
-        } in &self.runs
-        {
+        for &Run { first, last, step, position } in &self.runs {
             write!(f, "{}{first}", if position == 0 { "" } else { "," })?;
             match step {
                 _ if first == last => {}
@@ -228,35 +193,18 @@ mod tests {
             let tasks: TaskSet = parts.join(",").parse().unwrap();
             let plain = Vec::from_iter(plain);
             assert_eq!(Vec::from_iter(tasks.iter()), plain, "seed {seed}");
-            assert_eq!(
-                Vec::from_iter(tasks.to_string().parse::<TaskSet>().unwrap().iter()),
-                plain
-            );
+            assert_eq!(Vec::from_iter(tasks.to_string().parse::<TaskSet>().unwrap().iter()), plain);
             for n in 0..80 {
-                assert_eq!(
-                    tasks.index_at(n),
-                    plain.get(n as usize).copied(),
-                    "seed {seed}"
-                );
-                assert_eq!(
-                    tasks.position_of(n),
-                    plain.binary_search(&n).ok().map(|at| at as u32)
-                );
+                assert_eq!(tasks.index_at(n), plain.get(n as usize).copied(), "seed {seed}");
+                assert_eq!(tasks.position_of(n), plain.binary_search(&n).ok().map(|at| at as u32));
             }
         }
     }
 
     #[test]
     fn bad_ranges_are_refused() {
-        for bad in [
-            "",
-            "5-1",
-            "1-9:0",
-            "a-b",
-            "1,,2",
-            "0-4294967295",
-            "0-99999999:2,1-99999999:2",
-        ] {
+        for bad in ["", "5-1", "1-9:0", "a-b", "1,,2", "0-4294967295", "0-99999999:2,1-99999999:2"]
+        {
             assert!(bad.parse::<TaskSet>().is_err(), "{bad}");
         }
     }

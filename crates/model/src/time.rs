@@ -103,8 +103,6 @@ impl Visitor<'_> for TextOrMillis {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Timestamp, E> {
-        text.parse::<jiff::Timestamp>()
-            .map(Timestamp::from)
-            .map_err(E::custom)
+        text.parse::<jiff::Timestamp>().map(Timestamp::from).map_err(E::custom)
     }
 }

@@ -29,9 +29,7 @@ impl FromStr for Mib {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         if text.parse::<f64>().is_ok_and(f64::is_finite) {
-            return Err(invalid!(
-                "the size {text:?} has no unit; write {text}M or {text}G"
-            ));
+            return Err(invalid!("the size {text:?} has no unit; write {text}M or {text}G"));
         }
         let bytes = parse_size::Config::new().with_binary().parse_size(text);
         let bytes = bytes.map_err(|_| invalid!("{text:?} is not a size such as 512M or 4G"))?;
@@ -43,10 +41,7 @@ impl fmt::Display for Mib {
     /// Exact, so that what is printed parses back to the same size.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let exact_in = |&(mib, _): &(u64, _)| self.0 >= mib && self.0.is_multiple_of(mib / 4);
-        match [(1 << 20, "TiB"), (1 << 10, "GiB")]
-            .into_iter()
-            .find(exact_in)
-        {
+        match [(1 << 20, "TiB"), (1 << 10, "GiB")].into_iter().find(exact_in) {
             Some((mib, unit)) => f.pad(&format!("{} {unit}", self.0 as f64 / mib as f64)),
             None => f.pad(&format!("{} MiB", self.0)),
         }
@@ -64,9 +59,7 @@ impl TryFrom<f64> for Milli {
         if number == 0.0 || (0.001..=1e12).contains(&number) {
             Ok(Self((number * 1000.0).round() as u64))
         } else {
-            Err(invalid!(
-                "{number} is out of range; use 0, or a number from 0.001 to 10^12"
-            ))
+            Err(invalid!("{number} is out of range; use 0, or a number from 0.001 to 10^12"))
         }
     }
 }
@@ -76,9 +69,7 @@ impl FromStr for Milli {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let number = text.trim().parse::<f64>();
-        number
-            .map_err(|_| invalid!("{text:?} is not a number such as 2 or 0.5"))?
-            .try_into()
+        number.map_err(|_| invalid!("{text:?} is not a number such as 2 or 0.5"))?.try_into()
     }
 }
 
@@ -100,9 +91,7 @@ impl Serialize for Milli {
 
 impl<'de> Deserialize<'de> for Milli {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        f64::deserialize(deserializer)?
-            .try_into()
-            .map_err(D::Error::custom)
+        f64::deserialize(deserializer)?.try_into().map_err(D::Error::custom)
     }
 }
 
@@ -132,10 +121,8 @@ impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const DAY_S: u64 = 24 * 60 * 60;
         let days = self.0.as_secs() / DAY_S;
-        let rest = SignedDuration::new(
-            (self.0.as_secs() % DAY_S) as i64,
-            self.0.subsec_nanos() as i32,
-        );
+        let rest =
+            SignedDuration::new((self.0.as_secs() % DAY_S) as i64, self.0.subsec_nanos() as i32);
         let text = match days {
             0 => format!("{rest:#}"),
             _ if rest.is_zero() => format!("{days}d"),
@@ -216,13 +203,9 @@ mod tests {
 
     #[test]
     fn durations_print_as_they_are_typed() {
-        for (text, secs) in [
-            ("90s", 90),
-            ("1h30m", 5400),
-            ("2d", 172_800),
-            ("01:30:00", 5400),
-            ("1D2H", 93_600),
-        ] {
+        for (text, secs) in
+            [("90s", 90), ("1h30m", 5400), ("2d", 172_800), ("01:30:00", 5400), ("1D2H", 93_600)]
+        {
             assert_eq!(text.parse(), Ok(Span::secs(secs)), "{text}");
             assert_eq!(Span::secs(secs).to_string().parse(), Ok(Span::secs(secs)));
         }
@@ -242,10 +225,7 @@ mod tests {
     #[test]
     fn times_are_read_in_the_local_zone() {
         let zone = TimeZone::fixed(jiff::tz::offset(1));
-        let now = "2027-01-31T12:00:00Z"
-            .parse::<jiff::Timestamp>()
-            .unwrap()
-            .into();
+        let now = "2027-01-31T12:00:00Z".parse::<jiff::Timestamp>().unwrap().into();
         for (text, utc) in [
             ("+2h", "2027-01-31T14:00:00.000Z"),
             ("6:00", "2027-02-01T05:00:00.000Z"),

@@ -211,27 +211,14 @@ pub struct ResourcesView {
 
 impl ResourcesView {
     pub fn amount(&self) -> Amount {
-        Amount {
-            cpu_milli: self.cpus.0,
-            memory_mib: self.memory_mib,
-            gpu_milli: self.gpus.0,
-        }
+        Amount { cpu_milli: self.cpus.0, memory_mib: self.memory_mib, gpu_milli: self.gpus.0 }
     }
 }
 
 impl From<Resources> for ResourcesView {
     fn from(Resources { amount, named }: Resources) -> Self {
-        let Amount {
-            cpu_milli,
-            memory_mib,
-            gpu_milli,
-        } = amount;
-        Self {
-            cpus: Milli(cpu_milli),
-            memory_mib,
-            gpus: Milli(gpu_milli),
-            named,
-        }
+        let Amount { cpu_milli, memory_mib, gpu_milli } = amount;
+        Self { cpus: Milli(cpu_milli), memory_mib, gpus: Milli(gpu_milli), named }
     }
 }
 

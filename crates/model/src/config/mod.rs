@@ -49,10 +49,9 @@ impl FromStr for Config {
 
 impl Config {
     fn validate(&self) -> Result<(), Invalid> {
-        for (key, timeout) in [
-            ("node_timeout", self.node_timeout),
-            ("session_timeout", self.session_timeout),
-        ] {
+        for (key, timeout) in
+            [("node_timeout", self.node_timeout), ("session_timeout", self.session_timeout)]
+        {
             if timeout.0.as_millis() < 100 {
                 return Err(invalid!("{key} is {timeout}; it must be at least 100ms"));
             }

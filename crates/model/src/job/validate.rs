@@ -14,41 +14,21 @@ impl Submission {
         self.command.validate()?;
         spec.shape.validate()?;
         at_most("the name", spec.name.len(), limits::NAME_BYTES, "bytes")?;
-        at_most(
-            "the key",
-            spec.key.as_ref().map_or(0, String::len),
-            limits::NAME_BYTES,
-            "bytes",
-        )?;
+        at_most("the key", spec.key.as_ref().map_or(0, String::len), limits::NAME_BYTES, "bytes")?;
         at_most(
             "the dependencies",
             spec.after.len() + spec.after_any.len(),
             limits::DEPENDENCIES,
             "jobs",
         )?;
-        let tag_bytes = spec
-            .tags
-            .iter()
-            .map(|(name, text)| name.len() + text.len() + 1)
-            .sum();
+        let tag_bytes = spec.tags.iter().map(|(name, text)| name.len() + text.len() + 1).sum();
         at_most("the tags", tag_bytes, 16 * limits::NAME_BYTES, "bytes")?;
-        names(
-            "the places",
-            spec.prefer.iter().chain(&spec.exclude).chain(&spec.pool),
-        )?;
-        if let Some(place) = spec
-            .prefer
-            .iter()
-            .find(|place| spec.exclude.contains(place))
-        {
-            return Err(invalid!(
-                "{place:?} is both preferred and excluded; keep one of the two"
-            ));
+        names("the places", spec.prefer.iter().chain(&spec.exclude).chain(&spec.pool))?;
+        if let Some(place) = spec.prefer.iter().find(|place| spec.exclude.contains(place)) {
+            return Err(invalid!("{place:?} is both preferred and excluded; keep one of the two"));
         }
         if spec.max_running == Some(0) {
-            return Err(invalid!(
-                "--max-running 0 would never run a task; use 1 or more"
-            ));
+            return Err(invalid!("--max-running 0 would never run a task; use 1 or more"));
         }
         if spec.no_requeue && spec.retries > 0 {
             return Err(invalid!(
@@ -64,17 +44,9 @@ impl Submission {
             if gang.size == 0 || gang.per_node == Some(0) {
                 return Err(invalid!("--gang and --per-node must be 1 or more"));
             }
-            at_most(
-                "the gang",
-                gang.size as usize,
-                limits::GANG_SIZE as usize,
-                "members",
-            )?;
+            at_most("the gang", gang.size as usize, limits::GANG_SIZE as usize, "members")?;
         }
-        let members = spec
-            .gang
-            .filter(|_| !spec.leader_only)
-            .map(|gang| gang.size);
+        let members = spec.gang.filter(|_| !spec.leader_only).map(|gang| gang.size);
         match (&spec.array, &self.list, members) {
             (None, None, None) => Ok(TaskSet::counted(1)),
             (Some(array), None, None) => Ok(array.clone()),
@@ -91,9 +63,7 @@ impl Shape {
     pub fn validate(&self) -> Result<(), Invalid> {
         let (amount, named) = (self.resources.amount, &self.resources.named);
         if amount.is_zero() && named.values().all(|&count| count == 0) {
-            return Err(invalid!(
-                "a task must ask for some resource; try --cpus 0.1"
-            ));
+            return Err(invalid!("a task must ask for some resource; try --cpus 0.1"));
         }
         if amount.gpu_milli > 1000 && !amount.gpu_milli.is_multiple_of(1000) {
             let gpus = Milli(amount.gpu_milli);
@@ -101,26 +71,13 @@ impl Shape {
                 "{gpus} GPUs is neither a share of one nor whole devices; round it"
             ));
         }
-        if self
-            .time_limit
-            .is_some_and(|limit| limit < Duration::from_millis(1))
-        {
-            return Err(invalid!(
-                "the time limit is zero; leave it out to run without one"
-            ));
+        if self.time_limit.is_some_and(|limit| limit < Duration::from_millis(1)) {
+            return Err(invalid!("the time limit is zero; leave it out to run without one"));
         }
-        at_most(
-            "the named resources",
-            named.len(),
-            limits::NAMED_RESOURCES,
-            "kinds",
-        )?;
+        at_most("the named resources", named.len(), limits::NAMED_RESOURCES, "kinds")?;
         names(
             "the requirements",
-            named
-                .keys()
-                .chain(self.require.keys())
-                .chain(self.require.values()),
+            named.keys().chain(self.require.keys()).chain(self.require.values()),
         )
     }
 }
@@ -128,39 +85,15 @@ impl Shape {
 impl Command {
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.argv.first().is_none_or(|program| program.is_empty()) {
-            return Err(invalid!(
-                "there is no command; give a script, or a program after `--`"
-            ));
+            return Err(invalid!("there is no command; give a script, or a program after `--`"));
         }
-        if self
-            .argv
-            .iter()
-            .chain([&self.cwd])
-            .any(|text| text.contains(&0))
-        {
-            return Err(invalid!(
-                "an argument or the working folder holds a NUL byte; remove it"
-            ));
+        if self.argv.iter().chain([&self.cwd]).any(|text| text.contains(&0)) {
+            return Err(invalid!("an argument or the working folder holds a NUL byte; remove it"));
         }
         let argument_bytes = self.argv.iter().map(|argument| argument.len() + 1).sum();
-        at_most(
-            "the arguments",
-            argument_bytes,
-            limits::ARGUMENT_BYTES,
-            "bytes",
-        )?;
-        at_most(
-            "the working folder",
-            self.cwd.len(),
-            limits::ENTRY_BYTES,
-            "bytes",
-        )?;
-        at_most(
-            "the environment",
-            self.env.0.len(),
-            limits::ENVIRONMENT_BYTES,
-            "bytes",
-        )?;
+        at_most("the arguments", argument_bytes, limits::ARGUMENT_BYTES, "bytes")?;
+        at_most("the working folder", self.cwd.len(), limits::ENTRY_BYTES, "bytes")?;
+        at_most("the environment", self.env.0.len(), limits::ENVIRONMENT_BYTES, "bytes")?;
         let script_bytes = self.script.as_ref().map_or(0, |script| script.len());
         at_most("the script", script_bytes, limits::SCRIPT_BYTES, "bytes")
     }
@@ -177,17 +110,10 @@ impl List {
                     "entry {count} of the list holds a NUL byte; save the list as UTF-8 text"
                 ));
             }
-            at_most(
-                "an entry of the list",
-                entry.len(),
-                limits::ENTRY_BYTES,
-                "bytes",
-            )?;
+            at_most("an entry of the list", entry.len(), limits::ENTRY_BYTES, "bytes")?;
         }
         if count == 0 {
-            return Err(invalid!(
-                "the list is empty; it needs one line for each task"
-            ));
+            return Err(invalid!("the list is empty; it needs one line for each task"));
         }
         Ok(count)
     }
@@ -202,9 +128,7 @@ fn names<'a>(what: &str, names: impl Iterator<Item = &'a Name>) -> Result<(), In
 
 fn at_most(what: &str, size: usize, limit: usize, unit: &str) -> Result<(), Invalid> {
     if size > limit {
-        return Err(invalid!(
-            "{what} must be cut from {size} to at most {limit} {unit}"
-        ));
+        return Err(invalid!("{what} must be cut from {size} to at most {limit} {unit}"));
     }
     Ok(())
 }
