@@ -12,6 +12,7 @@ pub mod node;
 mod resources;
 mod task_set;
 mod time;
+mod timeline;
 pub mod units;
 pub mod view;
 
@@ -20,6 +21,7 @@ pub use ids::{Epoch, GrantId, JobId, Name, ProcessId, ReservationId, TaskIndex};
 pub use resources::{Amount, Resources};
 pub use task_set::TaskSet;
 pub use time::{Moment, Timestamp};
+pub use timeline::{Run, Timeline};
 
 /// Input that cannot be used. The message names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
