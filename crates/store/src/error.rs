@@ -1,0 +1,38 @@
+/// Each `store` is a file's path or etcd's addresses.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk that holds {store} is full; free some space, and work resumes by itself")]
+    Full { store: String },
+
+    #[error("cannot use the store {store}: {cause}")]
+    Unavailable { store: String, cause: String },
+
+    #[error(
+        "the store {store} is damaged ({cause}) and was left untouched; \
+         restore a backup, or move its folder aside to start afresh"
+    )]
+    Damaged { store: String, cause: String },
+
+    #[error(
+        "the store {store} was written by a newer version of Rota (format {found}; this one reads \
+         up to {}) and was left untouched; upgrade Rota",
+        crate::FORMAT_VERSION
+    )]
+    Newer { store: String, found: u32 },
+
+    #[error(
+        "the store {store} is in use by another manager that is already running; \
+         stop that one, or set ROTA_HOME to another folder"
+    )]
+    InUse { store: String },
+
+    #[error("this manager no longer leads: its term in {store} is over")]
+    Fenced { store: String },
+}
+
+impl StoreError {
+    /// Whether the process must end rather than try again.
+    pub fn is_fatal(&self) -> bool {
+        !matches!(self, Self::Full { .. } | Self::Unavailable { .. })
+    }
+}
