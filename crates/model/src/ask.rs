@@ -53,8 +53,9 @@ pub struct Ask {
 }
 
 /// How close a grant is to a place that its ask preferred.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Locality {
+    #[default]
     Node,
     Rack,
     Anywhere,

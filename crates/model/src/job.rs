@@ -102,6 +102,8 @@ pub struct Command {
     pub stdout: Output,
     /// `None` goes where stdout does: its own stream if the agent keeps it, else the same file.
     pub stderr: Option<Output>,
+    /// Append to output files, and keep them even if they stay empty.
+    pub append_output: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

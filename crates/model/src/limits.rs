@@ -23,3 +23,9 @@ pub const CONSTRAINTS: usize = 10_000;
 pub const NAMED_RESOURCES: usize = 64;
 /// One message on the wire.
 pub const FRAME_BYTES: usize = 64 * MIB;
+/// Levels of nested pools.
+pub const POOL_DEPTH: usize = 32;
+/// GPUs on one node.
+pub const NODE_GPUS: u64 = 64;
+/// Asks that one session may have open or granted.
+pub const SESSION_ASKS: usize = 10_000_000;

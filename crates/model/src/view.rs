@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Bound;
 use crate::job::Priority;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, Resources, TaskIndex, Timestamp};
@@ -238,4 +239,35 @@ pub struct Explanation {
     /// What the user could change to start sooner.
     pub advice: Option<String>,
     pub estimated_start: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolView {
+    pub name: Name,
+    pub weight: f64,
+    pub min: Option<BoundView>,
+    pub max: Option<BoundView>,
+    /// What it would hold now if everything were shared fairly.
+    pub share: ResourcesView,
+    pub used: ResourcesView,
+    /// What it uses and what it waits for.
+    pub demand: ResourcesView,
+}
+
+/// A resource that is not bounded is null.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BoundView {
+    pub cpus: Option<Milli>,
+    pub memory_mib: Option<u64>,
+    pub gpus: Option<Milli>,
+}
+
+impl BoundView {
+    pub fn of(bound: Bound) -> Option<Self> {
+        let Bound { cpus, memory, gpus } = bound;
+        let view = Self { cpus, memory_mib: memory.map(|memory| memory.0), gpus };
+        (view != Self::default()).then_some(view)
+    }
 }

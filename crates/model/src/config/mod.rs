@@ -1,11 +1,20 @@
 //! The cluster's one TOML file. Every key is optional, and an unknown key is an error.
 
+mod nodes;
+mod pools;
+mod reservations;
+
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Mib, Span};
-use crate::{Invalid, invalid};
+use crate::{Invalid, Name, invalid};
+
+pub use nodes::{LocalityConfig, NodesConfig, Slots, SlotsConfig};
+pub use pools::{Bound, DEFAULT_POOL, Order, PoolConfig};
+pub use reservations::{PlanningAgent, Replanner, ReservationsConfig, SharingPolicy};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,7 +31,33 @@ pub struct Config {
     pub keep_jobs_count: usize,
     /// A node's stored output; that of finished jobs goes, oldest first.
     pub keep_logs: Mib,
+    pub policy: Policy,
+    /// Accounts that are admins, besides the manager's owner.
+    pub admins: Vec<Name>,
+    /// A socket on which the other accounts of the manager's machine reach it, as themselves.
+    pub shared_socket: Option<std::path::PathBuf>,
+    pub nodes: NodesConfig,
+    pub slots: SlotsConfig,
+    pub locality: LocalityConfig,
+    pub reservations: ReservationsConfig,
+    /// `a.x` is a child of `a`.
+    pub pools: BTreeMap<Name, PoolConfig>,
 }
+
+/// What goes first, and what may pass a job that does not fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Policy {
+    /// Fair among users, short jobs first, with holds and backfill.
+    #[default]
+    Default,
+    /// In order of arrival, and nothing passes.
+    Fcfs,
+    /// In order of arrival, and a job may pass if it does not delay the first.
+    Easy,
+}
+
+crate::view::named_as_in_json!(Policy);
 
 impl Default for Config {
     fn default() -> Self {
@@ -33,6 +68,14 @@ impl Default for Config {
             keep_jobs: Span::secs(30 * 24 * 60 * 60),
             keep_jobs_count: 1_000_000,
             keep_logs: Mib(10 * 1024),
+            policy: Policy::Default,
+            admins: Vec::new(),
+            shared_socket: None,
+            nodes: NodesConfig::default(),
+            slots: SlotsConfig::default(),
+            locality: LocalityConfig::default(),
+            reservations: ReservationsConfig::default(),
+            pools: BTreeMap::new(),
         }
     }
 }
@@ -42,20 +85,53 @@ impl FromStr for Config {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let config: Self = toml::from_str(text).map_err(|error| invalid!("{error}"))?;
-        config.validate()?;
+        config.validate().map_err(|(path, cause)| {
+            invalid!("line {}, {}: {cause}", line_of(text, &path), path.join("."))
+        })?;
         Ok(config)
     }
 }
 
 impl Config {
-    fn validate(&self) -> Result<(), Invalid> {
-        for (key, timeout) in
-            [("node_timeout", self.node_timeout), ("session_timeout", self.session_timeout)]
-        {
-            if timeout.0.as_millis() < 100 {
-                return Err(invalid!("{key} is {timeout}; it must be at least 100ms"));
+    /// An error comes with the path of the key at fault.
+    fn validate(&self) -> Result<(), (Vec<&str>, Invalid)> {
+        let reservations = &self.reservations;
+        for (path, span, least_ms) in [
+            (vec!["node_timeout"], self.node_timeout, 100),
+            (vec!["session_timeout"], self.session_timeout, 100),
+            (vec!["reservations", "step"], reservations.step, 1),
+            (vec!["reservations", "window"], reservations.window, 1),
+        ] {
+            if span.0.as_millis() < least_ms {
+                return Err((path, invalid!("it is {span}, and must be at least {least_ms}ms")));
             }
         }
-        Ok(())
+        for (key, percent) in [
+            ("instant_max_percent", reservations.instant_max_percent),
+            ("average_max_percent", reservations.average_max_percent),
+        ] {
+            if percent > 100 {
+                return Err((vec!["reservations", key], invalid!("it must be from 0 to 100")));
+            }
+        }
+        self.pools.iter().try_for_each(|(name, pool)| {
+            pool.validate(name).map_err(|(key, cause)| {
+                let path = ["pools", name, key].into_iter().filter(|part| !part.is_empty());
+                (path.collect(), cause)
+            })
+        })
     }
+}
+
+/// The line of the value at `path`, or of as much of the path as the text has.
+fn line_of(text: &str, path: &[&str]) -> usize {
+    let document = toml::de::DeTable::parse(text).ok();
+    let mut table = document.as_ref().map(toml::Spanned::get_ref);
+    let mut offset = 0;
+    for key in path {
+        let Some(value) = table.and_then(|table| table.get(*key)) else { break };
+        offset = value.span().start;
+        table = value.get_ref().as_table();
+    }
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }

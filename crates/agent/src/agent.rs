@@ -1,0 +1,229 @@
+//! The agent: keeps one connection to the manager, and relays between it and the keeper.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::net::{IpAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use rota_model::node::NodeSpec;
+use rota_model::{JobId, ProcessId};
+use rota_protocol::agent::{Answer, FromAgent, Order, Query, Report, Runs, Settings, ToAgent};
+use rota_protocol::handshake::{Endpoint, Purpose};
+use rota_protocol::{Code, Document, Failure, Wire, failure};
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::time::{Instant, MissedTickBehavior};
+use uuid::Uuid;
+
+use crate::keeper_link::{self, FromKeeper, Greeting, ToKeeper};
+use crate::logs::Logs;
+
+/// Heartbeats without an echo before the agent dials again.
+const SILENT_BEATS: u32 = 3;
+const EXPIRY_PERIOD: Duration = Duration::from_secs(60);
+
+pub struct Options {
+    /// The agent's own state, and its tasks' output.
+    pub folder: PathBuf,
+    pub manager: Endpoint,
+    pub spec: NodeSpec,
+    pub gpu_ids: Vec<String>,
+    pub runs: Runs,
+}
+
+/// Returns only if the manager turns the node away, or the folder cannot be used.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let folder = &options.folder;
+    let lock = File::create(folder.join("agent.lock"))?;
+    if lock.try_lock().is_err() {
+        bail!("an agent already runs in {}; give this one its own ROTA_HOME", folder.display());
+    }
+    let mut agent = Agent {
+        id: own_id(folder)?,
+        options,
+        settings: Settings { heartbeat: Duration::from_secs(3), ..Settings::default() },
+        jobs: HashMap::new(),
+        next_expiry: Instant::now(),
+    };
+    let (mut pause, mut last_complaint) = (Duration::ZERO, String::new());
+    loop {
+        let began = Instant::now();
+        let Err(error) = agent.serve().await;
+        let code = error.downcast_ref::<Failure>().map(|failure| failure.code);
+        if code.is_some_and(|code| !matches!(code, Code::Unreachable | Code::Unavailable)) {
+            return Err(error);
+        }
+        let complaint = format!("{error:#}");
+        if std::mem::replace(&mut last_complaint, complaint) != last_complaint {
+            tracing::warn!("{last_complaint}; trying again");
+        }
+        let longest = agent.settings.heartbeat.min(Duration::from_secs(1));
+        pause = if began.elapsed() > longest { Duration::ZERO } else { pause };
+        pause = (pause * 3 / 2 + Duration::from_millis(5)).min(longest);
+        tokio::time::sleep(pause).await;
+    }
+}
+
+fn own_id(folder: &Path) -> anyhow::Result<Uuid> {
+    let path = folder.join("agent.id");
+    if let Some(id) = fs::read_to_string(&path).ok().and_then(|text| text.parse().ok()) {
+        return Ok(id);
+    }
+    let id = Uuid::new_v4();
+    fs::write(&path, id.to_string()).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(id)
+}
+
+struct Agent {
+    options: Options,
+    id: Uuid,
+    settings: Settings,
+    /// The job of each process that the keeper holds. Their output does not expire.
+    jobs: HashMap<ProcessId, JobId>,
+    next_expiry: Instant,
+}
+
+impl Agent {
+    /// Runs one connection to its end.
+    async fn serve(&mut self) -> anyhow::Result<std::convert::Infallible> {
+        // First, so that what a dead keeper left behind is killed even while the manager is away.
+        let mut keeper = keeper_link::connect(&self.options.folder).await.context("no keeper")?;
+        let mut manager = self.join(&mut keeper).await?;
+        let (to_manager, mut manager_outbox) = mpsc::unbounded_channel();
+        let (to_keeper, mut keeper_outbox) = mpsc::unbounded_channel();
+        let relay = async {
+            let (mut beats, mut silent) = (self.beats(), 0);
+            loop {
+                tokio::select! {
+                    message = manager.reader.receive() => {
+                        silent = 0;
+                        let heartbeat = self.settings.heartbeat;
+                        self.obey(message.context("lost the manager")?, &to_manager, &to_keeper)?;
+                        if heartbeat != self.settings.heartbeat {
+                            beats = self.beats();
+                        }
+                    }
+                    message = keeper.reader.receive() => {
+                        if let FromKeeper::Exited(process, exit) = message.context("lost the keeper")? {
+                            _ = to_manager.send(FromAgent::Exited(process, exit));
+                        }
+                    }
+                    _ = beats.tick() => {
+                        silent += 1;
+                        anyhow::ensure!(silent <= SILENT_BEATS, "the manager is silent");
+                        _ = to_manager.send(FromAgent::Beat);
+                        self.expire_logs();
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            ended = relay => ended,
+            sent = manager.writer.drain(&mut manager_outbox) => Err(anyhow!("lost the manager: {sent:?}")),
+            sent = keeper.writer.drain(&mut keeper_outbox) => Err(anyhow!("lost the keeper: {sent:?}")),
+        }
+    }
+
+    fn beats(&self) -> tokio::time::Interval {
+        let mut beats =
+            tokio::time::interval(self.settings.heartbeat.max(Duration::from_millis(10)));
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        beats
+    }
+
+    /// The keeper learns the manager's epoch before it says what it holds.
+    async fn join(&mut self, keeper: &mut Wire) -> anyhow::Result<Wire> {
+        let purpose = Purpose::Agent { node: self.options.spec.name.clone() };
+        let patience = self.settings.heartbeat.max(Duration::from_secs(1));
+        let (mut manager, _) = self.options.manager.connect(purpose, patience).await?;
+        self.settings = match tokio::time::timeout(patience, manager.reader.receive()).await?? {
+            ToAgent::Settings(settings) => settings.read()?,
+            ToAgent::Refused(failure) => return Err(failure.into()),
+            other => bail!("the manager began with {other:?}"),
+        };
+        keeper.writer.send(&ToKeeper::Greet(self.greeting())).await?;
+        let (keeper, held) = match keeper.reader.receive().await.context("lost the keeper")? {
+            FromKeeper::Holding(keeper, held) => (keeper, held.read()?),
+            _ => bail!("the manager's epoch is older than one that this node has served"),
+        };
+        self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
+        let Options { spec, runs, .. } = &self.options;
+        let report = Report { spec: spec.clone(), runs: *runs, agent: self.id, keeper, held };
+        manager.writer.send(&FromAgent::Report(Document::new(&report))).await?;
+        tracing::info!(node = %spec.name, resources = %spec.resources, "connected to the manager");
+        Ok(manager)
+    }
+
+    fn greeting(&self) -> Document<Greeting> {
+        Document::new(&Greeting {
+            settings: self.settings.clone(),
+            node: self.options.spec.name.clone(),
+            gpu_ids: self.options.gpu_ids.clone(),
+            allow_root: self.options.runs != Runs::NotRoot,
+        })
+    }
+
+    fn obey(
+        &mut self,
+        message: ToAgent,
+        manager: &UnboundedSender<FromAgent>,
+        keeper: &UnboundedSender<ToKeeper>,
+    ) -> Result<(), Failure> {
+        match message {
+            ToAgent::Beat => {}
+            ToAgent::Refused(failure) => return Err(failure),
+            ToAgent::Settings(settings) => {
+                (self.settings, self.next_expiry) = (settings.read()?, Instant::now());
+                _ = keeper.send(ToKeeper::Update(self.greeting()));
+            }
+            ToAgent::Order(order) => {
+                match &order {
+                    Order::Launch(launch) => {
+                        self.jobs.extend(launch.read().map(|it| (it.tag.process, it.tag.job)));
+                    }
+                    Order::Forget(processes) => {
+                        processes.iter().for_each(|it| _ = self.jobs.remove(it))
+                    }
+                    Order::Stop(..) | Order::Signal(..) => {}
+                }
+                _ = keeper.send(ToKeeper::Order(order));
+            }
+            ToAgent::Query(id, query) => {
+                let (logs, address, manager) =
+                    (self.logs(), self.options.spec.address, manager.clone());
+                tokio::task::spawn_blocking(move || {
+                    let answer = query.read().and_then(|query| answer(&query, &logs, address));
+                    _ = manager.send(FromAgent::Answer(id, answer.map(|it| Document::new(&it))));
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn logs(&self) -> Logs {
+        Logs::new(&self.options.folder, self.settings.cluster)
+    }
+
+    fn expire_logs(&mut self) {
+        if Instant::now() < self.next_expiry {
+            return;
+        }
+        self.next_expiry = Instant::now() + EXPIRY_PERIOD.min(20 * self.settings.heartbeat);
+        let (logs, active): (_, HashSet<_>) = (self.logs(), self.jobs.values().copied().collect());
+        let Settings { keep_logs_mib, keep_logs_for, .. } = self.settings;
+        let keep_bytes = keep_logs_mib.saturating_mul(1 << 20);
+        tokio::task::spawn_blocking(move || logs.expire(keep_bytes, keep_logs_for, &active));
+    }
+}
+
+fn answer(query: &Query, logs: &Logs, address: Option<IpAddr>) -> Result<Answer, Failure> {
+    match *query {
+        Query::ReadLog { log, offset } => logs.read(log, offset).map(Answer::Log),
+        Query::FreePort => (TcpListener::bind((address.unwrap_or([127, 0, 0, 1].into()), 0)))
+            .and_then(|listener| listener.local_addr())
+            .map(|bound| Answer::Port { address, port: bound.port() }),
+    }
+    .map_err(|error| failure!(Unavailable, "the agent could not answer: {error}"))
+}

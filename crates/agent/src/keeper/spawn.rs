@@ -1,0 +1,257 @@
+//! Starting one process. All of it happens on a thread of its own; see [`Spawner`].
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, PipeReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+use rota_model::ByteString;
+use rota_model::job::{Command, Output};
+use rota_model::units::Milli;
+use rota_protocol::agent::Launch;
+
+use super::account::{Account, with_rights};
+use super::output;
+use crate::keeper_link::Greeting;
+
+/// Tasks are children of this thread, while orphans go to the main one. So the main thread can ask
+/// in one call whether there are any strays, and seldom needs to read all of `/proc`.
+pub(super) struct Spawner {
+    work: crossbeam_channel::Sender<Box<dyn FnOnce() + Send>>,
+    /// What tasks get. The keeper raises its own, since it holds two pipes for each of them.
+    open_files: (u64, u64),
+}
+
+pub(super) struct Started {
+    pub(super) pid: Pid,
+    /// Stdout's and stderr's, if the agent keeps them.
+    pub(super) pipes: [Option<PipeReader>; 2],
+    pub(super) own_files: OwnFiles,
+}
+
+/// Output files that were made for this task alone, and go again if they stay empty.
+#[derive(Default)]
+pub(super) struct OwnFiles {
+    paths: Vec<PathBuf>,
+    account: Option<Account>,
+}
+
+pub(super) struct LaunchError {
+    pub(super) message: String,
+    pub(super) node_at_fault: bool,
+}
+
+impl Spawner {
+    pub(super) fn new() -> io::Result<Self> {
+        let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1)?;
+        let (work, queue) = crossbeam_channel::unbounded::<Box<dyn FnOnce() + Send>>();
+        std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|work| work()))?;
+        Ok(Self { work, open_files })
+    }
+
+    /// Waits for the result, so that no child is reaped before its pid is known.
+    pub(super) fn spawn(
+        &self,
+        launch: Launch,
+        node: Arc<Greeting>,
+    ) -> Result<Started, LaunchError> {
+        let (reply, result) = crossbeam_channel::bounded(1);
+        let open_files = self.open_files;
+        _ = self.work.send(Box::new(move || _ = reply.send(spawn(&launch, &node, open_files))));
+        result.recv().expect("the spawning thread lives as long as the keeper")
+    }
+
+    pub(super) fn remove_if_empty(&self, OwnFiles { paths, account }: OwnFiles) {
+        if paths.is_empty() {
+            return;
+        }
+        let (done, wait) = crossbeam_channel::bounded(1);
+        _ = self.work.send(Box::new(move || {
+            let is_empty =
+                |path: &&PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() == 0);
+            let remove = || paths.iter().filter(is_empty).try_for_each(fs::remove_file);
+            _ = done.send(with_rights(account.as_ref(), remove));
+        }));
+        _ = wait.recv();
+    }
+}
+
+fn spawn(launch: &Launch, node: &Greeting, open_files: (u64, u64)) -> Result<Started, LaunchError> {
+    let refuse = |message: String| LaunchError { message, node_at_fault: false };
+    let command =
+        launch.command.as_ref().ok_or_else(|| refuse("there is no command".to_owned()))?;
+    let command = command.read().map_err(|failure| refuse(failure.message))?;
+    command.validate().map_err(|invalid| refuse(invalid.0))?;
+    let account = Account::for_task(&launch.user, node.allow_root).map_err(refuse)?;
+
+    let cwd = if command.cwd.is_empty() { "/".into() } else { command.cwd.clone() };
+    let folder = with_rights(account.as_ref(), || open_folder(&cwd))
+        .map_err(|error| failed(format!("cannot enter the working folder {cwd}"), &error))?;
+    let script = command.script.as_deref().map(script_file).transpose();
+    let script = script.map_err(|error| failed("cannot hold the script".to_owned(), &error))?;
+    let mut child = program(&command, launch, script.as_ref());
+    set_environment(&mut child, &command, launch, node);
+
+    let mut own_files = OwnFiles { paths: Vec::new(), account: account.clone() };
+    let mut connect = |target| connect_output(target, &command, launch, &cwd, &mut own_files);
+    let (stdout, stdout_pipe) = connect(&command.stdout)?;
+    let (stderr, stderr_pipe) = connect(command.stderr.as_ref().unwrap_or(&command.stdout))?;
+    child.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+
+    let prepare = move || {
+        nix::unistd::setsid()?;
+        nix::sys::prctl::set_child_subreaper(true)?;
+        setrlimit(Resource::RLIMIT_NOFILE, open_files.0, open_files.1)?;
+        account.as_ref().map_or(Ok(()), Account::assume)?;
+        nix::unistd::fchdir(&folder)?;
+        if let Some(script) = &script {
+            fcntl(script, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        }
+        Ok(())
+    };
+    // SAFETY: `prepare` makes system calls only, and neither allocates nor locks.
+    let spawned = unsafe { child.pre_exec(prepare) }.spawn();
+    match spawned {
+        Ok(spawned) => {
+            let pid = Pid::from_raw(spawned.id() as i32);
+            Ok(Started { pid, pipes: [stdout_pipe, stderr_pipe], own_files })
+        }
+        Err(error) => {
+            let remove = || own_files.paths.iter().try_for_each(fs::remove_file);
+            _ = with_rights(own_files.account.as_ref(), remove);
+            Err(failed(format!("cannot run {}", child.get_program().display()), &error))
+        }
+    }
+}
+
+fn failed(what: String, error: &io::Error) -> LaunchError {
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    let node_at_fault =
+        matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EIO));
+    LaunchError { message: format!("{what}: {error}"), node_at_fault }
+}
+
+fn open_folder(path: &ByteString) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(path.as_path())
+}
+
+/// A script lives in memory and is passed by descriptor, so it leaves nothing to clean up.
+fn script_file(text: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("script", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(text)?;
+    Ok(file)
+}
+
+fn program(command: &Command, launch: &Launch, script: Option<&File>) -> std::process::Command {
+    let mut words = command.argv.iter().map(|word| match &launch.entry {
+        Some(entry) => with_entry(word, entry),
+        None => word.clone(),
+    });
+    let name = words.next().unwrap_or_default();
+    let mut child = match script.zip(command.script.as_deref()) {
+        None => std::process::Command::new(name.as_os_str()),
+        Some((file, text)) => {
+            // As the kernel reads a `#!` line: an interpreter, and the rest as one argument.
+            let line =
+                text.split(|&byte| byte == b'\n').next().and_then(|it| it.strip_prefix(b"#!"));
+            let mut parts =
+                line.unwrap_or(b"/bin/sh").trim_ascii().splitn(2, u8::is_ascii_whitespace);
+            let mut child =
+                std::process::Command::new(OsStr::from_bytes(parts.next().unwrap_or_default()));
+            child.args(parts.map(|argument| OsStr::from_bytes(argument.trim_ascii())));
+            child.arg(format!("/proc/self/fd/{}", file.as_raw_fd()));
+            child
+        }
+    };
+    words.for_each(|word| _ = child.arg(word.as_os_str()));
+    child
+}
+
+fn with_entry(word: &[u8], entry: &[u8]) -> ByteString {
+    let (mut filled, mut rest) = (Vec::new(), word);
+    while let Some(at) = rest.windows(2).position(|pair| pair == b"{}") {
+        filled.extend([&rest[..at], entry].concat());
+        rest = &rest[at + 2..];
+    }
+    filled.extend(rest);
+    filled.into()
+}
+
+fn set_environment(
+    child: &mut std::process::Command,
+    command: &Command,
+    launch: &Launch,
+    node: &Greeting,
+) {
+    let tag = &launch.tag;
+    let own = command.env.iter().filter(|(name, _)| !is_per_task(name));
+    child
+        .env_clear()
+        .envs(own.map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
+    let devices = node.gpu_ids.iter().zip(0..u64::BITS).filter(|(_, at)| tag.gpus >> at & 1 == 1);
+    child.envs([
+        ("ROTA_JOB_ID", tag.job.to_string()),
+        ("ROTA_TASK_ID", output::task_number(tag).to_string()),
+        ("ROTA_ATTEMPT", tag.attempt.to_string()),
+        ("ROTA_NODE", node.node.to_string()),
+        ("ROTA_CPUS", Milli(launch.amount.cpu_milli).to_string()),
+        ("CUDA_VISIBLE_DEVICES", devices.map(|(id, _)| id.as_str()).collect::<Vec<_>>().join(",")),
+    ]);
+    child.envs(launch.entry.iter().map(|entry| ("ROTA_ENTRY", entry.as_os_str())));
+    child.envs(launch.variables.iter().cloned());
+    child.env("PWD", command.cwd.as_os_str());
+}
+
+/// What a job that is submitted from within a task must not inherit.
+fn is_per_task(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"ROTA_ENTRY"
+            | b"ROTA_RANK"
+            | b"ROTA_LOCAL_RANK"
+            | b"ROTA_WORLD_SIZE"
+            | b"ROTA_HOSTS"
+            | b"ROTA_JOIN"
+    )
+}
+
+fn connect_output(
+    target: &Output,
+    command: &Command,
+    launch: &Launch,
+    cwd: &ByteString,
+    own_files: &mut OwnFiles,
+) -> Result<(Stdio, Option<PipeReader>), LaunchError> {
+    match target {
+        Output::Discard => Ok((Stdio::null(), None)),
+        Output::Keep => match io::pipe() {
+            Ok((reader, writer)) => Ok((writer.into(), Some(reader))),
+            Err(error) => Err(failed("cannot make a pipe".to_owned(), &error)),
+        },
+        Output::File(pattern) => {
+            let (path, by_task) = output::expand(pattern, &launch.tag);
+            let path = cwd.as_path().join(path);
+            let is_own = (by_task || launch.sole_task) && !command.append_output;
+            let truncate = is_own && launch.tag.attempt == 1 && launch.tag.process.step == 0;
+            let (file, is_new) =
+                with_rights(own_files.account.as_ref(), || output::open_named(&path, truncate))
+                    .map_err(|error| {
+                        failed(format!("cannot write to {}", path.display()), &error)
+                    })?;
+            own_files.paths.extend((is_own && is_new).then_some(path));
+            Ok((file.into(), None))
+        }
+    }
+}

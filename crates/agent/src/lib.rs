@@ -1,0 +1,18 @@
+//! The two processes on every node. The agent talks to the manager; its keeper runs the tasks, and
+//! outlives both.
+//!
+//! Internal to Rota, with no stable API.
+
+mod agent;
+pub mod keeper;
+mod keeper_link;
+mod logs;
+pub mod machine;
+mod procfs;
+mod roster;
+
+pub use agent::{Options, run};
+
+fn wall_clock() -> rota_model::Timestamp {
+    jiff::Timestamp::now().into()
+}

@@ -1,0 +1,120 @@
+//! `[pools.NAME]`: who shares the cluster, and in what proportions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Mib, Milli, Span};
+use crate::{Amount, Invalid, Name, invalid, limits};
+
+/// Takes the jobs that name no pool. It exists whether or not it is configured.
+pub const DEFAULT_POOL: &str = "default";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolConfig {
+    pub weight: f64,
+    /// Among siblings that have their minimum, a higher priority is served in full first.
+    pub priority: i16,
+    pub min: Bound,
+    pub max: Bound,
+    pub max_per_user: Bound,
+    /// Unset, it follows the cluster's `policy`.
+    pub order: Option<Order>,
+    /// Who may submit. Unset, it is whoever may submit to the parent.
+    pub users: Option<Vec<Name>>,
+    pub default_time: Option<Span>,
+    pub max_time: Option<Span>,
+    pub default_memory: Option<Mib>,
+    pub max_memory: Option<Mib>,
+    /// Under its share this long, the pool takes the share back.
+    pub preempt_after: Option<Span>,
+    pub preemptable: bool,
+    /// Counts its users' past use against them, fading at this rate.
+    pub half_life: Option<Span>,
+}
+
+impl Default for PoolConfig {
+    fn default() -> Self {
+        Self {
+            weight: 1.0,
+            priority: 0,
+            min: Bound::default(),
+            max: Bound::default(),
+            max_per_user: Bound::default(),
+            order: None,
+            users: None,
+            default_time: None,
+            max_time: None,
+            default_memory: None,
+            max_memory: None,
+            preempt_after: None,
+            preemptable: true,
+            half_life: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    Fair,
+    Fifo,
+    Deadline,
+}
+
+/// A floor or a ceiling on some of the resources.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bound {
+    pub cpus: Option<Milli>,
+    pub memory: Option<Mib>,
+    pub gpus: Option<Milli>,
+}
+
+impl Bound {
+    pub fn floor(self) -> Amount {
+        self.or(0)
+    }
+
+    pub fn ceiling(self) -> Amount {
+        self.or(u64::MAX)
+    }
+
+    fn or(self, unset: u64) -> Amount {
+        Amount {
+            cpu_milli: self.cpus.map_or(unset, |cpus| cpus.0),
+            memory_mib: self.memory.map_or(unset, |memory| memory.0),
+            gpu_milli: self.gpus.map_or(unset, |gpus| gpus.0),
+        }
+    }
+}
+
+impl PoolConfig {
+    /// An error comes with the key at fault.
+    pub(super) fn validate(&self, name: &str) -> Result<(), (&'static str, Invalid)> {
+        if name.split('.').any(str::is_empty) || name.split('.').count() > limits::POOL_DEPTH {
+            let depth = limits::POOL_DEPTH;
+            return Err(("", invalid!("a name is 1 to {depth} words, joined by single dots")));
+        }
+        if !(0.0..=1e9).contains(&self.weight) {
+            return Err(("weight", invalid!("it must be a number from 0 to a billion")));
+        }
+        if !self.min.floor().fits_in(self.max.ceiling()) {
+            return Err(("min", invalid!("it is above max; lower it or raise max")));
+        }
+        if self.default_time.zip(self.max_time).is_some_and(|(default, max)| default.0 > max.0) {
+            return Err(("default_time", invalid!("it is above max_time; lower it")));
+        }
+        if self.default_memory.zip(self.max_memory).is_some_and(|(given, max)| given.0 > max.0) {
+            return Err(("default_memory", invalid!("it is above max_memory; lower it")));
+        }
+        let spans = [
+            ("default_time", self.default_time),
+            ("max_time", self.max_time),
+            ("half_life", self.half_life),
+        ];
+        match spans.iter().find(|(_, span)| span.is_some_and(|span| span.0.as_millis() == 0)) {
+            Some(&(key, _)) => Err((key, invalid!("it is zero; leave it out instead"))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `[reservations]`: who may book ahead, and how bookings are placed and kept.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+use crate::units::Span;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReservationsConfig {
+    /// Who may reserve besides admins; `*` is everyone.
+    pub users: Vec<Name>,
+    pub step: Span,
+    pub policy: SharingPolicy,
+    pub agent: PlanningAgent,
+    pub replanner: Replanner,
+    /// How far ahead the replanner repairs the plan.
+    pub enforcement_window: Span,
+    /// The span over which `average_max_percent` holds.
+    pub window: Span,
+    pub instant_max_percent: u32,
+    pub average_max_percent: u32,
+}
+
+impl Default for ReservationsConfig {
+    fn default() -> Self {
+        Self {
+            users: Vec::new(),
+            step: Span::secs(1),
+            policy: SharingPolicy::CapacityOverTime,
+            agent: PlanningAgent::Aligned,
+            replanner: Replanner::Move,
+            enforcement_window: Span::secs(60 * 60),
+            window: Span::secs(24 * 60 * 60),
+            instant_max_percent: 100,
+            average_max_percent: 100,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SharingPolicy {
+    CapacityOverTime,
+    NoOvercommit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PlanningAgent {
+    Aligned,
+    GreedyEarly,
+    GreedyLate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Replanner {
+    Move,
+    Drop,
+}
+
+crate::view::named_as_in_json!(PlanningAgent);

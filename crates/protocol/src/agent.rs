@@ -1,0 +1,203 @@
+//! Between a NodeActor and its agent.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rota_model::job::Command;
+use rota_model::node::NodeSpec;
+use rota_model::view::Reason;
+use rota_model::{
+    Amount, ByteString, Epoch, JobId, Name, ProcessId, Resources, TaskIndex, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Document, Failure};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToAgent {
+    /// Comes first, and again when the configuration changes. The first is answered by a report.
+    Settings(Document<Settings>),
+    Beat,
+    Order(Order),
+    Query(u64, Document<Query>),
+    /// The node may not join. The connection ends.
+    Refused(Failure),
+}
+
+/// The agent passes these on to its keeper.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    Launch(Document<Launch>),
+    /// SIGTERM to the whole tree, and SIGKILL after the grace period.
+    Stop(ProcessId, StopCause),
+    Signal(ProcessId, i32),
+    /// Their exits are stored, and need not be held any longer.
+    Forget(Vec<ProcessId>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromAgent {
+    Report(Document<Report>),
+    Beat,
+    /// The process and all its descendants are gone.
+    Exited(ProcessId, Document<Exit>),
+    Answer(u64, Result<Document<Answer>, Failure>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub cluster: Uuid,
+    pub epoch: Epoch,
+    pub heartbeat: Duration,
+    pub kill_grace: Duration,
+    pub keep_logs_mib: u64,
+    pub keep_logs_for: Duration,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub spec: NodeSpec,
+    pub runs: Runs,
+    /// Tells two agents of one name apart.
+    pub agent: Uuid,
+    /// While this is the same, a process that is not held was never started, or was forgotten.
+    pub keeper: Uuid,
+    pub held: Vec<Held>,
+}
+
+/// Whose jobs an agent takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Runs {
+    #[default]
+    Everyone,
+    /// It runs every task as itself.
+    Admins,
+    /// It is root, and runs each task as its submitter.
+    NotRoot,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub tag: Tag,
+    pub started_at: Timestamp,
+    pub running_for: Duration,
+    pub exit: Option<Exit>,
+}
+
+/// All that a manager needs to take a process over after a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tag {
+    pub process: ProcessId,
+    pub job: JobId,
+    pub index: TaskIndex,
+    pub attempt: u32,
+    /// Which of a gang's members it is.
+    pub member: u32,
+    /// A mask of positions in the agent's list of devices.
+    pub gpus: u64,
+    /// A framework's ask, and what that was for.
+    pub ask: Option<(u64, Resources)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub tag: Tag,
+    pub user: Name,
+    /// With none, the keeper only remembers the grant until it is told to stop.
+    pub command: Option<Document<Command>>,
+    pub entry: Option<ByteString>,
+    /// Set on top of the command's own.
+    pub variables: Vec<(String, String)>,
+    pub amount: Amount,
+    pub time_limit: Option<Duration>,
+    /// The job has no other task, so an output file needs no `%a` to be this task's own.
+    pub sole_task: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopCause {
+    Cancelled,
+    Preempted,
+    /// Another member of its gang ended badly, or its leader ended.
+    Gang,
+    /// It was given up while its node was away. It gets no grace.
+    Stale,
+    TimeLimit,
+    OutOfMemory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exit {
+    /// 128+N for signal N. `None` if it never ran.
+    pub code: Option<i32>,
+    pub signalled: bool,
+    /// Set only if the process was still running when it was told to stop.
+    pub stopped: Option<StopCause>,
+    /// Why it could not be launched, or what else went wrong.
+    pub message: Option<String>,
+    /// The launch failed for a cause that would fail any job on this node.
+    pub node_at_fault: bool,
+    /// Its node or keeper went away, and nothing more is known.
+    pub lost: bool,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub max_rss_mib: Option<u64>,
+    pub cpu_s: Option<f64>,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+}
+
+impl Exit {
+    /// Why the process failed. `None` if it succeeded, or was cancelled.
+    pub fn reason(&self) -> Option<Reason> {
+        match (self.stopped, self.code) {
+            _ if self.lost => Some(Reason::NodeLost),
+            (Some(StopCause::Cancelled | StopCause::Gang), _) => None,
+            (Some(StopCause::Preempted), _) => Some(Reason::Preempted),
+            (Some(StopCause::Stale), _) => Some(Reason::NodeLost),
+            (Some(StopCause::TimeLimit), _) => Some(Reason::TimeLimit),
+            (Some(StopCause::OutOfMemory), _) => Some(Reason::OutOfMemory),
+            (None, None) => Some(Reason::LaunchFailed),
+            (None, Some(0)) => None,
+            (None, Some(_)) if self.signalled => Some(Reason::Signal),
+            (None, Some(_)) => Some(Reason::ExitCode),
+        }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.stopped.is_none() && self.code == Some(0)
+    }
+}
+
+/// One stream of one process's kept output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogName {
+    pub job: JobId,
+    /// A task's index, or a framework's ask.
+    pub task: u64,
+    pub attempt: u32,
+    pub step: u32,
+    pub stderr: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    ReadLog { log: LogName, offset: u64 },
+    FreePort,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// Empty at the end of what has been written.
+    Log(Bytes),
+    Port {
+        address: Option<std::net::IpAddr>,
+        port: u16,
+    },
+}

@@ -1,0 +1,51 @@
+use rota_model::Invalid;
+use serde::{Deserialize, Serialize};
+
+/// Why a request failed. The message names the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Failure {
+    pub code: Code,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The request is malformed.
+    Invalid,
+    /// The request is well formed, and cannot be granted.
+    Refused,
+    NotFound,
+    /// The caller may not do this.
+    Forbidden,
+    /// The ticket or credential is unknown, expired or revoked.
+    Unauthenticated,
+    /// No manager was reached, or it went away before it answered.
+    Unreachable,
+    /// The manager cannot do this now, as when its disk is full.
+    Unavailable,
+    SafeMode,
+    /// The session has ended, or never began.
+    InvalidHandle,
+}
+
+impl Failure {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(Invalid(message): Invalid) -> Self {
+        Self { code: Code::Invalid, message }
+    }
+}
+
+/// Builds a [`Failure`] from a [`Code`] and a format string.
+#[macro_export]
+macro_rules! failure {
+    ($code:ident, $($message:tt)*) => { $crate::Failure::new($crate::Code::$code, format!($($message)*)) };
+}

@@ -1,0 +1,21 @@
+//! What Rota's processes say to each other, and how they connect.
+//!
+//! Frames are bincode, which is positional: a variant may be appended to an enum, and nothing else
+//! may change. Whatever will keep growing travels inside a frame as a [`Document`].
+//!
+//! Internal to Rota, with no stable API.
+
+pub mod agent;
+pub mod calls;
+mod document;
+mod failure;
+mod frame;
+pub mod handshake;
+pub mod session;
+mod ticket;
+pub mod tls;
+
+pub use document::Document;
+pub use failure::{Code, Failure};
+pub use frame::{Reader, Stream, Wire, Writer};
+pub use ticket::{Login, Secret, Ticket};

@@ -1,0 +1,108 @@
+//! TLS with a certificate that the manager makes for itself and that each ticket pins.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+pub use tokio_rustls::TlsAcceptor;
+use tokio_rustls::TlsConnector;
+
+use crate::Wire;
+
+const SERVER_NAME: &str = "rota";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint([u8; 32]);
+
+/// A manager's certificate and private key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    certificate: Bytes,
+    key: Bytes,
+}
+
+impl Identity {
+    pub fn generate() -> io::Result<Self> {
+        let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])
+            .map_err(io::Error::other)?;
+        Ok(Self {
+            certificate: made.cert.der().to_vec().into(),
+            key: made.signing_key.serialize_der().into(),
+        })
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(blake3::hash(&self.certificate).into())
+    }
+
+    pub fn server_config(&self) -> io::Result<ServerConfig> {
+        let key = PrivatePkcs8KeyDer::from(self.key.to_vec());
+        ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![self.certificate.to_vec().into()], key.into())
+            .map_err(io::Error::other)
+    }
+}
+
+pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
+    let algorithms = crypto::ring::default_provider().signature_verification_algorithms;
+    let config = ClientConfig::builder()
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint, algorithms }))
+        .with_no_client_auth();
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await.map(Wire::new)
+}
+
+/// Trusts one certificate, under any name and at any date, from whoever holds its key.
+#[derive(Debug)]
+struct Pinned {
+    fingerprint: Fingerprint,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if blake3::hash(certificate) != self.fingerprint.0 {
+            return Err(rustls::Error::General("its certificate is not the ticket's".to_owned()));
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
