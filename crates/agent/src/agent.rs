@@ -1,7 +1,7 @@
 //! The agent: keeps one connection to the manager, and relays between it and the keeper.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::net::{IpAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -24,7 +24,7 @@ const SILENT_BEATS: u32 = 3;
 const EXPIRY_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Options {
-    /// The agent's own state, and its tasks' output.
+    /// The agent's own state, and its tasks' output. The caller holds its lock.
     pub folder: PathBuf,
     pub manager: Endpoint,
     pub spec: NodeSpec,
@@ -35,10 +35,7 @@ pub struct Options {
 /// Returns only if the manager turns the node away, or the folder cannot be used.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let folder = &options.folder;
-    let lock = File::create(folder.join("agent.lock"))?;
-    if lock.try_lock().is_err() {
-        bail!("an agent already runs in {}; give this one its own ROTA_HOME", folder.display());
-    }
+
     let mut agent = Agent {
         id: own_id(folder)?,
         options,

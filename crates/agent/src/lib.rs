@@ -6,6 +6,7 @@
 mod agent;
 pub mod keeper;
 mod keeper_link;
+pub mod lock;
 mod logs;
 pub mod machine;
 mod procfs;

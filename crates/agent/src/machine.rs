@@ -38,7 +38,18 @@ pub fn host_name() -> Name {
         .map_or("localhost".into(), |name| name.to_string_lossy().as_ref().into())
 }
 
-/// The account that this process runs as.
+/// Its IPv4 addresses, other than loopback.
+pub fn own_addresses() -> Vec<std::net::IpAddr> {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let addresses =
+        interfaces.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip()));
+    addresses
+        .filter(|address| !address.is_loopback() && !address.is_link_local())
+        .map(Into::into)
+        .collect()
+}
+
+/// The number itself, for an account with no name.
 pub fn account_name(uid: u32) -> Name {
     let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
     user.map_or_else(|| uid.to_string(), |user| user.name).into()

@@ -11,6 +11,7 @@ pub mod limits;
 pub mod node;
 mod resources;
 mod task_set;
+pub mod text;
 mod time;
 mod timeline;
 pub mod units;

@@ -43,16 +43,25 @@ impl Identity {
 
     pub fn server_config(&self) -> io::Result<ServerConfig> {
         let key = PrivatePkcs8KeyDer::from(self.key.to_vec());
-        ServerConfig::builder()
+        ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
             .with_no_client_auth()
             .with_single_cert(vec![self.certificate.to_vec().into()], key.into())
             .map_err(io::Error::other)
     }
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]
+fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
 pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
-    let algorithms = crypto::ring::default_provider().signature_verification_algorithms;
-    let config = ClientConfig::builder()
+    let algorithms = provider().signature_verification_algorithms;
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint, algorithms }))
         .with_no_client_auth();

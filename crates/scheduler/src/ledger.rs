@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use rota_model::Moment;
-use rota_model::ask::{AskId, Locality, RevokeReason};
+use rota_model::ask::{AskId, Locality, RevokeReason, Shape};
 use slotmap::SlotMap;
 
 use crate::placement::Spot;
@@ -64,6 +64,13 @@ impl Scheduler {
         };
         let &Entry { node, gpus, revoked, .. } = &self.ledger.entries[key];
         (!revoked).then_some(Grant { key, session, ask, node, gpus, locality: Locality::Anywhere })
+    }
+
+    /// What a grant was asked for.
+    pub fn shape_of(&self, grant: GrantKey) -> Option<Shape> {
+        let kind = &self.demands[self.ledger.entries.get(grant)?.demand].kind;
+        let (resources, require) = self.shapes[kind.shape].identity.clone();
+        Some(Shape { resources, require, time_limit: kind.time_limit })
     }
 
     /// Enters a grant whether or not its node has room.

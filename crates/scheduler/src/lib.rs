@@ -53,6 +53,13 @@ slotmap::new_key_type! {
     pub(crate) struct DemandKey;
 }
 
+impl GrantKey {
+    /// No two grants of one scheduler have the same number.
+    pub fn number(self) -> u64 {
+        slotmap::Key::data(&self).as_ffi()
+    }
+}
+
 pub struct Scheduler {
     config: Config,
     nodes: nodes::Nodes,

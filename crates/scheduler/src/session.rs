@@ -77,13 +77,21 @@ impl Scheduler {
         }
     }
 
-    /// Frees everything that the session holds. Its processes must be gone.
-    pub fn close_session(&mut self, now: Moment, key: SessionKey) {
+    /// Drops what the session waits for, and frees its grants but for those that `keep` accepts.
+    pub fn retain(&mut self, now: Moment, key: SessionKey, keep: impl Fn(AskId) -> bool) {
         self.withdraw(key);
         let Some(session) = self.sessions.get(key) else { return };
-        let mut asks: Vec<_> = session.asks.keys().copied().collect();
+        let mut asks: Vec<_> = session.asks.keys().copied().filter(|&ask| !keep(ask)).collect();
         asks.sort_unstable();
         asks.into_iter().for_each(|ask| self.release(now, key, ask));
+    }
+
+    /// Frees everything that the session holds. Its processes must be gone.
+    pub fn close_session(&mut self, now: Moment, key: SessionKey) {
+        if !self.sessions.contains_key(key) {
+            return;
+        }
+        self.retain(now, key, |_| false);
         self.leave_reservation(key);
         for demand in self.sessions[key].demands.clone() {
             self.remove_demand(demand);

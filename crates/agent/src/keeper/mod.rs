@@ -23,6 +23,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::keeper_link::{FromKeeper, SOCKET, ToKeeper};
+use crate::lock::Lock;
 use crate::roster::Roster;
 use tasks::Tasks;
 
@@ -31,10 +32,7 @@ const LINGER: Duration = Duration::from_millis(200);
 
 /// Must run on the process's main thread, which is where the kernel sends orphans.
 pub async fn run(folder: &Path) -> anyhow::Result<()> {
-    let lock = File::create(folder.join("keeper.lock"))?;
-    if lock.try_lock().is_err() {
-        return Ok(());
-    }
+    let Some(_lock) = Lock::take(&folder.join("keeper.lock"))? else { return Ok(()) };
     _ = nix::unistd::setsid();
     _ = nix::sys::prctl::set_name(c"rota");
     nix::sys::prctl::set_child_subreaper(true)?;

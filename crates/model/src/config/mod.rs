@@ -66,7 +66,7 @@ impl Default for Config {
             session_timeout: Span::secs(120),
             kill_grace: Span::secs(10),
             keep_jobs: Span::secs(30 * 24 * 60 * 60),
-            keep_jobs_count: 1_000_000,
+            keep_jobs_count: 200_000,
             keep_logs: Mib(10 * 1024),
             policy: Policy::Default,
             admins: Vec::new(),
@@ -93,6 +93,10 @@ impl FromStr for Config {
 }
 
 impl Config {
+    pub fn from_bytes(file: &[u8]) -> Result<Self, Invalid> {
+        crate::text::decode(file).parse()
+    }
+
     /// An error comes with the path of the key at fault.
     fn validate(&self) -> Result<(), (Vec<&str>, Invalid)> {
         let reservations = &self.reservations;

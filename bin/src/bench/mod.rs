@@ -1,0 +1,32 @@
+//! Benchmarks that drive the production path, and check their own results.
+
+mod grants;
+mod sessions;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Bench {
+    /// Grants a second through the real actors, on Corona's workload
+    Grants(grants::Grants),
+}
+
+impl Bench {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Grants(grants) => grants.run().await,
+        }
+    }
+}
+
+fn peak_rss_mib() -> u64 {
+    nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_SELF)
+        .map_or(0, |it| it.max_rss() as u64 >> 10)
+}
+
+/// In milliseconds.
+fn percentile(samples: &mut [std::time::Duration], percent: usize) -> f64 {
+    samples.sort_unstable();
+    samples
+        .get(samples.len() * percent / 100)
+        .or(samples.last())
+        .map_or(0.0, |it| it.as_secs_f64() * 1e3)
+}

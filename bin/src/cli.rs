@@ -1,0 +1,181 @@
+//! Every command, and the module that carries it out.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{admin, bench, daemons, jobs, views};
+
+/// Runs jobs on one machine or many, shares the machines fairly, and says why a job waits.
+#[derive(Parser)]
+#[command(name = "rota", version, args_override_self = true)]
+#[command(after_help = "Example:\n  rota run --array 1-4 -- sh -c 'echo task $ROTA_TASK_ID'")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+macro_rules! example {
+    ($command:literal) => {
+        concat!("Example:\n  rota ", $command)
+    };
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a job, stream its output, and exit with its code
+    #[command(after_help = example!("run --each-line files.txt -- sha256sum {}"))]
+    Run(jobs::Run),
+    /// Queue a job, and print its id
+    #[command(after_help = example!("submit --cpus 4 --mem 8G --time 2h train.sh"))]
+    Submit(jobs::Submit),
+    /// List jobs that wait or run
+    #[command(after_help = example!("jobs --all --limit 20"))]
+    Jobs(views::Jobs),
+    /// Show one job
+    #[command(after_help = example!("job last"))]
+    Job(views::Job),
+    /// List a job's tasks
+    #[command(after_help = example!("tasks 12 --failed"))]
+    Tasks(views::Tasks),
+    /// Print what a job or a task has written
+    #[command(after_help = example!("logs 12.3 -f"))]
+    Logs(jobs::Logs),
+    /// Say why a job waits, and when it will start
+    #[command(after_help = example!("why last"))]
+    Why(views::Why),
+    /// Wait for jobs to end; exit 0 if all succeeded
+    #[command(after_help = example!("wait 12 13 --timeout 1h"))]
+    Wait(jobs::Wait),
+    /// Stop jobs or tasks
+    #[command(after_help = example!("cancel 12 13.4"))]
+    Cancel(jobs::Targets),
+    /// Start no more of these jobs' tasks
+    #[command(after_help = example!("hold 12"))]
+    Hold(jobs::Targets),
+    /// Let held jobs go on
+    #[command(after_help = example!("release 12"))]
+    Release(jobs::Targets),
+    /// Stop running tasks, and queue them again
+    #[command(after_help = example!("requeue 12.3"))]
+    Requeue(jobs::Targets),
+    /// Run again the tasks of an ended job that did not succeed
+    #[command(after_help = example!("retry 12 --mem 16G"))]
+    Retry(jobs::Retry),
+    /// Send a signal to a job's running tasks
+    #[command(after_help = example!("signal 12 USR1"))]
+    Signal(jobs::Signal),
+
+    /// Start a supervised manager and agent on this machine
+    #[command(after_help = example!("up --detach --listen 0.0.0.0:7411"))]
+    Up(daemons::Up),
+    /// Stop them
+    #[command(after_help = example!("down --kill"))]
+    Down(daemons::Down),
+    /// Run the manager alone, in the foreground
+    #[command(after_help = example!("manager --config rota.toml --listen 0.0.0.0:7411"))]
+    Manager(daemons::Manager),
+    /// Run an agent alone, in the foreground
+    #[command(after_help = example!("agent --join TICKET --label disk=ssd"))]
+    Agent(daemons::Agent),
+    /// Show the manager, and count nodes and jobs
+    #[command(after_help = example!("status --json"))]
+    Status(views::Status),
+    /// List the nodes
+    #[command(after_help = example!("nodes --watch"))]
+    Nodes(views::Nodes),
+    /// List the pools, with their shares
+    #[command(after_help = example!("pools"))]
+    Pools(views::Pools),
+    /// Sum CPU, memory and GPU time by user and pool
+    #[command(after_help = example!("usage --since 7d --csv"))]
+    Usage(views::Usage),
+    /// Print the cluster's events as they happen
+    #[command(after_help = example!("events -f"))]
+    Events(views::Events),
+
+    /// Print a ticket with which a machine or a user can join
+    #[command(after_help = example!("invite --agent --uses 10"))]
+    Invite(admin::Invite),
+    /// Trade a ticket for a credential, and use that manager from now on
+    #[command(after_help = example!("login TICKET"))]
+    Login(admin::Login),
+    /// List or revoke tickets and credentials
+    #[command(after_help = example!("credentials --revoke 3f9a01c2b7de"))]
+    Credentials(admin::Credentials),
+    /// Drain, resume, ban, limit or remove a node
+    #[command(subcommand, after_help = example!("node drain gpu3 --reason 'new disk'"))]
+    Node(admin::Node),
+    /// Check, show or reload the configuration
+    #[command(subcommand, after_help = example!("config check rota.toml"))]
+    Config(admin::Config),
+    /// Stop granting and expiring, or start again
+    #[command(after_help = example!("safe-mode on"))]
+    SafeMode(admin::SafeMode),
+    /// Copy the manager's store to a new file, while it runs
+    #[command(after_help = example!("backup monday.db"))]
+    Backup(admin::Backup),
+    /// Write a systemd unit that runs a daemon
+    #[command(after_help = example!("install-service -- up --listen 0.0.0.0:7411"))]
+    InstallService(daemons::InstallService),
+
+    /// Measure the scheduler
+    #[command(subcommand, after_help = example!("bench grants --nodes 4000 --sessions 40"))]
+    Bench(bench::Bench),
+    /// Print a shell's completion script
+    #[command(after_help = example!("completions bash > ~/.local/share/bash-completion/completions/rota"))]
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Keeper { folder: PathBuf },
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        use rota_protocol::calls::Action;
+        match self {
+            Self::Run(run) => return run.run().await,
+            Self::Wait(wait) => return wait.run().await,
+            Self::Submit(submit) => submit.run().await,
+            Self::Jobs(jobs) => jobs.run().await,
+            Self::Job(job) => job.run().await,
+            Self::Tasks(tasks) => tasks.run().await,
+            Self::Logs(logs) => logs.run().await,
+            Self::Why(why) => why.run().await,
+            Self::Cancel(targets) => targets.apply(Action::Cancel).await,
+            Self::Hold(targets) => targets.apply(Action::Hold).await,
+            Self::Release(targets) => targets.apply(Action::Release).await,
+            Self::Requeue(targets) => targets.apply(Action::Requeue).await,
+            Self::Retry(retry) => retry.run().await,
+            Self::Signal(signal) => signal.run().await,
+            Self::Up(up) => up.run().await,
+            Self::Down(down) => down.run().await,
+            Self::Manager(manager) => manager.run().await,
+            Self::Agent(agent) => agent.run().await,
+            Self::Status(status) => status.run().await,
+            Self::Nodes(nodes) => nodes.run().await,
+            Self::Pools(pools) => pools.run().await,
+            Self::Usage(usage) => usage.run().await,
+            Self::Events(events) => events.run().await,
+            Self::Invite(invite) => invite.run().await,
+            Self::Login(login) => login.run().await,
+            Self::Credentials(credentials) => credentials.run().await,
+            Self::Node(node) => node.run().await,
+            Self::Config(config) => config.run().await,
+            Self::SafeMode(mode) => mode.run().await,
+            Self::Backup(backup) => backup.run(),
+            Self::InstallService(install) => install.run(),
+            Self::Bench(bench) => bench.run().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "rota", &mut script);
+                crate::output::bytes(&script)
+            }
+            Self::Keeper { folder } => {
+                daemons::start_logging();
+                rota_agent::keeper::run(&folder).await
+            }
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,287 @@
+//! What `run` and `submit` take, on the command line and in a script's `#ROTA` lines.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::Parser;
+use rota_client::Client;
+use rota_model::ask::{Gang, Shape};
+use rota_model::job::{Environment, JobSpec, List, Output, Priority, Submission};
+use rota_model::units::{Mib, Milli, Span};
+use rota_model::{
+    Amount, Invalid, Name, ReservationId, Resources, TaskSet, Timestamp, invalid, limits, text,
+};
+
+use super::target::{TargetList, whole_jobs};
+use crate::output::{parse_time, read_input};
+
+#[derive(clap::Args)]
+pub(crate) struct JobOptions {
+    #[command(flatten)]
+    flags: Flags,
+    /// A script and its arguments, or `--` and then a command
+    #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT | -- COMMAND")]
+    words: Vec<OsString>,
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true, about = None)]
+struct Flags {
+    /// [default: the program's name]
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(long)]
+    pool: Option<Name>,
+    /// very-low, low, normal, high or very-high
+    #[arg(long)]
+    priority: Option<Priority>,
+    /// CPUs for each task [default: 1]
+    #[arg(long, value_name = "N")]
+    cpus: Option<Milli>,
+    /// Memory for each task, such as 4G; a task that uses more is killed
+    #[arg(long, value_name = "SIZE")]
+    mem: Option<Mib>,
+    /// GPUs for each task: whole devices, or a share of one such as 0.5
+    #[arg(long, value_name = "N")]
+    gpus: Option<Milli>,
+    /// A named resource for each task
+    #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
+    resource: Vec<(Name, u64)>,
+    /// Each task's limit: SIGTERM then, and SIGKILL after the grace period
+    #[arg(long, value_name = "DURATION")]
+    time: Option<Span>,
+    /// One task for each index, such as 1-1000,2000-3000:10
+    #[arg(long, value_name = "INDEXES")]
+    array: Option<TaskSet>,
+    /// One task for each line, given in ROTA_ENTRY and in place of {} (`-` is stdin)
+    #[arg(long, value_name = "FILE")]
+    each_line: Option<PathBuf>,
+    /// The most tasks that run at once
+    #[arg(long, value_name = "N")]
+    max_running: Option<u32>,
+    /// N tasks that start together or not at all
+    #[arg(long, value_name = "N")]
+    gang: Option<u32>,
+    /// How many of the gang share a node
+    #[arg(long, value_name = "N")]
+    per_node: Option<u32>,
+    /// Start after these jobs succeed
+    #[arg(long, value_name = "IDS")]
+    after: Vec<TargetList>,
+    /// Start after these jobs end, in any way
+    #[arg(long, value_name = "IDS")]
+    after_any: Vec<TargetList>,
+    /// Run a failed task again, up to N times
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Never start a task a second time
+    #[arg(long)]
+    no_requeue: bool,
+    /// Try these first
+    #[arg(long, value_name = "NODE_OR_RACK", value_delimiter = ',')]
+    prefer: Vec<Name>,
+    /// A label that the node must have; `A|B` allows either value
+    #[arg(long, value_name = "K=V", value_parser = key_and_value::<Name>)]
+    require: Vec<(Name, Name)>,
+    /// Never use these
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    exclude: Vec<Name>,
+    /// Wait, and do not be refused, if no known node could hold a task
+    #[arg(long)]
+    wait_for_node: bool,
+    /// A file for stdout and stderr, where %j is the job and %a the index; or `none`
+    #[arg(long, value_name = "PATTERN")]
+    output: Option<OsString>,
+    /// The tasks' working folder [default: this one]
+    #[arg(long, value_name = "DIR")]
+    chdir: Option<PathBuf>,
+    /// Set a variable
+    #[arg(long, value_name = "K=V")]
+    env: Vec<OsString>,
+    /// The same key from the same user returns the first job's id
+    #[arg(long, value_name = "TEXT")]
+    key: Option<String>,
+    /// Start out held, until `rota release`
+    #[arg(long)]
+    hold: bool,
+    /// Run inside this reservation
+    #[arg(long, value_name = "ID")]
+    reservation: Option<ReservationId>,
+    /// Reserve for this job so that it ends by then, or refuse it; needs --time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    deadline: Option<Timestamp>,
+}
+
+pub(crate) fn key_and_value<T: std::str::FromStr<Err: std::fmt::Display>>(
+    text: &str,
+) -> Result<(Name, T), Invalid> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    let (key, value) = pair.ok_or_else(|| invalid!("write it as NAME=VALUE"))?;
+    Ok((key.into(), value.parse().map_err(|error| invalid!("{value:?}: {error}"))?))
+}
+
+/// A job whose parents may still be named `last`.
+pub(crate) struct Draft {
+    job: Submission,
+    after: Vec<TargetList>,
+    after_any: Vec<TargetList>,
+}
+
+impl Draft {
+    pub(crate) async fn resolve(mut self, client: &mut Client) -> anyhow::Result<Submission> {
+        self.job.spec.after = whole_jobs(&self.after, client).await?;
+        self.job.spec.after_any = whole_jobs(&self.after_any, client).await?;
+        Ok(self.job)
+    }
+}
+
+impl JobOptions {
+    /// Reads the files that the options name, and checks all that needs no cluster.
+    pub(crate) fn into_draft(self) -> Result<Draft, Invalid> {
+        let Self { mut flags, words } = self;
+        let before_words = std::env::args_os().rev().nth(words.len());
+        let script = if before_words.is_some_and(|it| it == "--") {
+            None
+        } else {
+            read_script(words[0].as_ref())?
+        };
+        if let Some(script) = &script {
+            flags = flags.over(directives(script, words[0].as_ref())?);
+        }
+        let mut command = rota_client::command(&words);
+        command.script = script.map(Into::into);
+        command.stdout = match flags.output.take() {
+            None => Output::Keep,
+            Some(pattern) if pattern == "none" => Output::Discard,
+            Some(pattern) => Output::File(pattern.into()),
+        };
+        if let Some(folder) = &flags.chdir {
+            command.cwd = command.cwd.as_path().join(folder).into();
+        }
+        command.env = with_variables(&command.env, &flags.env)?;
+
+        let list = flags.each_line.as_deref().map(read_list).transpose()?;
+        let program = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy();
+        let (after, after_any) =
+            (std::mem::take(&mut flags.after), std::mem::take(&mut flags.after_any));
+        let job = Submission { spec: flags.into_spec(&program)?, command, list };
+        job.validate()?;
+        Ok(Draft { job, after, after_any })
+    }
+}
+
+impl Flags {
+    /// The command line wins over the script.
+    fn over(self, script: Self) -> Self {
+        macro_rules! merge {
+            (one: $($one:ident)*; many: $($many:ident)*; either: $($either:ident)*) => {
+                Self {
+                    $($one: self.$one.or(script.$one),)*
+                    $($many: script.$many.into_iter().chain(self.$many).collect(),)*
+                    $($either: self.$either || script.$either,)*
+                }
+            };
+        }
+        merge! {
+            one: name pool priority cpus mem gpus time array each_line max_running gang per_node retries
+                output chdir key reservation deadline;
+            many: resource after after_any prefer require exclude env;
+            either: no_requeue wait_for_node hold
+        }
+    }
+
+    fn into_spec(self, program: &str) -> Result<JobSpec, Invalid> {
+        if self.per_node.is_some() && self.gang.is_none() {
+            return Err(invalid!("--per-node spreads a gang; add --gang N"));
+        }
+        let amount = Amount {
+            cpu_milli: self.cpus.map_or(1000, |cpus| cpus.0),
+            memory_mib: self.mem.map_or(0, |memory| memory.0),
+            gpu_milli: self.gpus.map_or(0, |gpus| gpus.0),
+        };
+        Ok(JobSpec {
+            name: self.name.unwrap_or_else(|| program.to_owned()),
+            pool: self.pool,
+            priority: self.priority.unwrap_or_default(),
+            shape: Shape {
+                resources: Resources { amount, named: self.resource.into_iter().collect() },
+                require: self.require.into_iter().collect(),
+                time_limit: self.time.map(|time| time.0),
+            },
+            array: self.array,
+            max_running: self.max_running,
+            gang: self.gang.map(|size| Gang { size, per_node: self.per_node }),
+            retries: self.retries.unwrap_or(0),
+            no_requeue: self.no_requeue,
+            prefer: self.prefer,
+            exclude: self.exclude,
+            wait_for_node: self.wait_for_node,
+            hold: self.hold,
+            key: self.key,
+            reservation: self.reservation,
+            deadline: self.deadline,
+            ..JobSpec::default()
+        })
+    }
+}
+
+/// `None` if the file is a compiled program, which is run from where it is.
+fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
+    let mut magic = [0; 4];
+    let is_program = path.is_file()
+        && std::fs::File::open(path)
+            .and_then(|mut it| std::io::Read::read_exact(&mut it, &mut magic))
+            .is_ok()
+        && magic == *b"\x7fELF";
+    if is_program {
+        return Ok(None);
+    }
+    let script = read_input(path, limits::SCRIPT_BYTES).map_err(|Invalid(cause)| {
+        invalid!("{cause}; to run a command and not a script, put `--` before it")
+    })?;
+    // Only a script saved on Windows is changed, since another may carry binary data.
+    let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let is_foreign = first_line.contains(&b'\r') || !first_line.first().is_none_or(u8::is_ascii);
+    Ok(Some(if is_foreign { text::normalise(&script) } else { script }))
+}
+
+/// The options in `#ROTA` lines, which must come before the script's first command.
+fn directives(script: &[u8], path: &Path) -> Result<Flags, Invalid> {
+    let script = String::from_utf8_lossy(script);
+    let header = script
+        .lines()
+        .map(str::trim)
+        .zip(1..)
+        .take_while(|(line, _)| line.is_empty() || line.starts_with('#'));
+    let mut flags = Flags::parse_from::<[&str; 0], _>([]);
+    for (line, number) in header {
+        let (marker, options) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        if marker.eq_ignore_ascii_case("#ROTA") {
+            let at = |cause: &str| invalid!("{}, line {number}: {cause}", path.display());
+            let words = shlex::split(options).ok_or_else(|| at("a quote is not closed"))?;
+            let parsed = Flags::try_parse_from(words).map_err(|error| {
+                at(error.to_string().lines().next().unwrap_or("").trim_start_matches("error: "))
+            })?;
+            flags = parsed.over(flags);
+        }
+    }
+    Ok(flags)
+}
+
+fn read_list(path: &Path) -> Result<List, Invalid> {
+    let lines = text::normalise(&read_input(path, limits::LIST_BYTES)?);
+    let entries = lines.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+    Ok(List(entries.flat_map(|entry| entry.iter().chain(b"\n")).copied().collect()))
+}
+
+fn with_variables(inherited: &Environment, variables: &[OsString]) -> Result<Environment, Invalid> {
+    let mut block = inherited.0.to_vec();
+    for variable in variables {
+        if variable.as_bytes().iter().position(|&byte| byte == b'=').is_none_or(|at| at == 0) {
+            return Err(invalid!("--env {}: write it as NAME=VALUE", variable.display()));
+        }
+        block.extend(variable.as_bytes().iter().chain(&[0]));
+    }
+    Ok(Environment(block.into()))
+}

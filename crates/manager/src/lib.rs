@@ -1,0 +1,29 @@
+//! The manager: actors that own the cluster's state and carry out the scheduler's decisions.
+//!
+//! [`start`] loads the store and starts them on the current thread. They are given their clock,
+//! store and connections, so the tests run them with a paused clock and scripted agents.
+//!
+//! Internal to Rota, with no stable API.
+
+mod access;
+mod blobs;
+mod cluster;
+mod directory;
+mod fleet;
+mod jobs;
+mod node;
+mod records;
+mod scheduler;
+pub mod server;
+pub mod service;
+mod session;
+mod startup;
+mod storage;
+#[cfg(test)]
+mod tests;
+
+pub use cluster::{Clock, Cluster};
+pub use node::AgentLink;
+pub use session::FrameworkLink;
+pub use startup::{Setup, start};
+pub use storage::Disk;

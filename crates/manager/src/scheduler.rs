@@ -1,0 +1,352 @@
+//! SchedulerActor: the pure scheduler's mailbox and alarm clock.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use actix::prelude::*;
+use foldhash::HashMap;
+use rota_model::ask::{AskBatch, AskId, Locality, Shape};
+use rota_model::config::Slots;
+use rota_model::job::JobSpec;
+use rota_model::node::NodeSpec;
+use rota_model::view::{Explanation, JobKind, JobView, NodeView, PoolView, Reason};
+use rota_model::{GrantId, JobId, Moment, Name};
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Code, Failure};
+use rota_scheduler::{
+    Adoption, Decisions, GpuSet, Grant, NodeKey, Request, Scheduler, SessionKey, SessionSpec,
+};
+
+use crate::Cluster;
+use crate::cluster::{Outcome, Reply, messages};
+use crate::session::Notice;
+
+/// Grants in one pass. Between passes, every other actor gets a turn.
+const SLICE: usize = 2048;
+
+pub(crate) struct SchedulerActor {
+    cluster: Arc<Cluster>,
+    core: Scheduler,
+    sessions: HashMap<JobId, SessionKey>,
+    listeners: HashMap<SessionKey, Recipient<Notice>>,
+    nodes: HashMap<Name, NodeKey>,
+    names: Vec<Name>,
+    /// Nodes whose grants are yet to be struck, which costs the same for one as for many.
+    lost: Vec<NodeKey>,
+    pass_is_due: bool,
+    alarm: Option<(Moment, SpawnHandle)>,
+}
+
+/// A grant, as its session sees it.
+#[derive(Clone, Debug)]
+pub(crate) struct Placement {
+    pub(crate) ask: AskId,
+    pub(crate) grant: GrantId,
+    pub(crate) node: Name,
+    pub(crate) gpus: GpuSet,
+    pub(crate) locality: Locality,
+}
+
+pub(crate) struct FromSession(pub(crate) JobId, pub(crate) SessionChange);
+
+pub(crate) enum SessionChange {
+    Open(Box<SessionSpec>, Recipient<Notice>),
+    Want(Arc<Request>, u64),
+    Ask(AskBatch),
+    Withdraw,
+    Release(Vec<AskId>),
+    Adopt {
+        request: Arc<Request>,
+        ask: AskId,
+        node: Name,
+        gpus: GpuSet,
+        since: Moment,
+    },
+    /// Keeps these grants alone. [`Notice::Retained`] answers, in order with the grants.
+    Retain(HashSet<AskId>),
+    Locate(AskId, Reply<Option<(Placement, Shape)>>),
+    Close,
+}
+
+pub(crate) struct FromNode(pub(crate) Name, pub(crate) NodeChange);
+
+pub(crate) enum NodeChange {
+    Put(Box<NodeSpec>, Slots),
+    Open(bool),
+    Lost,
+}
+
+pub(crate) enum ToScheduler {
+    /// The configuration or the mode has changed.
+    Refresh,
+    Admit(Caller, JobKind, Box<JobSpec>, Outcome<JobSpec>),
+    /// Fills in why each waits and until when, and a framework's counts.
+    Annotate(Vec<JobView>, Reply<Vec<JobView>>),
+    Explain(JobId, Reply<Option<Explanation>>),
+    /// Fills in what each offers and uses.
+    Measure(Vec<NodeView>, Reply<Vec<NodeView>>),
+    Pools(Reply<Vec<PoolView>>),
+    /// The jobs that hold a grant.
+    Holders(Reply<Vec<JobId>>),
+}
+
+messages!(FromSession, FromNode, ToScheduler);
+
+impl Actor for SchedulerActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<FromSession> for SchedulerActor {
+    type Result = ();
+
+    fn handle(&mut self, FromSession(job, change): FromSession, ctx: &mut Context<Self>) {
+        let now = self.cluster.clock.now();
+        let session = self.sessions.get(&job).copied().unwrap_or_default();
+        match change {
+            SessionChange::Open(spec, listener) => {
+                let session = self.core.open_session(*spec);
+                self.sessions.insert(job, session);
+                self.listeners.insert(session, listener);
+            }
+            SessionChange::Want(request, more) => self.core.want(session, &request, more),
+            SessionChange::Ask(batch) => {
+                let ids = batch.asks.iter().map(|ask| ask.id).collect();
+                if let Err(invalid) = self.core.ask(session, batch) {
+                    self.notify(session, Notice::Rejected(ids, invalid.into()));
+                }
+            }
+            SessionChange::Withdraw => self.core.withdraw(session),
+            SessionChange::Release(asks) => {
+                asks.into_iter().for_each(|ask| self.core.release(now, session, ask));
+            }
+            SessionChange::Adopt { request, ask, node, gpus, since } => {
+                if let Some(&node) = self.nodes.get(&node) {
+                    self.core.adopt(
+                        now,
+                        session,
+                        &request,
+                        Adoption { node, gpus, since, ask: Some(ask) },
+                    );
+                }
+            }
+            SessionChange::Retain(asks) => {
+                self.core.retain(now, session, |ask| asks.contains(&ask));
+                let kept =
+                    asks.into_iter().filter(|&ask| self.core.grant_of(session, ask).is_some());
+                self.notify(session, Notice::Retained(kept.collect()));
+            }
+            SessionChange::Locate(ask, reply) => {
+                let grant = self.core.grant_of(session, ask);
+                reply.send(
+                    grant.and_then(|it| Some((self.placement(&it), self.core.shape_of(it.key)?))),
+                );
+            }
+            SessionChange::Close => {
+                self.core.close_session(now, session);
+                self.sessions.remove(&job);
+                self.listeners.remove(&session);
+            }
+        }
+        self.pass_soon(ctx);
+    }
+}
+
+impl Handler<FromNode> for SchedulerActor {
+    type Result = ();
+
+    fn handle(&mut self, FromNode(name, change): FromNode, ctx: &mut Context<Self>) {
+        match (change, self.nodes.get(&name).copied()) {
+            (NodeChange::Put(spec, limits), known) => {
+                let node = self.core.put_node(&spec);
+                self.core.set_slot_limits(node, limits);
+                if known.is_none() {
+                    self.names.push(name.clone());
+                    self.nodes.insert(name, node);
+                }
+            }
+            (NodeChange::Open(open), Some(node)) => {
+                if open {
+                    self.strike_lost_nodes();
+                }
+                self.core.set_open(node, open);
+            }
+            (NodeChange::Lost, Some(node)) => self.lost.push(node),
+            (_, None) => {}
+        }
+        self.pass_soon(ctx);
+    }
+}
+
+impl Handler<ToScheduler> for SchedulerActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ToScheduler, ctx: &mut Context<Self>) {
+        match message {
+            ToScheduler::Refresh => {
+                self.core.reconfigure(&self.cluster.config());
+                self.pass_soon(ctx);
+            }
+            ToScheduler::Admit(caller, kind, job, reply) => {
+                reply.send(self.admit(&caller, kind, *job))
+            }
+            ToScheduler::Annotate(jobs, reply) => reply.send(self.annotate(jobs)),
+            ToScheduler::Explain(job, reply) => reply.send(self.explain(job)),
+            ToScheduler::Measure(mut views, reply) => {
+                for view in &mut views {
+                    let usage = self.nodes.get(&view.name).map(|&node| self.core.node_usage(node));
+                    (view.total, view.used) = usage.unwrap_or_default();
+                }
+                reply.send(views);
+            }
+            ToScheduler::Holders(reply) => {
+                let holders =
+                    self.sessions.iter().filter(|&(_, &it)| self.core.session_counts(it).1 > 0);
+                reply.send(holders.map(|(&job, _)| job).collect());
+            }
+            ToScheduler::Pools(reply) => reply.send(self.core.pools(self.cluster.clock.now())),
+        }
+    }
+}
+
+impl SchedulerActor {
+    pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
+        Self {
+            core: Scheduler::new(&cluster.config()),
+            cluster,
+            sessions: HashMap::default(),
+            listeners: HashMap::default(),
+            nodes: HashMap::default(),
+            names: Vec::new(),
+            lost: Vec::new(),
+            pass_is_due: false,
+            alarm: None,
+        }
+    }
+
+    /// Whatever else arrives before then shares the pass.
+    fn pass_soon(&mut self, ctx: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.pass_is_due, true) {
+            ctx.spawn(
+                tokio::task::yield_now().into_actor(self).map(|(), actor, ctx| actor.pass(ctx)),
+            );
+        }
+    }
+
+    fn pass(&mut self, ctx: &mut Context<Self>) {
+        self.pass_is_due = false;
+        self.strike_lost_nodes();
+        if self.cluster.mode().safe {
+            return;
+        }
+        let (now, mut decisions) = (self.cluster.clock.now(), Decisions::default());
+        if self.core.schedule(now, SLICE, &mut decisions) {
+            self.pass_soon(ctx);
+        }
+        self.deliver(decisions);
+
+        let Some(wakeup) = self.core.next_wakeup() else { return };
+        if self.alarm.is_none_or(|(set_for, _)| wakeup < set_for) {
+            self.alarm.take().map(|(_, alarm)| ctx.cancel_future(alarm));
+            let alarm = ctx.run_later(wakeup.since(now), |actor, ctx| {
+                actor.alarm = None;
+                actor.pass_soon(ctx);
+            });
+            self.alarm = Some((wakeup, alarm));
+        }
+    }
+
+    fn strike_lost_nodes(&mut self) {
+        if !self.lost.is_empty() {
+            let (lost, mut decisions) = (std::mem::take(&mut self.lost), Decisions::default());
+            self.core.lose_nodes(self.cluster.clock.now(), &lost, &mut decisions);
+            self.deliver(decisions);
+        }
+    }
+
+    /// One message a session. The sorts are stable, so a gang's members stay in order.
+    fn deliver(&self, Decisions { mut grants, mut revocations }: Decisions) {
+        grants.sort_by_key(|grant| grant.session);
+        for batch in grants.chunk_by(|a, b| a.session == b.session) {
+            let placements = batch.iter().map(|grant| self.placement(grant)).collect();
+            self.notify(batch[0].session, Notice::Granted(placements));
+        }
+        revocations.sort_by_key(|revocation| revocation.session);
+        for batch in revocations.chunk_by(|a, b| a.session == b.session) {
+            let revoked = batch.iter().map(|it| (it.ask, it.reason)).collect();
+            self.notify(batch[0].session, Notice::Revoked(revoked));
+        }
+    }
+
+    fn placement(&self, grant: &Grant) -> Placement {
+        Placement {
+            ask: grant.ask,
+            grant: GrantId { epoch: self.cluster.epoch, counter: grant.key.number() },
+            node: self.names[grant.node.index()].clone(),
+            gpus: grant.gpus,
+            locality: grant.locality,
+        }
+    }
+
+    fn notify(&self, session: SessionKey, notice: Notice) {
+        if let Some(listener) = self.listeners.get(&session) {
+            listener.do_send(notice);
+        }
+    }
+
+    fn admit(&self, caller: &Caller, kind: JobKind, mut job: JobSpec) -> Result<JobSpec, Failure> {
+        let (user, is_admin) = (&caller.user, caller.is_admin());
+        let admitted = match kind {
+            JobKind::Batch => self.core.admit(user, is_admin, &mut job),
+            _ => self
+                .core
+                .admit_session(user, is_admin, job.pool.as_ref())
+                .map(|it| job.pool = Some(it)),
+        };
+        admitted.map(|()| job).map_err(|invalid| Failure::new(Code::Refused, invalid.0))
+    }
+
+    fn annotate(&mut self, mut jobs: Vec<JobView>) -> Vec<JobView> {
+        let now = self.cluster.clock.now();
+        let mut estimates = None;
+        for job in &mut jobs {
+            let Some(&session) = self.sessions.get(&job.id) else { continue };
+            if job.kind == JobKind::Session {
+                (job.tasks.pending, job.tasks.running) = self.core.session_counts(session);
+            }
+            if job.reason.is_some() || job.tasks.running > 0 {
+                continue;
+            }
+            job.reason = self.core.reason(now, session).map(|reason| self.unless_safe(reason));
+            if matches!(job.reason, Some(Reason::Resources | Reason::Priority)) {
+                let start = estimates.get_or_insert_with(|| self.core.estimates(now)).get(&session);
+                job.estimated_start =
+                    start.copied().flatten().map(|it| self.cluster.clock.to_wall(it));
+            }
+        }
+        jobs
+    }
+
+    fn explain(&mut self, job: JobId) -> Option<Explanation> {
+        let (now, &session) = (self.cluster.clock.now(), self.sessions.get(&job)?);
+        let mut explanation = self.core.explain(now, session)?;
+        if self.cluster.mode().safe {
+            let message = "the manager is in safe mode, and grants nothing".to_owned();
+            let advice = Some("an admin can run `rota safe-mode off`".to_owned());
+            return Some(Explanation {
+                reason: Some(Reason::SafeMode),
+                message,
+                advice,
+                estimated_start: None,
+            });
+        }
+        if matches!(explanation.reason, Some(Reason::Resources | Reason::Priority)) {
+            let start = self.core.estimates(now).remove(&session).flatten();
+            explanation.estimated_start = start.map(|start| self.cluster.clock.to_wall(start));
+        }
+        Some(explanation)
+    }
+
+    fn unless_safe(&self, reason: Reason) -> Reason {
+        if self.cluster.mode().safe { Reason::SafeMode } else { reason }
+    }
+}

@@ -1,0 +1,128 @@
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use rota_model::config::Config;
+use rota_model::view::{NodeView, PoolView};
+use rota_protocol::calls::{
+    Action, ChangeNode, Control, GetStatus, ListNodes, ListPools, ManagerStatus, ReloadConfig,
+    SetSafeMode, ShowConfig, Shutdown, Status,
+};
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Failure, failure};
+
+use super::{PAGE_ROWS, Serve, admins_only};
+use crate::Cluster;
+use crate::cluster::ask;
+use crate::directory::ToDirectory;
+use crate::fleet::ToFleet;
+use crate::node::ToNode;
+use crate::records::keys;
+use crate::scheduler::ToScheduler;
+use crate::storage::put;
+
+impl Serve for GetStatus {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Status, Failure> {
+        let mode = cluster.mode();
+        let manager = ManagerStatus {
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            epoch: cluster.epoch,
+            safe_mode: mode.safe || mode.recovering,
+            recovering: mode.recovering,
+            addresses: cluster.addresses.clone(),
+        };
+        let (nodes, jobs) =
+            (ask(&cluster.fleet, ToFleet::Count), ask(&cluster.directory, ToDirectory::Count));
+        Ok(Status { manager, nodes: nodes.await?, jobs: jobs.await? })
+    }
+}
+
+impl Serve for ListNodes {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<NodeView>, Failure> {
+        let (after, limit) = (self.after, self.limit.min(PAGE_ROWS));
+        let views = ask(&cluster.fleet, |reply| ToFleet::List { after, limit, reply }).await?;
+        ask(&cluster.scheduler, |reply| ToScheduler::Measure(views, reply)).await
+    }
+}
+
+impl Serve for ChangeNode {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
+        admins_only(caller)?;
+        ask(&cluster.fleet, |reply| ToFleet::Forward(self.node, ToNode::Change(self.change, reply)))
+            .await?
+    }
+}
+
+impl Serve for ListPools {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<PoolView>, Failure> {
+        ask(&cluster.scheduler, ToScheduler::Pools).await
+    }
+}
+
+impl Serve for SetSafeMode {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
+        admins_only(caller)?;
+        cluster.storage.commit(vec![put(keys::SAFE_MODE.to_vec(), &self.on)]).await?;
+        cluster.mode.send_modify(|mode| mode.safe = self.on);
+        cluster.scheduler.do_send(ToScheduler::Refresh);
+        Ok(())
+    }
+}
+
+impl Serve for ShowConfig {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<String, Failure> {
+        toml::to_string(&*cluster.config())
+            .map_err(|error| failure!(Unavailable, "cannot print it: {error}"))
+    }
+}
+
+impl Serve for ReloadConfig {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
+        admins_only(caller)?;
+        let path = (cluster.config_file.as_ref()).ok_or_else(|| {
+            failure!(Refused, "the manager has no file to reload; start it with --config FILE")
+        })?;
+        let in_file =
+            |cause: &dyn std::fmt::Display| failure!(Invalid, "{}: {cause}", path.display());
+        let bytes = tokio::fs::read(path).await.map_err(|error| in_file(&error))?;
+        let config = Config::from_bytes(&bytes).map_err(|error| in_file(&error))?;
+        if config.shared_socket != cluster.config().shared_socket {
+            return Err(in_file(&"shared_socket can change only when the manager starts"));
+        }
+        cluster.config.send_replace(Arc::new(config));
+        cluster.scheduler.do_send(ToScheduler::Refresh);
+        cluster.fleet.do_send(ToFleet::Reconfigured);
+        Ok(())
+    }
+}
+
+impl Serve for Shutdown {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
+        admins_only(caller)?;
+        // Nothing more starts meanwhile. This is not stored, so it does not outlast the process.
+        let was_safe =
+            cluster.mode.send_replace(crate::cluster::Mode { safe: true, ..cluster.mode() }).safe;
+        let running = ask(&cluster.scheduler, ToScheduler::Holders).await?;
+        if let Some(first) = running.iter().min().filter(|_| !self.kill) {
+            cluster.mode.send_modify(|mode| mode.safe = was_safe);
+            cluster.scheduler.do_send(ToScheduler::Refresh);
+            let count = running.len();
+            return Err(failure!(
+                Refused,
+                "{count} job(s) are running, such as job {first}; wait for them, or use --kill"
+            ));
+        }
+        let cancel =
+            |&job| Control { job, task: None, action: Action::Cancel }.serve(cluster, caller);
+        try_join_all(running.iter().map(cancel)).await?;
+        // A node that is away cannot hold the manager up for ever.
+        let ends = running
+            .iter()
+            .map(|&job| ask(&cluster.directory, |reply| ToDirectory::AwaitEnd(job, reply)));
+        let patience =
+            cluster.config().kill_grace.0.saturating_add(std::time::Duration::from_secs(5));
+        _ = tokio::time::timeout(patience, try_join_all(ends)).await;
+        cluster.mode.send_modify(|mode| mode.stopping = true);
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Tasks are read from the store, since there may be far too many to keep in memory.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use rota_model::job::List;
+use rota_model::view::{JobKind, JobView, State, TaskView};
+use rota_model::{JobId, Name, TaskIndex};
+use rota_protocol::agent::{Answer, Query};
+use rota_protocol::calls::{ListJobs, ListTasks, ReadLog, TaskPage, Usage, UsageRow};
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Failure, failure};
+
+use super::jobs::{find, find_own};
+use super::{PAGE_ROWS, Serve};
+use crate::Cluster;
+use crate::cluster::ask;
+use crate::directory::ToDirectory;
+use crate::fleet::ToFleet;
+use crate::node::ToNode;
+use crate::records::{JobRecord, TaskRecord, keys};
+use crate::storage::decode;
+
+impl Serve for ListTasks {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<TaskPage, Failure> {
+        let (id, limit) = (self.job, self.limit.clamp(1, PAGE_ROWS));
+        let job = find(cluster, id).await?;
+        let record = cluster.storage.get::<JobRecord>(keys::of_job(keys::JOBS, id)).await?;
+        let Some(record) = record.filter(|record| record.kind == JobKind::Batch) else {
+            return Ok(TaskPage::default());
+        };
+        let (mut known, mut next) = known_tasks(cluster, id, self.from, limit).await?;
+
+        // A task that is in neither place has never started.
+        let waiting = if job.state.is_finished() { State::Cancelled } else { State::Pending };
+        let wanted = |state| self.states.is_empty() || self.states.contains(&state);
+        if wanted(waiting) {
+            let first = record.tasks.count_below(self.from);
+            next = record.tasks.index_at(first.saturating_add(limit as u32));
+            for index in (first..).take(limit).map_while(|position| record.tasks.index_at(position))
+            {
+                known.entry(index).or_insert_with(|| TaskView { index, ..TaskView::default() });
+            }
+        }
+        let mut tasks: Vec<_> =
+            known.into_values().filter(|it| next.is_none_or(|next| it.index < next)).collect();
+        tasks
+            .iter_mut()
+            .filter(|task| task.state == State::Pending)
+            .for_each(|task| task.state = waiting);
+        tasks.retain(|task| wanted(task.state));
+
+        if job.user != caller.user && !caller.is_admin() {
+            tasks.iter_mut().for_each(|task| task.message = None);
+        } else if let Some(list) = record.list.filter(|_| !tasks.is_empty()) {
+            let list = List(list.read(&cluster.storage).await?);
+            let mut entries = list.entries().zip(0..);
+            for task in &mut tasks {
+                let entry = entries.find(|&(_, index)| index == task.index);
+                task.entry = entry.map(|(entry, _)| String::from_utf8_lossy(entry).into_owned());
+            }
+        }
+        Ok(TaskPage { tasks, next })
+    }
+}
+
+/// The running tasks and the first `limit` stored ones, and where the stored ones go on.
+async fn known_tasks(
+    cluster: &Cluster,
+    job: JobId,
+    from: TaskIndex,
+    limit: usize,
+) -> Result<(BTreeMap<TaskIndex, TaskView>, Option<TaskIndex>), Failure> {
+    // In this order, a task that ends meanwhile is seen at least once.
+    let running = ask(&cluster.directory, |reply| ToDirectory::Running(job, reply)).await?;
+    let stored = cluster
+        .storage
+        .scan(keys::of_job(keys::TASKS, job), keys::task(job, from), limit + 1)
+        .await?;
+    let mut known: BTreeMap<_, _> =
+        running.into_iter().filter(|it| it.index >= from).map(|it| (it.index, it)).collect();
+    let mut next = None;
+    for (count, (_, value)) in stored.into_iter().enumerate() {
+        let TaskRecord { view, .. } = decode(value)?;
+        if count == limit {
+            next = Some(view.index);
+        } else if known.get(&view.index).is_none_or(|running| running.attempt <= view.attempt) {
+            known.insert(view.index, view);
+        }
+    }
+    Ok((known, next))
+}
+
+impl Serve for ReadLog {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Bytes, Failure> {
+        let ReadLog { log, node, offset } = self;
+        find_own(cluster, caller, log.job).await?;
+        let query = Query::ReadLog { log, offset };
+        match ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply)))
+            .await??
+        {
+            Answer::Log(bytes) => Ok(bytes),
+            _ => Err(failure!(Unavailable, "the agent answered another question; restart it")),
+        }
+    }
+}
+
+impl Serve for Usage {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<UsageRow>, Failure> {
+        let now = cluster.clock.wall();
+        let everything = ListJobs { limit: usize::MAX, ..ListJobs::default() };
+        let jobs = ask(&cluster.directory, |reply| ToDirectory::List(everything, reply)).await?;
+        let overlaps = |job: &JobView| {
+            job.started_at.is_some_and(|start| start < self.to)
+                && job.finished_at.is_none_or(|end| end > self.from)
+        };
+        let mut rows = BTreeMap::<(Name, Name), UsageRow>::new();
+        for job in jobs.iter().filter(|job| job.kind == JobKind::Batch && overlaps(job)) {
+            let (user, pool) = (job.user.clone(), job.pool.clone());
+            let row = rows.entry((user.clone(), pool.clone())).or_insert(UsageRow {
+                user,
+                pool,
+                ..UsageRow::default()
+            });
+            let mut count = |task: TaskRecord| {
+                let Some(start) = task.view.started_at else { return };
+                let (start, end) = (
+                    start.0 - (task.earlier_s * 1000.0) as i64,
+                    task.view.finished_at.unwrap_or(now).0,
+                );
+                if start >= self.to.0 || end < self.from.0 {
+                    return;
+                }
+                let within_ms = (end.min(self.to.0) - start.max(self.from.0)).max(0) as f64;
+                let part = if end > start { within_ms / (end - start) as f64 } else { 1.0 };
+                let (seconds, asked) = (within_ms / 1000.0, job.request.amount());
+                row.tasks += 1;
+                row.cpu_requested_s += asked.cpu_milli as f64 / 1000.0 * seconds;
+                row.cpu_used_s += (task.view.cpu_s.unwrap_or(0.0) + task.earlier_cpu_s) * part;
+                row.memory_requested_mib_s += asked.memory_mib as f64 * seconds;
+                row.memory_used_mib_s += task.view.max_rss_mib.unwrap_or(0) as f64 * seconds;
+                row.gpu_requested_s += asked.gpu_milli as f64 / 1000.0 * seconds;
+            };
+            let running =
+                ask(&cluster.directory, |reply| ToDirectory::Running(job.id, reply)).await?;
+            running
+                .into_iter()
+                .for_each(|view| count(TaskRecord { view, ..TaskRecord::default() }));
+            let ended = |_: &[u8], task: TaskRecord| {
+                _ = task.view.finished_at.is_some().then(|| count(task))
+            };
+            cluster.storage.each(&keys::of_job(keys::TASKS, job.id), &[], ended).await?;
+        }
+        Ok(rows.into_values().collect())
+    }
+}

@@ -1,0 +1,87 @@
+//! What a job's owner, or its parents, can do to it.
+
+use rota_model::view::{Reason, State};
+use rota_model::{JobId, TaskIndex};
+use rota_protocol::agent::StopCause;
+use rota_protocol::calls::Action;
+use rota_protocol::{Failure, failure};
+
+use super::Session;
+use crate::cluster::Outcome;
+use crate::node::ToNode;
+
+impl Session {
+    /// Answers once the change is stored.
+    pub(super) fn control(&mut self, task: Option<TaskIndex>, action: Action, reply: Outcome<()>) {
+        if self.job.progress.state.is_finished() {
+            return;
+        }
+        match self.apply(task, action) {
+            Ok(()) => self.driver.journal.then_reply(reply),
+            Err(refusal) => reply.send(Err(refusal)),
+        }
+    }
+
+    fn apply(&mut self, task: Option<TaskIndex>, action: Action) -> Result<(), Failure> {
+        let id = self.job.id;
+        let position = task.map(|index| {
+            let position = self.job.record.tasks.position_of(index);
+            position.ok_or_else(|| failure!(NotFound, "job {id} has no task {index}"))
+        });
+        let position = position.transpose()?;
+        let turn = position.map_or(0..self.total(), |position| self.turn_of(position));
+        let running: Vec<_> =
+            self.driver.attempts.range(turn.clone()).map(|(&first, _)| first).collect();
+        let is_whole = turn.len() == self.total() as usize;
+        match action {
+            Action::Cancel if is_whole => self.cancel_all(),
+            Action::Cancel if running.is_empty() => self.cancel_waiting(turn.start),
+            Action::Cancel => self.stop(turn.start, StopCause::Cancelled),
+            Action::Hold | Action::Release if !is_whole => {
+                return Err(failure!(
+                    Invalid,
+                    "only a whole job can be held or released; leave out the task"
+                ));
+            }
+            Action::Hold | Action::Release => self.job.progress.held = action == Action::Hold,
+            Action::Requeue | Action::Signal(_) if running.is_empty() => {
+                return Err(failure!(Refused, "that part of job {id} is not running"));
+            }
+            Action::Requeue if self.job.record.spec.no_requeue => {
+                return Err(failure!(Refused, "job {id} was submitted with --no-requeue"));
+            }
+            Action::Requeue => {
+                running.into_iter().for_each(|first| self.stop(first, StopCause::Preempted))
+            }
+            Action::Signal(signal) => {
+                for (first, attempt) in self.driver.attempts.range(turn) {
+                    let chosen = attempt
+                        .members
+                        .iter()
+                        .filter(|&(rank, _)| position.is_none_or(|it| it == first + rank));
+                    for (_, member) in chosen {
+                        self.job.tell_node(
+                            &member.placement.node,
+                            ToNode::Signal(member.process(), signal),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn cancel_waiting(&mut self, position: u32) {
+        if let Some(mut record) = self.driver.backlog.strike(position) {
+            (record.view.state, record.view.reason) = (State::Cancelled, None);
+            self.settle(position, record);
+        }
+    }
+
+    pub(super) fn parent_failed(&mut self, parent: JobId) {
+        self.abandon(
+            Reason::DependencyFailed,
+            format!("job {parent}, which it waited for, did not succeed"),
+        );
+    }
+}

@@ -1,0 +1,188 @@
+//! A batch job's session: it asks for a grant for each task, and launches the task on it.
+
+mod control;
+mod dispatch;
+mod journal;
+mod recovery;
+mod results;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use actix::prelude::*;
+use rota_model::view::{JobView, Reason};
+use rota_model::{GrantId, Name};
+use rota_scheduler::Request;
+
+use super::attempt::Attempt;
+use super::launch::Payload;
+use super::{Backlog, Job, Notice, SessionActor};
+use crate::scheduler::{Placement, SessionChange};
+use journal::Journal;
+
+type Session = SessionActor<Batch>;
+
+struct Batch {
+    request: Arc<Request>,
+    backlog: Backlog,
+    /// Its parents have not all ended.
+    blocked: bool,
+    /// Turns that the scheduler owes it. A turn is one grant, or one gang's.
+    asked: u64,
+    /// Turns that wait for the payload to be read, or for the mark to be stored.
+    granted: VecDeque<Vec<Placement>>,
+    payload: Loading,
+    /// The part of `progress.mark` that has reached the store.
+    stored_mark: u32,
+    /// By the position of the task, or of a gang's first.
+    attempts: BTreeMap<u32, Attempt>,
+    /// The attempt and the rank that run on each grant, and the grant that answers each ask.
+    ranks: HashMap<GrantId, (u32, u32)>,
+    grants: HashMap<u64, GrantId>,
+    /// Nodes that it has blamed for a failed launch. It blames each only once.
+    blamed: Vec<Name>,
+    journal: Journal,
+}
+
+enum Loading {
+    NotYet,
+    Underway,
+    Done(Box<Payload>),
+}
+
+pub(crate) fn start(job: Job, backlog: Backlog, blocked: bool) -> Recipient<Notice> {
+    let spec = &job.record.spec;
+    let (prefer, exclude) = (spec.prefer.clone(), spec.exclude.clone());
+    let mut request = Request { shape: spec.shape.clone(), gang: spec.gang, prefer, exclude };
+    job.restrict(&mut request.shape);
+    let driver = Batch {
+        request: Arc::new(request),
+        backlog,
+        blocked,
+        asked: 0,
+        granted: VecDeque::new(),
+        payload: Loading::NotYet,
+        stored_mark: job.progress.mark,
+        attempts: BTreeMap::new(),
+        ranks: HashMap::new(),
+        grants: HashMap::new(),
+        blamed: Vec::new(),
+        journal: Journal::new(&job.progress),
+    };
+    let address = Session::create(|ctx| {
+        let mut session = Session { job, driver };
+        session.job.open(ctx.address().recipient());
+        session.job.publish(session.view(), Vec::new());
+        session.advance(ctx);
+        session
+    });
+    address.recipient()
+}
+
+impl Handler<Notice> for Session {
+    type Result = ();
+
+    fn handle(&mut self, notice: Notice, ctx: &mut Context<Self>) {
+        match notice {
+            Notice::Control(task, action, reply) => self.control(task, action, reply),
+            // What is left in the mailbox of a job that has ended no longer matters.
+            _ if self.job.progress.state.is_finished() => {}
+            Notice::Granted(placements) => self.take_grants(&placements),
+            Notice::Revoked(revoked) => self.revoked(&revoked),
+            Notice::Exited(process, exit) => self.exited(process, *exit),
+            Notice::Found { node, held, reply } => {
+                if self.take_over(node, &held) {
+                    reply.send(ctx.address().recipient());
+                }
+            }
+            Notice::Recovered(losses) => self.recovered(&losses),
+            Notice::ParentsDone => {
+                self.driver.blocked = false;
+                self.driver.journal.touch();
+            }
+            Notice::ParentFailed(parent) => self.parent_failed(parent),
+            Notice::Rejected(..) | Notice::Retained(_) | Notice::Framework(_) => {}
+        }
+        self.advance(ctx);
+    }
+}
+
+impl Session {
+    /// Does whatever the job's state now calls for.
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        if !self.job.progress.state.is_finished() {
+            self.dispatch(ctx);
+            self.finish_if_done();
+            self.adjust_demand();
+        }
+        self.flush_when_due(ctx);
+    }
+
+    fn adjust_demand(&mut self) {
+        let startable = self.driver.backlog.startable(self.total()) / self.tasks_per_turn();
+        let wanted = if self.may_start() {
+            startable.saturating_sub(self.driver.granted.len() as u64)
+        } else {
+            0
+        };
+        if wanted > self.driver.asked {
+            self.job.tell_scheduler(SessionChange::Want(
+                self.driver.request.clone(),
+                wanted - self.driver.asked,
+            ));
+            self.driver.asked = wanted;
+        } else if wanted == 0 && std::mem::take(&mut self.driver.asked) > 0 {
+            self.job.tell_scheduler(SessionChange::Withdraw);
+        }
+    }
+
+    fn may_start(&self) -> bool {
+        let progress = &self.job.progress;
+        // Tasks that have not been found yet may be running, and would count against the limit.
+        let uncounted =
+            self.job.record.spec.max_running.is_some() && !self.driver.backlog.unknown.is_empty();
+        !(progress.held
+            || progress.cancelling
+            || progress.state.is_finished()
+            || self.driver.blocked
+            || uncounted)
+    }
+
+    fn total(&self) -> u32 {
+        self.job.record.tasks.count()
+    }
+
+    fn grants_per_turn(&self) -> usize {
+        self.job.record.spec.gang.map_or(1, |gang| gang.size as usize)
+    }
+
+    fn tasks_per_turn(&self) -> u64 {
+        if self.job.record.spec.leader_only { 1 } else { self.grants_per_turn() as u64 }
+    }
+
+    /// The tasks that run together with the one at `position`.
+    fn turn_of(&self, position: u32) -> Range<u32> {
+        if self.tasks_per_turn() > 1 { 0..self.total() } else { position..position + 1 }
+    }
+
+    fn view(&self) -> JobView {
+        let mut view = self.job.view(self.driver.attempts.len() as u64 * self.tasks_per_turn());
+        if !view.state.is_finished() {
+            view.reason = match () {
+                () if self.job.progress.held => Some(Reason::Held),
+                () if self.driver.blocked => Some(Reason::Dependency),
+                () if view.tasks.running == 0 && !self.driver.backlog.unknown.is_empty() => {
+                    Some(Reason::SafeMode)
+                }
+                () => None,
+            };
+        }
+        view
+    }
+
+    fn release(&self, placements: impl IntoIterator<Item = impl std::borrow::Borrow<Placement>>) {
+        let asks = placements.into_iter().map(|placement| placement.borrow().ask).collect();
+        self.job.tell_scheduler(SessionChange::Release(asks));
+    }
+}

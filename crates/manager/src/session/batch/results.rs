@@ -1,0 +1,226 @@
+//! From an exit to a task's result, and from the last result to the job's.
+
+use rota_model::ProcessId;
+use rota_model::ask::{AskId, RevokeReason};
+use rota_model::view::{Reason, State, TaskView};
+use rota_protocol::agent::{Exit, StopCause};
+
+use super::Session;
+use crate::node::ToNode;
+use crate::records::TaskRecord;
+use crate::scheduler::SessionChange;
+use crate::session::attempt::{Attempt, Verdict};
+
+impl Session {
+    pub(super) fn revoked(&mut self, revoked: &[(AskId, RevokeReason)]) {
+        for &(ask, reason) in revoked {
+            let granted = &mut self.driver.granted;
+            let running =
+                self.driver.grants.get(&ask).and_then(|grant| self.driver.ranks.get(grant));
+            match running.map(|&(position, _)| position) {
+                Some(position) if reason == RevokeReason::Preempted => {
+                    self.stop(position, StopCause::Preempted)
+                }
+                // If it was launched, its NodeActor reports it as lost.
+                Some(position) if self.driver.attempts[&position].launched => {}
+                Some(position) => self.stop(position, StopCause::Stale),
+                None => {
+                    let turn = granted.iter().position(|turn| turn.iter().any(|it| it.ask == ask));
+                    let turn = turn.and_then(|turn| granted.remove(turn));
+                    self.release(turn.unwrap_or_default());
+                }
+            }
+        }
+    }
+
+    pub(super) fn stop(&mut self, position: u32, cause: StopCause) {
+        let Some(attempt) = self.driver.attempts.get_mut(&position) else { return };
+        if attempt.stopping.is_none() || cause == StopCause::Cancelled {
+            attempt.stopping = Some(cause);
+        }
+        if !attempt.launched {
+            attempt.cause = Some(Exit { stopped: Some(cause), ..Exit::default() });
+            return self.conclude(position);
+        }
+        for member in attempt.members.values().filter(|member| member.exit.is_none()) {
+            self.job.tell_node(&member.placement.node, ToNode::Stop(member.process(), cause));
+        }
+    }
+
+    pub(super) fn exited(&mut self, process: ProcessId, exit: Exit) {
+        let Some(&(position, rank)) = self.driver.ranks.get(&process.grant) else { return };
+        self.blame_node(position, rank, &exit);
+        let ends_the_rest = !exit.succeeded() || self.job.record.spec.leader_only;
+        let Some(attempt) = self.driver.attempts.get_mut(&position) else { return };
+        attempt.record_exit(rank, exit);
+        if ends_the_rest && attempt.stopping.is_none() {
+            self.stop(position, StopCause::Gang);
+        }
+        self.conclude_if_over(position);
+    }
+
+    /// A launch that fails on one node, in a job that works on another, counts against the node.
+    fn blame_node(&mut self, position: u32, rank: u32, exit: &Exit) {
+        let node = &self.driver.attempts[&position].members[&rank].placement.node;
+        if exit.reason() == Some(Reason::LaunchFailed)
+            && !exit.node_at_fault
+            && self.job.progress.succeeded > 0
+            && self.job.record.list.is_none()
+            && !self.driver.blamed.contains(node)
+        {
+            self.job.tell_node(node, ToNode::Strike(exit.message.clone().unwrap_or_default()));
+            self.driver.blamed.push(node.clone());
+        }
+    }
+
+    pub(super) fn conclude_if_over(&mut self, position: u32) {
+        let is_over = |attempt: &Attempt| attempt.exits == attempt.members.len();
+        if self.driver.attempts.get(&position).is_some_and(is_over)
+            && !self.driver.backlog.unknown.contains(&position)
+        {
+            self.conclude(position);
+        }
+    }
+
+    /// Frees the grants at once. All else waits until the result is stored.
+    pub(super) fn conclude(&mut self, position: u32) {
+        let Some(attempt) = self.driver.attempts.remove(&position) else { return };
+        self.release(attempt.members.values().map(|member| &member.placement));
+        for member in attempt.members.values() {
+            self.driver.ranks.remove(&member.placement.grant);
+            self.driver.grants.remove(&member.placement.ask);
+            self.driver.journal.then_forget(&member.placement.node, member.process());
+        }
+        let retries_used = self.driver.backlog.open.get(&position).map_or(0, |it| it.retries_used);
+        let verdict = attempt.verdict(&self.job.record.spec, retries_used);
+        if verdict == Verdict::End(State::Failed) {
+            self.note_failure(position, attempt.cause.as_ref());
+        }
+        for task in self.turn_of(position) {
+            let old = self.driver.backlog.open.remove(&task).unwrap_or_default();
+            let record = self.record_of(task, task - position, &attempt, verdict, old);
+            self.settle(task, record);
+        }
+    }
+
+    /// Stores a task that has ended for good, or is to run again once that is stored.
+    pub(super) fn settle(&mut self, position: u32, mut record: TaskRecord) {
+        record.view.index = self.job.record.tasks.index_at(position).unwrap_or_default();
+        self.driver.journal.store(self.job.id, &record);
+        self.driver.journal.show(record.view.clone());
+        let progress = &mut self.job.progress;
+        match record.view.state {
+            State::Succeeded => progress.succeeded += 1,
+            State::Failed => progress.failed += 1,
+            State::Cancelled => progress.cancelled += 1,
+            State::Pending | State::Running => {
+                self.driver.backlog.open.insert(position, record);
+                self.driver.journal.then_requeue(position);
+            }
+        }
+    }
+
+    fn record_of(
+        &self,
+        position: u32,
+        rank: u32,
+        attempt: &Attempt,
+        verdict: Verdict,
+        old: TaskRecord,
+    ) -> TaskRecord {
+        let member = attempt.members.get(&rank);
+        let own = member.and_then(|member| member.exit.as_ref());
+        let exit = own.or(attempt.cause.as_ref()).cloned().unwrap_or_default();
+        let stopped_by_gang = exit.stopped == Some(StopCause::Gang);
+        let state = match verdict {
+            Verdict::Requeue | Verdict::Retry => State::Pending,
+            Verdict::End(_) if exit.succeeded() && !self.job.record.spec.leader_only => {
+                State::Succeeded
+            }
+            Verdict::End(State::Failed) if stopped_by_gang && self.tasks_per_turn() > 1 => {
+                State::Cancelled
+            }
+            Verdict::End(state) => state,
+        };
+        let cause = attempt.cause.as_ref().filter(|_| stopped_by_gang).unwrap_or(&exit);
+        let earlier_s =
+            old.view.finished_at.zip(old.view.started_at).map(|(end, start)| end.since(start));
+        TaskRecord {
+            view: TaskView {
+                index: self.job.record.tasks.index_at(position).unwrap_or_default(),
+                entry: None,
+                state,
+                reason: cause.reason().filter(|_| matches!(state, State::Pending | State::Failed)),
+                message: cause.message.clone(),
+                attempt: attempt.number,
+                node: member.map(|member| member.placement.node.clone()),
+                exit_code: exit.code,
+                started_at: exit.started_at.or(Some(attempt.started_at)),
+                finished_at: exit.finished_at.or_else(|| Some(self.job.cluster.clock.wall())),
+                max_rss_mib: exit.max_rss_mib,
+                cpu_s: exit.cpu_s,
+                stdout_bytes: exit.stdout_bytes,
+                stderr_bytes: exit.stderr_bytes,
+            },
+            retries_used: old.retries_used + u32::from(verdict == Verdict::Retry),
+            epoch: old.epoch,
+            earlier_s: old.earlier_s + earlier_s.unwrap_or_default().as_secs_f64(),
+            earlier_cpu_s: old.earlier_cpu_s + old.view.cpu_s.unwrap_or(0.0),
+        }
+    }
+
+    /// The job shows the cause of its first failure.
+    pub(super) fn note_failure(&mut self, position: u32, cause: Option<&Exit>) {
+        let (progress, record) = (&mut self.job.progress, &self.job.record);
+        let Some(cause) = cause.filter(|_| progress.reason.is_none()) else { return };
+        let index = record
+            .tasks
+            .index_at(position)
+            .filter(|_| record.is_array && record.spec.gang.is_none());
+        (progress.reason, progress.exit_code) = (cause.reason(), cause.code);
+        progress.message = cause.message.as_ref().map(|message| match index {
+            Some(index) => format!("task {index}: {message}"),
+            None => message.clone(),
+        });
+    }
+
+    /// Fails the job for a cause that is no task's own.
+    pub(super) fn abandon(&mut self, reason: Reason, message: String) {
+        (self.job.progress.reason, self.job.progress.message) = (Some(reason), Some(message));
+        self.cancel_all();
+    }
+
+    pub(super) fn cancel_all(&mut self) {
+        self.job.progress.cancelling = true;
+        self.driver.journal.hurry();
+        let running: Vec<_> = self.driver.attempts.keys().copied().collect();
+        running.into_iter().for_each(|position| self.stop(position, StopCause::Cancelled));
+    }
+
+    pub(super) fn finish_if_done(&mut self) {
+        let total = u64::from(self.total());
+        let progress = &mut self.job.progress;
+        let left = total - progress.succeeded - progress.failed - progress.cancelled;
+        if !self.driver.attempts.is_empty() || left > 0 && !progress.cancelling {
+            return;
+        }
+        progress.cancelled += left;
+        let by_its_owner = progress.cancelling && progress.failed > 0 || progress.reason.is_none();
+        progress.state = match () {
+            () if progress.succeeded == total => State::Succeeded,
+            () if by_its_owner && progress.cancelled > 0 => State::Cancelled,
+            () => State::Failed,
+        };
+        match progress.state {
+            State::Succeeded => progress.exit_code = Some(0),
+            State::Cancelled => {
+                (progress.reason, progress.message, progress.exit_code) = (None, None, None)
+            }
+            _ => {}
+        }
+        progress.finished_at = Some(self.job.cluster.clock.wall());
+        self.job.tell_scheduler(SessionChange::Close);
+        self.driver.asked = 0;
+        self.driver.journal.hurry();
+    }
+}

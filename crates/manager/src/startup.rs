@@ -1,0 +1,127 @@
+//! Starting is the same as recovering: read the store, begin a new epoch, and start the actors.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use actix::{Actor, AsyncContext, Context};
+use rota_model::config::Config;
+use rota_model::{Epoch, JobId, Name};
+use rota_protocol::tls::Identity;
+use rota_protocol::{Failure, failure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::access::AccessActor;
+use crate::cluster::Mode;
+use crate::directory::DirectoryActor;
+use crate::fleet::FleetActor;
+use crate::jobs::JobsActor;
+use crate::records::{JobRecord, Meta, Progress, keys};
+use crate::scheduler::SchedulerActor;
+use crate::session::Backlog;
+use crate::storage::{Storage, put};
+use crate::{Clock, Cluster, Disk};
+
+pub struct Setup {
+    pub disk: Disk,
+    pub clock: Clock,
+    pub config: Config,
+    /// What `rota config reload` reads.
+    pub config_file: Option<PathBuf>,
+    /// The account that the manager runs as, which is an admin.
+    pub owner: Name,
+    /// Where tickets say that the manager is.
+    pub addresses: Vec<String>,
+}
+
+/// Must be called within a `LocalSet`, on which the actors then run.
+pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
+    let Setup { disk, clock, config, config_file, owner, addresses } = setup;
+    let storage = Storage::start(disk);
+    let safe = storage.get(keys::SAFE_MODE.to_vec()).await?.unwrap_or(false);
+    let last_job = storage.get(keys::LAST_JOB.to_vec()).await?.unwrap_or_default();
+    let (nodes, credentials) =
+        (all(&storage, keys::NODES).await?, all(&storage, keys::CREDENTIALS).await?);
+    let stored_jobs = read_jobs(&storage).await?;
+    let Meta { cluster: id, epoch, identity } = begin_epoch(&storage).await?;
+
+    let (scheduler, fleet, jobs, access) =
+        (Context::new(), Context::new(), Context::new(), Context::new());
+    let cluster = Arc::new(Cluster {
+        id,
+        epoch,
+        identity,
+        owner,
+        addresses,
+        clock,
+        config_file,
+        config: watch::Sender::new(Arc::new(config)),
+        mode: watch::Sender::new(Mode { safe, recovering: true, stopping: false }),
+        storage,
+        scheduler: scheduler.address(),
+        fleet: fleet.address(),
+        jobs: jobs.address(),
+        directory: DirectoryActor::new(epoch).start(),
+        access: access.address(),
+    });
+    scheduler.run(SchedulerActor::new(cluster.clone()));
+    access.run(AccessActor::new(cluster.clone(), credentials));
+    let mut registry = JobsActor::new(cluster.clone(), last_job);
+    for (id, record, progress, backlog) in stored_jobs {
+        registry.load(id, record, progress, backlog);
+    }
+    jobs.run(registry);
+    fleet.run(FleetActor::new(cluster.clone(), nodes));
+    tracing::info!(%epoch, "the manager has started");
+    Ok(cluster)
+}
+
+async fn begin_epoch(storage: &Storage) -> Result<Meta, Failure> {
+    let mut meta = match storage.get(keys::META.to_vec()).await? {
+        Some(meta) => meta,
+        None => {
+            let identity = Identity::generate()
+                .map_err(|it| failure!(Unavailable, "cannot make a certificate: {it}"))?;
+            Meta { cluster: Uuid::new_v4(), epoch: Epoch(0), identity }
+        }
+    };
+    meta.epoch.0 += 1;
+    storage.commit(vec![put(keys::META.to_vec(), &meta)]).await?;
+    Ok(meta)
+}
+
+async fn all<T: Serialize + DeserializeOwned>(
+    storage: &Storage,
+    table: &[u8],
+) -> Result<Vec<T>, Failure> {
+    let mut records = Vec::new();
+    storage.each(table, &[], |_, record| records.push(record)).await?;
+    Ok(records)
+}
+
+async fn read_jobs(
+    storage: &Storage,
+) -> Result<Vec<(JobId, JobRecord, Progress, Backlog)>, Failure> {
+    let (mut progress, mut jobs) = (HashMap::new(), Vec::new());
+    storage
+        .each(keys::PROGRESS, &[], |key, it: Progress| _ = progress.insert(keys::id_in(key), it))
+        .await?;
+    let visit = |key: &[u8], record| {
+        let id = keys::id_in(key);
+        jobs.push((
+            JobId(id),
+            record,
+            progress.remove(&id).unwrap_or_default(),
+            Backlog::default(),
+        ));
+    };
+    storage.each(keys::JOBS, &[], visit).await?;
+    for (id, record, progress, backlog) in jobs.iter_mut().filter(|job| !job.2.state.is_finished())
+    {
+        *backlog = Backlog::read(storage, *id, record, progress).await?;
+    }
+    Ok(jobs)
+}
