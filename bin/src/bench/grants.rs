@@ -74,15 +74,16 @@ impl Grants {
                 move || actix_rt::System::new().block_on(sessions::in_process(cluster, workload));
             tokio::task::spawn_blocking(run).await??
         };
+        let (mut beats, mut queries) = (beats.take(), queries.take());
         let figures = Figures {
             grants,
             seconds,
             grants_per_s: grants as f64 / seconds,
             peak_rss_mib: super::peak_rss_mib(),
             node_local_percent: 100.0 * node_local as f64 / grants as f64,
-            heartbeats: beats.borrow().len(),
-            heartbeat_p99_ms: super::percentile(&mut beats.take(), 99),
-            status_p99_ms: super::percentile(&mut queries.take(), 99),
+            heartbeats: beats.len(),
+            heartbeat_p99_ms: super::percentile(&mut beats, 99),
+            status_p99_ms: super::percentile(&mut queries, 99),
         };
         self.format.print(&figures, |it| {
             let facts = [

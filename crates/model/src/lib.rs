@@ -9,6 +9,7 @@ mod ids;
 pub mod job;
 pub mod limits;
 pub mod node;
+pub mod reservation;
 mod resources;
 mod task_set;
 pub mod text;

@@ -29,3 +29,9 @@ pub const POOL_DEPTH: usize = 32;
 pub const NODE_GPUS: u64 = 64;
 /// Asks that one session may have open or granted.
 pub const SESSION_ASKS: usize = 10_000_000;
+/// Stages in one reservation.
+pub const STAGES: usize = 256;
+/// Gangs in one reservation, over all its stages.
+pub const RESERVED_GANGS: u64 = 100_000;
+/// How far ahead a reservation's deadline may be.
+pub const RESERVATION_DAYS: i64 = 400;

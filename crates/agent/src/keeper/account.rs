@@ -7,9 +7,10 @@ use nix::unistd::{self, Gid, Uid, User};
 
 #[derive(Clone)]
 pub(super) struct Account {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
+    pub(super) uid: Uid,
+    pub(super) gid: Gid,
+    /// As the kernel takes them.
+    pub(super) groups: Vec<libc::gid_t>,
 }
 
 impl Account {
@@ -34,14 +35,11 @@ impl Account {
         let missing = || format!("there is no account {name:?}; create it there");
         let User { uid, gid, .. } = User::from_name(name).ok().flatten().ok_or_else(missing)?;
         let groups = unistd::getgrouplist(&CString::new(name).map_err(|_| missing())?, gid);
-        Ok(Self { uid, gid, groups: groups.map_err(|_| missing())? })
-    }
-
-    /// For good. Safe between `fork` and `exec`.
-    pub(super) fn assume(&self) -> io::Result<()> {
-        unistd::setgroups(&self.groups)?;
-        unistd::setgid(self.gid)?;
-        Ok(unistd::setuid(self.uid)?)
+        Ok(Self {
+            uid,
+            gid,
+            groups: groups.map_err(|_| missing())?.into_iter().map(Gid::as_raw).collect(),
+        })
     }
 }
 
@@ -53,7 +51,7 @@ pub(super) fn with_rights<T>(
 ) -> io::Result<T> {
     let Some(account) = account else { return work() };
     let own_groups = unistd::getgroups()?;
-    unistd::setgroups(&account.groups)?;
+    unistd::setgroups(&account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
     let own = (unistd::setfsgid(account.gid), unistd::setfsuid(account.uid));
     let result = work();
     unistd::setfsuid(own.1);

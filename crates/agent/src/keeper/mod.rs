@@ -5,6 +5,8 @@
 //! become the keeper's children, *strays*, and the task is over only when they are gone too.
 
 mod account;
+mod exec;
+mod invocation;
 mod output;
 mod spawn;
 mod tasks;

@@ -1,27 +1,22 @@
 //! Starting one process. All of it happens on a thread of its own; see [`Spawner`].
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, PipeReader, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use rota_model::ByteString;
 use rota_model::job::{Command, Output};
-use rota_model::units::Milli;
 use rota_protocol::agent::Launch;
 
 use super::account::{Account, with_rights};
-use super::output;
+use super::exec::{self, Exec};
+use super::{invocation, output};
 use crate::keeper_link::Greeting;
 
 /// Tasks are children of this thread, while orphans go to the main one. So the main thread can ask
@@ -56,7 +51,11 @@ impl Spawner {
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1)?;
         let (work, queue) = crossbeam_channel::unbounded::<Box<dyn FnOnce() + Send>>();
-        std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|work| work()))?;
+        exec::stop_ignoring_signals();
+        std::thread::Builder::new().spawn(move || {
+            _ = nix::sys::signal::SigSet::all().thread_block();
+            queue.into_iter().for_each(|work| work());
+        })?;
         Ok(Self { work, open_files })
     }
 
@@ -100,39 +99,35 @@ fn spawn(launch: &Launch, node: &Greeting, open_files: (u64, u64)) -> Result<Sta
         .map_err(|error| failed(format!("cannot enter the working folder {cwd}"), &error))?;
     let script = command.script.as_deref().map(script_file).transpose();
     let script = script.map_err(|error| failed("cannot hold the script".to_owned(), &error))?;
-    let mut child = program(&command, launch, script.as_ref());
-    set_environment(&mut child, &command, launch, node);
+    let arguments = invocation::arguments(&command, launch, script.as_ref());
 
     let mut own_files = OwnFiles { paths: Vec::new(), account: account.clone() };
     let mut connect = |target| connect_output(target, &command, launch, &cwd, &mut own_files);
     let (stdout, stdout_pipe) = connect(&command.stdout)?;
     let (stderr, stderr_pipe) = connect(command.stderr.as_ref().unwrap_or(&command.stdout))?;
-    child.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-
-    let prepare = move || {
-        nix::unistd::setsid()?;
-        nix::sys::prctl::set_child_subreaper(true)?;
-        setrlimit(Resource::RLIMIT_NOFILE, open_files.0, open_files.1)?;
-        account.as_ref().map_or(Ok(()), Account::assume)?;
-        nix::unistd::fchdir(&folder)?;
-        if let Some(script) = &script {
-            fcntl(script, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        }
-        Ok(())
+    let exec = Exec {
+        programs: invocation::search_path(arguments[0].as_bytes(), &command),
+        arguments,
+        environment: invocation::environment(&command, launch, node),
+        stdio: [null_device()?, stdout, stderr],
+        folder: folder.into(),
+        script,
+        account,
+        open_files: libc::rlimit { rlim_cur: open_files.0, rlim_max: open_files.1 },
     };
-    // SAFETY: `prepare` makes system calls only, and neither allocates nor locks.
-    let spawned = unsafe { child.pre_exec(prepare) }.spawn();
-    match spawned {
-        Ok(spawned) => {
-            let pid = Pid::from_raw(spawned.id() as i32);
-            Ok(Started { pid, pipes: [stdout_pipe, stderr_pipe], own_files })
-        }
+    match exec.spawn() {
+        Ok(pid) => Ok(Started { pid, pipes: [stdout_pipe, stderr_pipe], own_files }),
         Err(error) => {
             let remove = || own_files.paths.iter().try_for_each(fs::remove_file);
             _ = with_rights(own_files.account.as_ref(), remove);
-            Err(failed(format!("cannot run {}", child.get_program().display()), &error))
+            Err(failed(format!("cannot run {}", exec.arguments[0].to_string_lossy()), &error))
         }
     }
+}
+
+fn null_device() -> Result<OwnedFd, LaunchError> {
+    let opened = File::options().read(true).write(true).open("/dev/null");
+    opened.map(OwnedFd::from).map_err(|error| failed("cannot open /dev/null".to_owned(), &error))
 }
 
 fn failed(what: String, error: &io::Error) -> LaunchError {
@@ -148,83 +143,10 @@ fn open_folder(path: &ByteString) -> io::Result<File> {
 }
 
 /// A script lives in memory and is passed by descriptor, so it leaves nothing to clean up.
-fn script_file(text: &[u8]) -> io::Result<File> {
+fn script_file(text: &[u8]) -> io::Result<OwnedFd> {
     let mut file = File::from(memfd_create("script", MFdFlags::MFD_CLOEXEC)?);
     file.write_all(text)?;
-    Ok(file)
-}
-
-fn program(command: &Command, launch: &Launch, script: Option<&File>) -> std::process::Command {
-    let mut words = command.argv.iter().map(|word| match &launch.entry {
-        Some(entry) => with_entry(word, entry),
-        None => word.clone(),
-    });
-    let name = words.next().unwrap_or_default();
-    let mut child = match script.zip(command.script.as_deref()) {
-        None => std::process::Command::new(name.as_os_str()),
-        Some((file, text)) => {
-            // As the kernel reads a `#!` line: an interpreter, and the rest as one argument.
-            let line =
-                text.split(|&byte| byte == b'\n').next().and_then(|it| it.strip_prefix(b"#!"));
-            let mut parts =
-                line.unwrap_or(b"/bin/sh").trim_ascii().splitn(2, u8::is_ascii_whitespace);
-            let mut child =
-                std::process::Command::new(OsStr::from_bytes(parts.next().unwrap_or_default()));
-            child.args(parts.map(|argument| OsStr::from_bytes(argument.trim_ascii())));
-            child.arg(format!("/proc/self/fd/{}", file.as_raw_fd()));
-            child
-        }
-    };
-    words.for_each(|word| _ = child.arg(word.as_os_str()));
-    child
-}
-
-fn with_entry(word: &[u8], entry: &[u8]) -> ByteString {
-    let (mut filled, mut rest) = (Vec::new(), word);
-    while let Some(at) = rest.windows(2).position(|pair| pair == b"{}") {
-        filled.extend([&rest[..at], entry].concat());
-        rest = &rest[at + 2..];
-    }
-    filled.extend(rest);
-    filled.into()
-}
-
-fn set_environment(
-    child: &mut std::process::Command,
-    command: &Command,
-    launch: &Launch,
-    node: &Greeting,
-) {
-    let tag = &launch.tag;
-    let own = command.env.iter().filter(|(name, _)| !is_per_task(name));
-    child
-        .env_clear()
-        .envs(own.map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
-    let devices = node.gpu_ids.iter().zip(0..u64::BITS).filter(|(_, at)| tag.gpus >> at & 1 == 1);
-    child.envs([
-        ("ROTA_JOB_ID", tag.job.to_string()),
-        ("ROTA_TASK_ID", output::task_number(tag).to_string()),
-        ("ROTA_ATTEMPT", tag.attempt.to_string()),
-        ("ROTA_NODE", node.node.to_string()),
-        ("ROTA_CPUS", Milli(launch.amount.cpu_milli).to_string()),
-        ("CUDA_VISIBLE_DEVICES", devices.map(|(id, _)| id.as_str()).collect::<Vec<_>>().join(",")),
-    ]);
-    child.envs(launch.entry.iter().map(|entry| ("ROTA_ENTRY", entry.as_os_str())));
-    child.envs(launch.variables.iter().cloned());
-    child.env("PWD", command.cwd.as_os_str());
-}
-
-/// What a job that is submitted from within a task must not inherit.
-fn is_per_task(name: &[u8]) -> bool {
-    matches!(
-        name,
-        b"ROTA_ENTRY"
-            | b"ROTA_RANK"
-            | b"ROTA_LOCAL_RANK"
-            | b"ROTA_WORLD_SIZE"
-            | b"ROTA_HOSTS"
-            | b"ROTA_JOIN"
-    )
+    Ok(file.into())
 }
 
 fn connect_output(
@@ -233,9 +155,9 @@ fn connect_output(
     launch: &Launch,
     cwd: &ByteString,
     own_files: &mut OwnFiles,
-) -> Result<(Stdio, Option<PipeReader>), LaunchError> {
+) -> Result<(OwnedFd, Option<PipeReader>), LaunchError> {
     match target {
-        Output::Discard => Ok((Stdio::null(), None)),
+        Output::Discard => Ok((null_device()?, None)),
         Output::Keep => match io::pipe() {
             Ok((reader, writer)) => Ok((writer.into(), Some(reader))),
             Err(error) => Err(failed("cannot make a pipe".to_owned(), &error)),
