@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{admin, bench, daemons, jobs, views};
+use crate::{admin, bench, daemons, jobs, offline, reservations, views};
 
 /// Runs jobs on one machine or many, shares the machines fairly, and says why a job waits.
 #[derive(Parser)]
@@ -67,6 +67,16 @@ pub(crate) enum Command {
     #[command(after_help = example!("signal 12 USR1"))]
     Signal(jobs::Signal),
 
+    /// Book resources ahead, to be had before a deadline
+    #[command(after_help = example!("reserve --cpus 4 --count 50 --duration 1h --by 06:00"))]
+    Reserve(reservations::Reserve),
+    /// List the reservations, on a timeline
+    #[command(after_help = example!("reservations"))]
+    Reservations(reservations::Reservations),
+    /// Show, update or cancel a reservation
+    #[command(subcommand, after_help = example!("reservation update 3 --by 07:00"))]
+    Reservation(reservations::Reservation),
+
     /// Start a supervised manager and agent on this machine
     #[command(after_help = example!("up --detach --listen 0.0.0.0:7411"))]
     Up(daemons::Up),
@@ -120,6 +130,19 @@ pub(crate) enum Command {
     #[command(after_help = example!("install-service -- up --listen 0.0.0.0:7411"))]
     InstallService(daemons::InstallService),
 
+    /// Replay a workload on the real scheduler
+    #[command(after_help = example!("simulate log.swf --policy default,easy --report report.html"))]
+    Simulate(offline::Simulate),
+    /// Answer one question with the code that a live cluster uses
+    #[command(after_help = example!("what-if shares pools.json"))]
+    WhatIf(offline::WhatIf),
+    /// Say how many tasks of one size could run at once
+    #[command(after_help = example!("analyze --mem 3G --driver 4G"))]
+    Analyze(offline::Analyze),
+    /// Print the cluster's history as CSV, for `rota simulate`
+    #[command(after_help = example!("export > history.csv"))]
+    Export,
+
     /// Measure the scheduler
     #[command(subcommand, after_help = example!("bench grants --nodes 4000 --sessions 40"))]
     Bench(bench::Bench),
@@ -136,6 +159,13 @@ impl Command {
         match self {
             Self::Run(run) => return run.run().await,
             Self::Wait(wait) => return wait.run().await,
+            Self::Reserve(reserve) => return reserve.run(None).await,
+            Self::Reservation(reservation) => return reservation.run().await,
+            Self::Reservations(reservations) => reservations.run().await,
+            Self::Simulate(simulate) => simulate.run(),
+            Self::WhatIf(question) => question.run(),
+            Self::Analyze(analyze) => analyze.run().await,
+            Self::Export => offline::export().await,
             Self::Submit(submit) => submit.run().await,
             Self::Jobs(jobs) => jobs.run().await,
             Self::Job(job) => job.run().await,

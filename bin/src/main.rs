@@ -5,7 +5,9 @@ mod bench;
 mod cli;
 mod daemons;
 mod jobs;
+mod offline;
 mod output;
+mod reservations;
 mod views;
 
 use std::process::ExitCode;

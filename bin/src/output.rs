@@ -102,6 +102,11 @@ pub(crate) fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// For CSV, where a spreadsheet would take some text for a formula.
+pub(crate) fn inert_cell(text: &str) -> rota_model::Name {
+    if text.starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text.into() }
+}
+
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }

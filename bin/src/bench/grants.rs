@@ -122,6 +122,7 @@ async fn start_manager(
         config_file: None,
         owner: OWNER.into(),
         addresses: Vec::new(),
+        planning: Some(actix_rt::Arbiter::new().handle()),
     };
     Ok(rota_manager::start(setup).await?)
 }

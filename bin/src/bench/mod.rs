@@ -1,18 +1,22 @@
 //! Benchmarks that drive the production path, and check their own results.
 
 mod grants;
+mod plan;
 mod sessions;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Bench {
     /// Grants a second through the real actors, on Corona's workload
     Grants(grants::Grants),
+    /// How long it takes to admit a reservation, as the plan fills
+    Plan(plan::PlanBench),
 }
 
 impl Bench {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Grants(grants) => grants.run().await,
+            Self::Plan(plan) => plan.run(),
         }
     }
 }

@@ -70,6 +70,7 @@ impl Manager {
             config_file,
             owner: super::own_account(),
             addresses: addresses.unwrap_or_default(),
+            planning: Some(actix_rt::Arbiter::new().handle()),
         })
         .await?;
 

@@ -3,7 +3,7 @@ use rota_model::Timestamp;
 use rota_model::units::Span;
 use rota_protocol::calls::{self, UsageRow};
 
-use crate::output::{self, Format, parse_time, table};
+use crate::output::{self, Format, inert_cell, parse_time, table};
 
 #[derive(clap::Args)]
 pub(crate) struct Usage {
@@ -55,13 +55,13 @@ fn row(usage: &UsageRow) -> [String; 8] {
 }
 
 fn to_csv(rows: Vec<UsageRow>) -> anyhow::Result<Vec<u8>> {
-    // A spreadsheet would take such a name for a formula.
-    let defused = |name: &str| {
-        if name.starts_with(['=', '+', '-', '@']) { format!("'{name}").into() } else { name.into() }
-    };
     let mut csv = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        csv.serialize(UsageRow { user: defused(&row.user), pool: defused(&row.pool), ..row })?;
+        csv.serialize(UsageRow {
+            user: inert_cell(&row.user),
+            pool: inert_cell(&row.pool),
+            ..row
+        })?;
     }
     Ok(csv.into_inner()?)
 }

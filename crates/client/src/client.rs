@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rota_model::job::Submission;
+use rota_model::reservation::{ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView, State, TaskView};
-use rota_model::{JobId, Name};
+use rota_model::{JobId, Name, ReservationId};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{self, Action, Call, Request, Response};
 use rota_protocol::handshake::{Endpoint, Purpose};
@@ -142,6 +143,47 @@ impl Client {
                 return Ok(nodes);
             }
         }
+    }
+
+    /// A refusal is an answer, with `accepted` false, and not an error.
+    pub async fn reserve(&mut self, request: ReservationRequest) -> Result<ReservationView, Error> {
+        self.call(calls::Reserve {
+            request,
+            nonce: Some(uuid::Uuid::new_v4()),
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// If the new request is refused, the reservation stays as it was.
+    pub async fn update_reservation(
+        &mut self,
+        id: ReservationId,
+        request: ReservationRequest,
+    ) -> Result<ReservationView, Error> {
+        self.call(calls::Reserve { request, replaces: Some(id), ..Default::default() }).await
+    }
+
+    pub async fn reservation(&mut self, id: ReservationId) -> Result<ReservationView, Error> {
+        Ok(self.call(calls::GetReservation { id }).await?.0)
+    }
+
+    /// Those that are planned or active, or with `all` also those that are over.
+    pub async fn reservations(&mut self, all: bool) -> Result<Vec<ReservationView>, Error> {
+        let mut found: Vec<ReservationView> = Vec::new();
+        loop {
+            let after = found.last().and_then(|view| view.id);
+            let page = self.call(calls::ListReservations { after, limit: PAGE_ROWS, all }).await?;
+            let is_last = page.len() < PAGE_ROWS;
+            found.extend(page);
+            if is_last {
+                return Ok(found);
+            }
+        }
+    }
+
+    pub async fn cancel_reservation(&mut self, id: ReservationId) -> Result<(), Error> {
+        self.call(calls::CancelReservation { id }).await
     }
 
     /// Begins a framework's session, on a connection of its own.

@@ -21,6 +21,9 @@ mod session;
 pub use client::{Client, DEFAULT_PATIENCE};
 pub use rota_model::ask::{AskId, Gang, Locality, RevokeReason, Shape};
 pub use rota_model::job::{Command, Environment, JobSpec, List, Output, Priority, Submission};
+pub use rota_model::reservation::{
+    RefusalReason, ReservationRequest, ReservationState, ReservationView, Stage, StageOrder,
+};
 pub use rota_model::view::{
     Explanation, JobKind, JobView, NodeState, NodeView, Reason, State, TaskCounts, TaskView,
 };

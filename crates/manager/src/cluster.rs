@@ -1,7 +1,7 @@
 //! What every actor is given: the other actors' addresses, the clock, and the settings in force.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use actix::{Actor, Addr, Context, Handler, Message};
 use rota_model::config::Config;
@@ -17,6 +17,7 @@ use crate::access::AccessActor;
 use crate::directory::DirectoryActor;
 use crate::fleet::FleetActor;
 use crate::jobs::JobsActor;
+use crate::planner::ReservationPlanActor;
 use crate::scheduler::SchedulerActor;
 use crate::storage::Storage;
 
@@ -38,6 +39,8 @@ pub struct Cluster {
     pub(crate) jobs: Addr<JobsActor>,
     pub(crate) directory: Addr<DirectoryActor>,
     pub(crate) access: Addr<AccessActor>,
+    /// It may run on another thread, so it is started once the cluster exists.
+    pub(crate) planner: OnceLock<Addr<ReservationPlanActor>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +55,10 @@ pub(crate) struct Mode {
 impl Cluster {
     pub fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
+    }
+
+    pub(crate) fn planner(&self) -> &Addr<ReservationPlanActor> {
+        self.planner.wait()
     }
 
     pub(crate) fn mode(&self) -> Mode {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use rota_model::view::{NodeState, NodeView};
-use rota_model::{Epoch, Name, limits};
+use rota_model::{Amount, Epoch, Name, limits};
 use rota_protocol::calls::{Event, NodeCounts};
 use rota_protocol::failure;
 
@@ -22,6 +22,7 @@ pub(crate) struct FleetActor {
     nodes: HashMap<Name, Addr<NodeActor>>,
     views: BTreeMap<Name, NodeView>,
     counts: NodeCounts,
+    sizes: BTreeMap<[u64; 3], u64>,
     /// Nodes from before the restart that have neither reported nor been lost.
     awaited: HashSet<Name>,
     losses: Losses,
@@ -44,6 +45,8 @@ pub(crate) enum ToFleet {
         reply: Reply<Vec<NodeView>>,
     },
     Count(Reply<NodeCounts>),
+    /// Each size of node that is up, connected or not, and how many there are.
+    Sizes(Reply<Vec<(Amount, u64)>>),
 }
 
 messages!(ToFleet);
@@ -60,6 +63,7 @@ impl FleetActor {
             nodes: stored.into_iter().map(start).collect(),
             views: BTreeMap::new(),
             counts: NodeCounts::default(),
+            sizes: BTreeMap::new(),
             cluster,
         }
     }
@@ -74,6 +78,10 @@ impl FleetActor {
     }
 
     fn count(&mut self, view: &NodeView, by: i64) {
+        if view.state == NodeState::Up {
+            let alike = self.sizes.entry(view.total.amount().to_array()).or_default();
+            *alike = alike.saturating_add_signed(by);
+        }
         let counts = &mut self.counts;
         let count = match view.state {
             NodeState::Draining => &mut counts.draining,
@@ -160,6 +168,14 @@ impl Handler<ToFleet> for FleetActor {
                 let from = after.map_or(Bound::Unbounded, Bound::Excluded);
                 let page = self.views.range((from, Bound::Unbounded)).take(limit);
                 reply.send(page.map(|(_, view)| view.clone()).collect());
+            }
+            ToFleet::Sizes(reply) => {
+                reply.send(
+                    self.sizes
+                        .iter()
+                        .map(|(&size, &count)| (Amount::from_array(size), count))
+                        .collect(),
+                );
             }
             ToFleet::Count(reply) => reply.send(self.counts),
         }

@@ -12,6 +12,7 @@ mod directory;
 mod fleet;
 mod jobs;
 mod node;
+mod planner;
 mod records;
 mod scheduler;
 pub mod server;

@@ -26,6 +26,13 @@ pub(crate) mod keys {
     pub(crate) const NODES: &[u8] = b"n/";
     pub(crate) const CREDENTIALS: &[u8] = b"a/";
 
+    pub(crate) const LAST_RESERVATION: &[u8] = b"m/last-reservation";
+    pub(crate) const RESERVATIONS: &[u8] = b"r/";
+
+    pub(crate) fn reservation(id: rota_model::ReservationId) -> Vec<u8> {
+        [RESERVATIONS, &id.0.to_be_bytes()].concat()
+    }
+
     /// Big-endian, so that keys sort as ids do.
     pub(crate) fn of_job(table: &[u8], job: JobId) -> Vec<u8> {
         [table, &job.0.to_be_bytes()].concat()

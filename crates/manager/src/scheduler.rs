@@ -10,7 +10,8 @@ use rota_model::config::Slots;
 use rota_model::job::JobSpec;
 use rota_model::node::NodeSpec;
 use rota_model::view::{Explanation, JobKind, JobView, NodeView, PoolView, Reason};
-use rota_model::{GrantId, JobId, Moment, Name};
+use rota_model::{Amount, GrantId, JobId, Moment, Name, Timeline};
+use rota_plan::Guarantee;
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Code, Failure};
 use rota_scheduler::{
@@ -88,6 +89,18 @@ pub(crate) enum ToScheduler {
     Pools(Reply<Vec<PoolView>>),
     /// The jobs that hold a grant.
     Holders(Reply<Vec<JobId>>),
+    Commitments(Reply<Commitments>),
+    Guarantees(Vec<Guarantee>),
+    /// The sum of the plans, on the wall clock.
+    Promised(Timeline),
+}
+
+/// What the plan must work around.
+pub(crate) struct Commitments {
+    /// Grants that cannot be preempted, on the wall clock.
+    pub(crate) pinned: Timeline,
+    /// All that is granted outside any reservation.
+    pub(crate) borrowed: Amount,
 }
 
 messages!(FromSession, FromNode, ToScheduler);
@@ -197,6 +210,22 @@ impl Handler<ToScheduler> for SchedulerActor {
                     (view.total, view.used) = usage.unwrap_or_default();
                 }
                 reply.send(views);
+            }
+            ToScheduler::Commitments(reply) => {
+                let offset = self.cluster.clock.to_wall(Moment(0)).0;
+                let pinned = self.core.pinned().runs().map(|run| run.shifted(offset)).collect();
+                reply.send(Commitments { pinned, borrowed: self.core.borrowed() });
+            }
+            ToScheduler::Guarantees(guarantees) => {
+                guarantees
+                    .into_iter()
+                    .for_each(|it| self.core.set_guarantee(it.id, it.amount, it.ahead));
+                self.pass_soon(ctx);
+            }
+            ToScheduler::Promised(promised) => {
+                let offset = self.cluster.clock.to_wall(Moment(0)).0;
+                self.core.set_promised(promised.runs().map(|run| run.shifted(-offset)).collect());
+                self.pass_soon(ctx);
             }
             ToScheduler::Holders(reply) => {
                 let holders =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use actix::{Actor, AsyncContext, Context};
 use rota_model::config::Config;
-use rota_model::{Epoch, JobId, Name};
+use rota_model::{Epoch, JobId, Name, ReservationId};
 use rota_protocol::tls::Identity;
 use rota_protocol::{Failure, failure};
 use serde::Serialize;
@@ -19,6 +19,7 @@ use crate::cluster::Mode;
 use crate::directory::DirectoryActor;
 use crate::fleet::FleetActor;
 use crate::jobs::JobsActor;
+use crate::planner::ReservationPlanActor;
 use crate::records::{JobRecord, Meta, Progress, keys};
 use crate::scheduler::SchedulerActor;
 use crate::session::Backlog;
@@ -35,17 +36,26 @@ pub struct Setup {
     pub owner: Name,
     /// Where tickets say that the manager is.
     pub addresses: Vec<String>,
+    /// Where planning runs, so that it never delays a grant. With none, it runs here.
+    pub planning: Option<actix::ArbiterHandle>,
 }
 
 /// Must be called within a `LocalSet`, on which the actors then run.
 pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
-    let Setup { disk, clock, config, config_file, owner, addresses } = setup;
+    let Setup { disk, clock, config, config_file, owner, addresses, planning } = setup;
     let storage = Storage::start(disk);
     let safe = storage.get(keys::SAFE_MODE.to_vec()).await?.unwrap_or(false);
     let last_job = storage.get(keys::LAST_JOB.to_vec()).await?.unwrap_or_default();
     let (nodes, credentials) =
         (all(&storage, keys::NODES).await?, all(&storage, keys::CREDENTIALS).await?);
     let stored_jobs = read_jobs(&storage).await?;
+    let last_reservation = storage.get(keys::LAST_RESERVATION.to_vec()).await?.unwrap_or_default();
+    let mut bookings = Vec::new();
+    storage
+        .each(keys::RESERVATIONS, &[], |key, it| {
+            bookings.push((ReservationId(keys::id_in(key)), it))
+        })
+        .await?;
     let Meta { cluster: id, epoch, identity } = begin_epoch(&storage).await?;
 
     let (scheduler, fleet, jobs, access) =
@@ -66,6 +76,12 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         jobs: jobs.address(),
         directory: DirectoryActor::new(epoch).start(),
         access: access.address(),
+        planner: std::sync::OnceLock::new(),
+    });
+    let planner = ReservationPlanActor::new(cluster.clone(), last_reservation, bookings);
+    cluster.planner.get_or_init(|| match planning {
+        Some(arbiter) => ReservationPlanActor::start_in_arbiter(&arbiter, |_| planner),
+        None => planner.start(),
     });
     scheduler.run(SchedulerActor::new(cluster.clone()));
     access.run(AccessActor::new(cluster.clone(), credentials));

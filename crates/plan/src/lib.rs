@@ -7,6 +7,7 @@
 
 mod admission;
 mod aligned;
+mod follower;
 mod greedy;
 mod profile;
 mod quota;
@@ -24,6 +25,7 @@ use rota_model::{Amount, Name, ReservationId, Run, Timeline, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use admission::{Allocation, Refusal};
+pub use follower::{Follower, Guarantee};
 use profile::Profile;
 pub use replan::Replanned;
 

@@ -1,10 +1,12 @@
 //! The shares of the live pools and their users.
 
-use rota_model::Moment;
+use rota_model::config::Config;
 use rota_model::view::{BoundView, PoolView};
+use rota_model::{Amount, Moment, Name};
 
 use crate::Scheduler;
 use crate::load::Load;
+use crate::pools::{Pool, Pools};
 use crate::shares::{Claim, shares};
 
 pub(crate) struct Shares {
@@ -12,16 +14,28 @@ pub(crate) struct Shares {
     pub(crate) accounts: Vec<Load>,
 }
 
+/// Each configured pool's share of `capacity` if every one of them wanted it all, parents first.
+pub fn entitlements(config: &Config, capacity: Amount) -> Vec<(Name, Amount)> {
+    let (pools, everything) = (Pools::new(config).pools, Load::new(capacity, 0));
+    let wants = |pool: &Pool| !pool.has_children && config.pools.contains_key(&pool.name);
+    let claims: Vec<_> =
+        pools.iter().map(|pool| claim(pool, everything.times(wants(pool).into()))).collect();
+    pools
+        .into_iter()
+        .zip(shares(everything, &claims))
+        .map(|(pool, share)| (pool.name, share.amount()))
+        .collect()
+}
+
+fn claim(pool: &Pool, demand: Load) -> Claim {
+    let (weight, priority, min) =
+        (pool.config.weight, pool.config.priority, pool.config.min.floor());
+    Claim { parent: pool.parent, weight, priority, min: Load::new(min, 0), max: pool.max, demand }
+}
+
 impl Scheduler {
     pub(crate) fn shares(&self) -> Shares {
-        let pools = self.pools.pools.iter().map(|pool| Claim {
-            parent: pool.parent,
-            weight: pool.config.weight,
-            priority: pool.config.priority,
-            min: Load::new(pool.config.min.floor(), 0),
-            max: pool.max,
-            demand: Load::ZERO,
-        });
+        let pools = self.pools.pools.iter().map(|pool| claim(pool, Load::ZERO));
         let accounts = self.pools.accounts.iter().map(|account| Claim {
             parent: Some(account.pool),
             weight: 1.0,

@@ -42,6 +42,7 @@ use rota_model::{Amount, Moment, Name, node::NodeSpec};
 use slotmap::SlotMap;
 
 pub use demand::Request;
+pub use fairness::entitlements;
 pub use ledger::Adoption;
 pub use nodes::NodeKey;
 pub use room::GpuSet;

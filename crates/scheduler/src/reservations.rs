@@ -66,6 +66,14 @@ impl Scheduler {
         &self.reservations.pinned
     }
 
+    /// What is granted beyond any guarantee.
+    pub fn borrowed(&self) -> Amount {
+        let tops = self.pools.pools.iter().filter(|pool| pool.parent.is_none());
+        let current = self.reservations.current.iter().map(|&id| self.reservations.standing(id));
+        tops.map(|pool| pool.used.amount()).sum::<Amount>()
+            - current.map(|(used, guarantee)| used.zip(guarantee, u64::min)).sum()
+    }
+
     pub(crate) fn promised(&self) -> &Timeline {
         &self.reservations.promised
     }

@@ -275,14 +275,8 @@ impl NodeActor {
             self.tell_scheduler(crate::scheduler::NodeChange::Open(self.is_open));
         }
         let (rack, labels) = (self.record.spec.rack(), self.record.spec.labels.clone());
-        let view = NodeView {
-            name: self.name.clone(),
-            state,
-            reason,
-            rack,
-            labels,
-            ..NodeView::default()
-        };
+        let (name, total) = (self.name.clone(), self.record.spec.resources.amount.into());
+        let view = NodeView { name, state, reason, rack, labels, total, ..NodeView::default() };
         self.cluster.fleet.do_send(crate::fleet::ToFleet::Stands(Box::new(view)));
     }
 

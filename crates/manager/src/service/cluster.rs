@@ -92,6 +92,7 @@ impl Serve for ReloadConfig {
         cluster.config.send_replace(Arc::new(config));
         cluster.scheduler.do_send(ToScheduler::Refresh);
         cluster.fleet.do_send(ToFleet::Reconfigured);
+        cluster.planner().do_send(crate::planner::ToPlanner::Reconfigured);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod jobs;
+mod reservations;
 mod submit;
 mod tasks;
 
@@ -39,6 +40,7 @@ pub(crate) async fn route(
         Submit GetJob LastJob ListJobs WaitForJob Why ListTasks ReadLog Control Retry Events Usage
         GetStatus ListNodes ChangeNode ListPools SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential
+        Reserve GetReservation ListReservations CancelReservation
     }
 }
 

@@ -31,10 +31,12 @@ impl Serve for Submit {
 
         let is_array = spec.array.take().is_some() || list.is_some() || tasks.count() > 1;
         let (kind, submitter) = (JobKind::Batch, caller.clone());
-        let spec = ask(&cluster.scheduler, |reply| {
+        let mut spec = ask(&cluster.scheduler, |reply| {
             ToScheduler::Admit(submitter, kind, Box::new(spec), reply)
         })
         .await??;
+        super::reservations::reserve_for(cluster, caller, &mut spec, tasks.count()).await?;
+        let own_reservation = spec.deadline.and(spec.reservation);
 
         let mut blobs = Vec::new();
         let mut blob = |content: Bytes| {
@@ -55,9 +57,11 @@ impl Serve for Submit {
             script: command.script.take().map(&mut blob),
             list: list.map(|list| blob(list.0)),
         };
-        ask(&cluster.jobs, |reply| {
-            ToJobs::Submit(Box::new(NewJob { record, command, blobs }), reply)
-        })
-        .await?
+        let job = Box::new(NewJob { record, command, blobs });
+        let stored = ask(&cluster.jobs, |reply| ToJobs::Submit(job, reply)).await?;
+        if let Some(id) = own_reservation.filter(|_| stored.is_err()) {
+            cluster.planner().do_send(crate::planner::ToPlanner::GiveBack(id));
+        }
+        stored
     }
 }

@@ -99,25 +99,14 @@ impl Config {
 
     /// An error comes with the path of the key at fault.
     fn validate(&self) -> Result<(), (Vec<&str>, Invalid)> {
-        let reservations = &self.reservations;
-        for (path, span, least_ms) in [
-            (vec!["node_timeout"], self.node_timeout, 100),
-            (vec!["session_timeout"], self.session_timeout, 100),
-            (vec!["reservations", "step"], reservations.step, 1),
-            (vec!["reservations", "window"], reservations.window, 1),
-        ] {
-            if span.0.as_millis() < least_ms {
-                return Err((path, invalid!("it is {span}, and must be at least {least_ms}ms")));
+        for (key, timeout) in
+            [("node_timeout", self.node_timeout), ("session_timeout", self.session_timeout)]
+        {
+            if timeout.0.as_millis() < 100 {
+                return Err((vec![key], invalid!("it is {timeout}, and must be at least 100ms")));
             }
         }
-        for (key, percent) in [
-            ("instant_max_percent", reservations.instant_max_percent),
-            ("average_max_percent", reservations.average_max_percent),
-        ] {
-            if percent > 100 {
-                return Err((vec!["reservations", key], invalid!("it must be from 0 to 100")));
-            }
-        }
+        self.reservations.validate().map_err(|(key, cause)| (vec!["reservations", key], cause))?;
         self.pools.iter().try_for_each(|(name, pool)| {
             pool.validate(name).map_err(|(key, cause)| {
                 let path = ["pools", name, key].into_iter().filter(|part| !part.is_empty());

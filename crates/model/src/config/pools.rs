@@ -30,6 +30,8 @@ pub struct PoolConfig {
     pub preemptable: bool,
     /// Counts its users' past use against them, fading at this rate.
     pub half_life: Option<Span>,
+    /// Gives the pool a plan of its own, over its share of the cluster.
+    pub reservations: Option<super::ReservationsConfig>,
 }
 
 impl Default for PoolConfig {
@@ -49,6 +51,7 @@ impl Default for PoolConfig {
             preempt_after: None,
             preemptable: true,
             half_life: None,
+            reservations: None,
         }
     }
 }
@@ -106,6 +109,9 @@ impl PoolConfig {
         }
         if self.default_memory.zip(self.max_memory).is_some_and(|(given, max)| given.0 > max.0) {
             return Err(("default_memory", invalid!("it is above max_memory; lower it")));
+        }
+        if let Some(Err((key, cause))) = self.reservations.as_ref().map(|it| it.validate()) {
+            return Err(("reservations", invalid!("{key}: {cause}")));
         }
         let spans = [
             ("default_time", self.default_time),

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
 use crate::units::Span;
+use crate::{Invalid, Name, invalid};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -61,3 +61,22 @@ pub enum Replanner {
 }
 
 crate::view::named_as_in_json!(PlanningAgent);
+
+impl ReservationsConfig {
+    /// An error comes with the key at fault.
+    pub(super) fn validate(&self) -> Result<(), (&'static str, Invalid)> {
+        for (key, span) in [("step", self.step), ("window", self.window)] {
+            if span.0.as_millis() == 0 {
+                return Err((key, invalid!("it must be at least 1ms")));
+            }
+        }
+        let percents = [
+            ("instant_max_percent", self.instant_max_percent),
+            ("average_max_percent", self.average_max_percent),
+        ];
+        percents
+            .into_iter()
+            .find(|&(_, percent)| percent > 100)
+            .map_or(Ok(()), |(key, _)| Err((key, invalid!("it must be from 0 to 100"))))
+    }
+}

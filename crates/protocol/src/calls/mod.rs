@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod jobs;
+mod reservations;
 
 use bytes::Bytes;
 use rota_model::Name;
@@ -13,6 +14,7 @@ use crate::Failure;
 pub use access::*;
 pub use cluster::*;
 pub use jobs::*;
+pub use reservations::*;
 
 pub trait Call: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &str;

@@ -1,0 +1,19 @@
+//! Questions that need no cluster: replaying a trace, packing GPUs, sizing a job, and `what-if`.
+//! All of them run the scheduler and the plan that a live cluster runs, and have no policy of their own.
+//!
+//! Internal to Rota, with no stable API.
+
+pub mod capacity;
+mod nodes;
+mod pack;
+mod replay;
+mod report;
+mod table;
+mod trace;
+pub mod what_if;
+
+pub use nodes::read_nodes;
+pub use pack::pack;
+pub use replay::{Deadlines, Outcome, Summary, replay};
+pub use report::report;
+pub use trace::{EXPORT_HEADER, Trace};
