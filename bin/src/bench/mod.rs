@@ -3,11 +3,14 @@
 mod grants;
 mod plan;
 mod sessions;
+mod tasks;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Bench {
     /// Grants a second through the real actors, on Corona's workload
     Grants(grants::Grants),
+    /// Real processes, beside a floor and the peers that are installed
+    Tasks(tasks::Tasks),
     /// How long it takes to admit a reservation, as the plan fills
     Plan(plan::PlanBench),
 }
@@ -16,6 +19,7 @@ impl Bench {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Grants(grants) => grants.run().await,
+            Self::Tasks(tasks) => tasks.run().await,
             Self::Plan(plan) => plan.run(),
         }
     }

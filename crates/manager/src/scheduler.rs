@@ -1,6 +1,6 @@
 //! SchedulerActor: the pure scheduler's mailbox and alarm clock.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use actix::prelude::*;
@@ -24,6 +24,8 @@ use crate::session::Notice;
 
 /// Grants in one pass. Between passes, every other actor gets a turn.
 const SLICE: usize = 2048;
+/// Asks that are taken in before each pass, give or take one batch.
+const INTAKE: usize = 8192;
 
 pub(crate) struct SchedulerActor {
     cluster: Arc<Cluster>,
@@ -34,6 +36,9 @@ pub(crate) struct SchedulerActor {
     names: Vec<Name>,
     /// Nodes whose grants are yet to be struck, which costs the same for one as for many.
     lost: Vec<NodeKey>,
+    /// Sessions whose asks wait to be taken in, in turn, and all that each has sent since.
+    intake: VecDeque<JobId>,
+    deferred: HashMap<JobId, VecDeque<SessionChange>>,
     pass_is_due: bool,
     alarm: Option<(Moment, SpawnHandle)>,
 }
@@ -113,6 +118,40 @@ impl Handler<FromSession> for SchedulerActor {
     type Result = ();
 
     fn handle(&mut self, FromSession(job, change): FromSession, ctx: &mut Context<Self>) {
+        match self.deferred.get_mut(&job) {
+            Some(later) => later.push_back(change),
+            None if matches!(change, SessionChange::Ask(_)) => {
+                self.deferred.insert(job, [change].into());
+                self.intake.push_back(job);
+            }
+            None => self.apply(job, change),
+        }
+        self.pass_soon(ctx);
+    }
+}
+
+impl SchedulerActor {
+    /// A million asks that arrive at once must not hold up a heartbeat.
+    fn take_in_asks(&mut self) {
+        let mut taken = 0;
+        while taken < INTAKE
+            && let Some(job) = self.intake.pop_front()
+        {
+            let mut changes = self.deferred.remove(&job).unwrap_or_default();
+            while let Some(change) =
+                changes.pop_front_if(|it| taken < INTAKE || !matches!(it, SessionChange::Ask(_)))
+            {
+                taken += if let SessionChange::Ask(batch) = &change { batch.asks.len() } else { 0 };
+                self.apply(job, change);
+            }
+            if !changes.is_empty() {
+                self.deferred.insert(job, changes);
+                self.intake.push_back(job);
+            }
+        }
+    }
+
+    fn apply(&mut self, job: JobId, change: SessionChange) {
         let now = self.cluster.clock.now();
         let session = self.sessions.get(&job).copied().unwrap_or_default();
         match change {
@@ -160,7 +199,6 @@ impl Handler<FromSession> for SchedulerActor {
                 self.listeners.remove(&session);
             }
         }
-        self.pass_soon(ctx);
     }
 }
 
@@ -247,6 +285,8 @@ impl SchedulerActor {
             nodes: HashMap::default(),
             names: Vec::new(),
             lost: Vec::new(),
+            intake: VecDeque::new(),
+            deferred: HashMap::default(),
             pass_is_due: false,
             alarm: None,
         }
@@ -263,6 +303,10 @@ impl SchedulerActor {
 
     fn pass(&mut self, ctx: &mut Context<Self>) {
         self.pass_is_due = false;
+        self.take_in_asks();
+        if !self.intake.is_empty() {
+            self.pass_soon(ctx);
+        }
         self.strike_lost_nodes();
         if self.cluster.mode().safe {
             return;

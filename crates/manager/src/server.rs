@@ -29,6 +29,8 @@ const GREETING_TIME: Duration = Duration::from_secs(10);
 const STRANGERS: usize = 512;
 /// A connection that is owed this many replies is not read until it has taken some.
 const CALLS_IN_FLIGHT: usize = 64;
+/// A framework's messages that may be in its session's mailbox at once.
+const UNPACED: u32 = 128;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Callers are who the kernel says they are. `account` names a uid.
@@ -151,7 +153,7 @@ async fn relay_session(cluster: &Cluster, mut wire: Wire, caller: Caller) -> io:
         Err(refusal) => return wire.writer.send(&ToFramework::Closed(Some(refusal))).await,
     };
     // While a write waits, nothing is read; so a client that never reads cannot pile up grants.
-    let mut batch = Vec::new();
+    let (mut batch, mut turns) = (Vec::new(), (0..UNPACED).cycle());
     loop {
         tokio::select! {
             biased;
@@ -162,7 +164,12 @@ async fn relay_session(cluster: &Cluster, mut wire: Wire, caller: Caller) -> io:
                     return Ok(());
                 }
             }
-            message = wire.reader.receive() => link.deliver_in_turn(message?).await,
+            message = wire.reader.receive() => match message? {
+                // Decoding asks is costly, so others get a turn after each batch.
+                asks @ FromFramework::Ask { .. } => link.deliver_in_turn(asks).await,
+                other if turns.next() != Some(0) => link.deliver(other),
+                other => link.deliver_in_turn(other).await,
+            },
         }
     }
 }

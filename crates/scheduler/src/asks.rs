@@ -1,28 +1,56 @@
 //! A framework's asks: each has an id of its own, and places that it prefers or excludes.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use rota_model::ask::{Ask, AskBatch, AskId};
 use rota_model::{Invalid, invalid, limits};
-use smallvec::SmallVec;
 
+use crate::ask_ids::AskMap;
 use crate::nodes::PlaceId;
 use crate::session::AskState;
-use crate::{DemandKey, Request, Scheduler, SessionKey};
+use crate::{Request, Scheduler, SessionKey};
 
-pub(crate) struct QueuedAsk {
-    pub(crate) id: AskId,
-    serial: u32,
-    preferred: u32,
-    places: SmallVec<[PlaceId; 4]>,
+/// One demand's asks in order, each with its places resolved.
+#[derive(Default)]
+pub(crate) struct AskQueue {
+    pub(crate) asks: VecDeque<Ask>,
+    /// How many asks of each id are still in the queue, though they were withdrawn.
+    withdrawn: AskMap<u32>,
 }
 
-impl QueuedAsk {
-    /// The preferred places, and the excluded.
+impl AskQueue {
+    /// The first ask's preferred places, and its excluded ones.
     #[inline]
-    pub(crate) fn places(&self) -> (&[PlaceId], &[PlaceId]) {
-        self.places.split_at(self.preferred as usize)
+    pub(crate) fn first_places(&self) -> Option<(&[PlaceId], &[PlaceId])> {
+        self.asks.front().map(|ask| ask.places.split_at(ask.preferred as usize))
     }
+
+    /// Keeps the queue within twice the asks that still `wait`.
+    pub(crate) fn withdraw(&mut self, id: AskId, wait: u64) {
+        *self.withdrawn.entry(id).or_default() += 1;
+        if self.asks.len() as u64 > 2 * wait {
+            self.asks.retain(|ask| !strike(&mut self.withdrawn, ask.id));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn skip_withdrawn(&mut self) {
+        while !self.withdrawn.is_empty()
+            && self.asks.pop_front_if(|first| strike(&mut self.withdrawn, first.id)).is_some()
+        {
+        }
+    }
+}
+
+/// Says whether an ask of this id was withdrawn, and counts it off.
+fn strike(withdrawn: &mut AskMap<u32>, id: AskId) -> bool {
+    match withdrawn.get_mut(&id) {
+        Some(count @ 2..) => *count -= 1,
+        Some(_) => _ = withdrawn.remove(&id),
+        None => return false,
+    }
+    true
 }
 
 impl Scheduler {
@@ -39,27 +67,34 @@ impl Scheduler {
         let requests =
             batch.shapes.into_iter().map(|shape| Request { shape, ..Request::default() });
         let demands: Vec<_> = requests.map(|request| self.demand_for(key, &request)).collect();
-        let mut added = vec![0; demands.len()];
-        batch.asks.iter().for_each(|ask| added[ask.shape as usize] += 1);
-        for (&(_, demand), &count) in demands.iter().zip(&added) {
-            self.demands[demand].queue.reserve(count);
-        }
+        let (mut asks, mut added) = (batch.asks, vec![0; demands.len()]);
 
+        // The first ask's demand takes over the batch's memory, so most asks are never copied.
+        let Some(usual) = asks.first().map(|ask| demands[ask.shape as usize].1) else {
+            return Ok(());
+        };
         let session = &mut self.sessions[key];
-        session.asks.reserve(batch.asks.len());
-        for Ask { id, shape, preferred, places: mut own } in batch.asks {
-            let Entry::Vacant(vacant) = session.asks.entry(id) else {
-                added[shape as usize] -= 1;
-                continue;
-            };
-            let ((index, demand), serial) = (demands[shape as usize], session.serial as u32);
-            session.serial += 1;
-            vacant.insert(AskState::Waiting { demand: index, serial });
-            own.iter_mut().for_each(|place| *place = places[*place as usize]);
-            self.demands[demand].queue.push_back(QueuedAsk { id, serial, preferred, places: own });
+        session.asks.reserve(asks.len());
+        asks.retain_mut(|ask| {
+            let Entry::Vacant(vacant) = session.asks.entry(ask.id) else { return false };
+            let (index, demand) = demands[ask.shape as usize];
+            vacant.insert(AskState::Waiting(index));
+            added[ask.shape as usize] += 1;
+            ask.places.iter_mut().for_each(|place| *place = places[*place as usize]);
+            if demand != usual {
+                self.demands[demand]
+                    .queue
+                    .asks
+                    .push_back(Ask { places: std::mem::take(&mut ask.places), ..*ask });
+            }
+            demand == usual
+        });
+        match &mut self.demands[usual].queue.asks {
+            queue if queue.is_empty() && 2 * asks.len() > asks.capacity() => *queue = asks.into(),
+            queue => queue.extend(asks),
         }
         for ((_, demand), count) in demands.into_iter().zip(added) {
-            self.add_pending(demand, count as i64);
+            self.add_pending(demand, count);
         }
         Ok(())
     }
@@ -91,31 +126,5 @@ impl Scheduler {
                 None => Ok(()),
             }
         })
-    }
-
-    /// Drops withdrawn asks from the front of the demand's queue.
-    #[inline]
-    pub(crate) fn skip_withdrawn(&mut self, key: DemandKey) {
-        let demand = &mut self.demands[key];
-        let asks = &self.sessions[demand.session].asks;
-        while demand.queue.len() as u64 > demand.pending
-            && demand.queue.pop_front_if(|front| !front.is_open(asks.get(&front.id))).is_some()
-        {
-        }
-    }
-
-    /// Keeps the queue within twice the asks that still wait.
-    pub(crate) fn compact_queue(&mut self, key: DemandKey) {
-        let demand = &mut self.demands[key];
-        if demand.queue.len() as u64 > 2 * demand.pending {
-            let asks = &self.sessions[demand.session].asks;
-            demand.queue.retain(|ask| ask.is_open(asks.get(&ask.id)));
-        }
-    }
-}
-
-impl QueuedAsk {
-    fn is_open(&self, state: Option<&AskState>) -> bool {
-        matches!(state, Some(&AskState::Waiting { serial, .. }) if serial == self.serial)
     }
 }

@@ -1,12 +1,11 @@
 //! A demand is all that one session waits for of one kind: ten million tasks are one count.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use rota_model::ask::{self, Gang, Locality};
 use rota_model::{Moment, Name};
 
-use crate::asks::QueuedAsk;
+use crate::asks::AskQueue;
 use crate::load::Load;
 use crate::nodes::PlaceId;
 use crate::pools::AccountId;
@@ -39,8 +38,8 @@ pub(crate) struct Demand {
     pub(crate) account: AccountId,
     pub(crate) kind: LaneIdentity,
     pub(crate) prefer: Box<[PlaceId]>,
-    /// A framework's asks, with withdrawn ones among them. A batch job has none.
-    pub(crate) queue: VecDeque<QueuedAsk>,
+    /// A framework's asks. A batch job has none.
+    pub(crate) queue: AskQueue,
     /// Grants, or gangs, that it waits for.
     pub(crate) pending: u64,
     /// How far from its preferred places it will go at once, and since when it has found nothing.
@@ -102,7 +101,7 @@ impl Scheduler {
             account: session.account,
             kind,
             prefer,
-            queue: VecDeque::new(),
+            queue: AskQueue::default(),
             pending: 0,
             reach: Locality::Node,
             missed_since: None,

@@ -48,10 +48,11 @@ impl Scheduler {
         let Some(session) = self.sessions.get_mut(key) else { return };
         match session.asks.remove(&ask) {
             Some(AskState::Granted(grant)) => self.strike(now, grant),
-            Some(AskState::Waiting { demand, .. }) => {
+            Some(AskState::Waiting(demand)) => {
                 let demand = session.demands[demand as usize];
                 self.add_pending(demand, -1);
-                self.compact_queue(demand);
+                let demand = &mut self.demands[demand];
+                demand.queue.withdraw(ask, demand.pending);
             }
             None => {}
         }

@@ -8,6 +8,7 @@
 //! Internal to Rota, with no stable API.
 
 mod admission;
+mod ask_ids;
 mod asks;
 mod demand;
 mod estimate;

@@ -146,14 +146,14 @@ impl Scheduler {
         let mut tries = self.demands[key].pending.min(LOCALITY_LOOKAHEAD);
         let mut particular = false;
         loop {
-            self.skip_withdrawn(key);
+            self.demands[key].queue.skip_withdrawn();
             let mut search = self.search(now, key, holds);
             if let Some(spot) = search.take_one(reach) {
                 return Ok(smallvec![spot]);
             }
             particular |= search.is_particular(reach);
             self.check_room_anywhere(key)?;
-            let queue = &mut self.demands[key].queue;
+            let queue = &mut self.demands[key].queue.asks;
             tries -= 1;
             if !particular || tries == 0 || queue.is_empty() {
                 break;
@@ -182,10 +182,8 @@ impl Scheduler {
     #[inline]
     fn search<'a>(&'a mut self, now: Moment, key: DemandKey, holds: &'a mut Holds) -> Search<'a> {
         let demand = &self.demands[key];
-        let (prefer, exclude) = match demand.queue.front() {
-            Some(ask) => ask.places(),
-            None => (&*demand.prefer, &*demand.kind.exclude),
-        };
+        let (prefer, exclude) =
+            demand.queue.first_places().unwrap_or((&demand.prefer, &demand.kind.exclude));
         Search {
             pass: self.shapes.pass,
             shape_key: demand.kind.shape,
@@ -195,7 +193,7 @@ impl Scheduler {
             holds,
             prefer,
             exclude,
-            own_exclusions: !demand.queue.is_empty() && !exclude.is_empty(),
+            own_exclusions: !demand.queue.asks.is_empty() && !exclude.is_empty(),
             ends: demand.kind.time_limit.map_or(Moment::NEVER, |limit| now + limit),
         }
     }
@@ -240,9 +238,9 @@ impl Scheduler {
         out: &mut Decisions,
     ) {
         let demand = &mut self.demands[key];
-        let ask = demand.queue.pop_front();
+        let ask = demand.queue.asks.pop_front();
         demand.pending -= 1;
-        if ask.as_ref().map_or(!demand.prefer.is_empty(), |ask| !ask.places().0.is_empty()) {
+        if ask.as_ref().map_or(!demand.prefer.is_empty(), |ask| ask.preferred > 0) {
             (demand.reach, demand.missed_since) = (spots[0].locality, None);
         }
         if demand.pending == 0 {

@@ -104,10 +104,10 @@ impl Scheduler {
     }
 
     fn serve_claim(&mut self, now: Moment, claim: &Claim, decisions: &mut Decisions) -> bool {
-        self.skip_withdrawn(claim.demand);
+        self.demands[claim.demand].queue.skip_withdrawn();
         let demand = &self.demands[claim.demand];
         let need = &self.shapes[demand.kind.shape].need;
-        let excluded = demand.queue.front().map_or(&[][..], |ask| ask.places().1);
+        let excluded = demand.queue.first_places().unwrap_or_default().1;
         let reserved = self.sessions[demand.session].spec.reservation.is_some();
         let fits = claim.nodes.chunk_by(PartialEq::eq).all(|members| {
             self.nodes.is_open(members[0])

@@ -1,11 +1,11 @@
 //! Everything that wants resources is a session: a batch job, or a framework.
 
-use foldhash::HashMap;
 use rota_model::ask::AskId;
 use rota_model::job::Priority;
 use rota_model::{JobId, Moment, Name, ReservationId};
 use smallvec::SmallVec;
 
+use crate::ask_ids::AskMap;
 use crate::pools::AccountId;
 use crate::{DemandKey, GrantKey, Scheduler, SessionKey};
 
@@ -30,8 +30,8 @@ pub(crate) struct Session {
     pub(crate) spec: SessionSpec,
     pub(crate) account: AccountId,
     pub(crate) demands: SmallVec<[DemandKey; 2]>,
-    pub(crate) asks: HashMap<AskId, AskState>,
-    /// Numbers a batch job's grants, and a framework's asks in the order they came.
+    pub(crate) asks: AskMap<AskState>,
+    /// Numbers a batch job's grants.
     pub(crate) serial: u64,
     pub(crate) running: u64,
     /// Its latest grant, so that a long array does not win every tie by its age.
@@ -42,11 +42,8 @@ pub(crate) struct Session {
 
 #[derive(Clone, Copy)]
 pub(crate) enum AskState {
-    /// `demand` is an index into the session's. `serial` tells the ask from a withdrawn namesake.
-    Waiting {
-        demand: u32,
-        serial: u32,
-    },
+    /// An index into the session's demands.
+    Waiting(u32),
     Granted(GrantKey),
 }
 
@@ -58,7 +55,7 @@ impl Scheduler {
             spec,
             account,
             demands: SmallVec::new(),
-            asks: HashMap::default(),
+            asks: AskMap::default(),
             serial: 0,
             running: 0,
             early: false,
@@ -72,7 +69,7 @@ impl Scheduler {
         let Some(session) = self.sessions.get_mut(key) else { return };
         session.asks.retain(|_, state| matches!(state, AskState::Granted(_)));
         for demand in session.demands.clone() {
-            self.demands[demand].queue.clear();
+            self.demands[demand].queue = Default::default();
             self.add_pending(demand, -(self.demands[demand].pending as i64));
         }
     }

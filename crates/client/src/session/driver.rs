@@ -20,7 +20,7 @@ use super::{Ask, Event, Exit, Grant};
 use crate::Error;
 use crate::client::CONNECT_TIME;
 
-const ASKS_PER_FRAME: usize = 16_384;
+const ASKS_PER_FRAME: usize = 4096;
 /// Heartbeats in one timeout, and how many may go unanswered before the client dials again.
 const BEATS: u32 = 8;
 const SILENT_BEATS: u32 = 3;

@@ -1,0 +1,291 @@
+//! The same real processes through Rota, through a floor, and through each peer found on `PATH`.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use rota_client::{Client, JobSpec, State, Submission};
+use rota_protocol::handshake::Endpoint;
+use serde::Serialize;
+
+use crate::output::{self, Format, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Tasks {
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(2..))]
+    tasks: u32,
+    /// Each contender runs this often, in turn with the others
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Jobs to submit one by one, for the figures on a long queue
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    queue: u32,
+    /// Leave out the peers
+    #[arg(long)]
+    alone: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Figure {
+    name: String,
+    value: f64,
+    unit: &'static str,
+    /// To the floor that was measured beside it.
+    ratio: Option<f64>,
+}
+
+/// A cluster of its own, with two CPUs, that ends with the benchmark.
+struct Bench {
+    home: tempfile::TempDir,
+    figures: Vec<Figure>,
+}
+
+impl Tasks {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let mut bench = Bench { home: tempfile::tempdir()?, figures: Vec::new() };
+        time(&mut bench.rota("up --detach --cpus 2"))?;
+        self.throughput(&mut bench).await?;
+        bench.race(
+            40 * self.rounds,
+            [
+                ("/bin/true", Command::new("/bin/true")),
+                ("rota run", bench.rota("run -- /bin/true")),
+            ],
+        )?;
+        bench.large_array(10 * self.rounds).await?;
+        bench.idle()?;
+        bench.long_queue(self.queue).await?;
+        let row = |it: &Figure| {
+            [
+                it.name.clone(),
+                format!("{:.2} {}", it.value, it.unit),
+                output::or_dash(it.ratio.map(|it| format!("{it:.2}"))),
+            ]
+        };
+        self.format.print(&bench.figures, |all| {
+            table(Some(["WHAT", "MEDIAN", "RATIO"]), all.iter().map(row))
+        })
+    }
+
+    async fn throughput(&self, bench: &mut Bench) -> anyhow::Result<()> {
+        let count = self.tasks;
+        // Slurm and HyperQueue are used as they stand, so each needs a cluster of two CPUs that is up.
+        let peers = [
+            ("GNU parallel", "parallel --version", format!("seq {count} | parallel -j2 /bin/true")),
+            (
+                "HyperQueue",
+                "hq worker list",
+                format!("hq submit --wait --array 1-{count} --stdout none --stderr none /bin/true"),
+            ),
+            (
+                "Slurm",
+                "test -n \"$SLURM_CONF\" && sinfo",
+                format!("sbatch --wait --array 1-{count} -o /dev/null --wrap /bin/true"),
+            ),
+        ];
+        let peers = peers
+            .into_iter()
+            .filter(|(_, probe, _)| !self.alone && time(&mut shell(probe)).is_ok());
+        let own = [
+            ("xargs -P2", shell(&format!("seq {count} | xargs -P2 -n1 /bin/true"))),
+            ("rota run --array", bench.rota(&format!("run --array 1-{count} -- /bin/true"))),
+        ];
+        bench.race(
+            self.rounds,
+            own.into_iter().chain(peers.map(|(name, _, script)| (name, shell(&script)))),
+        )?;
+        let jobs = bench.client().jobs(&[State::Succeeded], usize::MAX).await?;
+        let succeeded: u64 = jobs.iter().map(|job| job.tasks.succeeded).sum();
+        ensure!(
+            succeeded == u64::from(count) * u64::from(self.rounds),
+            "only {succeeded} tasks succeeded"
+        );
+        Ok(())
+    }
+}
+
+impl Bench {
+    fn rota(&self, arguments: &str) -> Command {
+        let mut command = Command::new(std::env::current_exe().unwrap_or_default());
+        command
+            .args(arguments.split(' '))
+            .env("ROTA_HOME", self.home.path())
+            .env_remove("ROTA_SOCKET");
+        command
+    }
+
+    fn client(&self) -> Client {
+        Client::at(Endpoint::Local(self.home.path().join("manager.sock")))
+    }
+
+    fn note(&mut self, name: impl Into<String>, value: f64, unit: &'static str) {
+        self.figures.push(Figure { name: name.into(), value, unit, ratio: None });
+    }
+
+    /// The first contender is the floor.
+    fn race<'a>(
+        &mut self,
+        rounds: u32,
+        contenders: impl IntoIterator<Item = (&'a str, Command)>,
+    ) -> anyhow::Result<()> {
+        let mut contenders: Vec<_> =
+            contenders.into_iter().map(|(name, command)| (name, command, Vec::new())).collect();
+        for _ in 0..rounds {
+            for (name, command, samples) in &mut contenders {
+                samples.push(time(command).with_context(|| format!("{name} failed"))?);
+            }
+        }
+        let mut floor = None;
+        for (name, _, mut samples) in contenders {
+            let value = super::percentile(&mut samples, 50);
+            self.figures.push(Figure {
+                name: name.to_owned(),
+                value,
+                unit: "ms",
+                ratio: Some(value / *floor.get_or_insert(value)),
+            });
+        }
+        Ok(())
+    }
+
+    /// The tasks want a node that does not exist, so they reach the scheduler and stay there.
+    async fn large_array(&mut self, rounds: u32) -> anyhow::Result<()> {
+        let submit =
+            |count| format!("submit --wait-for-node --cpus 3 --array 1-{count} -- /bin/true");
+        let before = self.manager_mib().await?;
+        self.race(
+            rounds,
+            [
+                ("queue 10 tasks", self.rota(&submit(10))),
+                ("queue 10,000,000", self.rota(&submit(10_000_000))),
+            ],
+        )?;
+        let added = (self.manager_mib().await? - before) / f64::from(rounds);
+        self.note("memory for each such pair", added, "MiB");
+
+        let mut samples = [Vec::new(), Vec::new()];
+        for job in self.client().jobs(&[State::Pending], usize::MAX).await? {
+            samples[usize::from(job.tasks.pending > 10)]
+                .push(time(&mut self.rota(&format!("cancel {}", job.id)))?);
+        }
+        let [few, many] = samples.map(|mut samples| super::percentile(&mut samples, 50));
+        self.note("cancel 10 tasks", few, "ms");
+        self.figures.push(Figure {
+            name: "cancel 10,000,000".to_owned(),
+            value: many,
+            unit: "ms",
+            ratio: Some(many / few),
+        });
+        Ok(())
+    }
+
+    fn idle(&mut self) -> anyhow::Result<()> {
+        const PERIOD: Duration = Duration::from_secs(6);
+        let is_ours = |process: &Path| {
+            let variables = fs::read(process.join("environ")).unwrap_or_default();
+            variables
+                .split(|&byte| byte == 0)
+                .any(|it| it.ends_with(self.home.path().as_os_str().as_encoded_bytes()))
+        };
+        let daemons: Vec<_> = fs::read_dir("/proc")?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|it| is_ours(it))
+            .collect();
+        ensure!(daemons.len() == 4, "found {} daemons, and not 4", daemons.len());
+        let run_time_ns = || -> u64 {
+            let threads =
+                daemons.iter().flat_map(|it| fs::read_dir(it.join("task"))).flatten().flatten();
+            threads
+                .filter_map(|it| {
+                    fs::read_to_string(it.path().join("schedstat"))
+                        .ok()?
+                        .split(' ')
+                        .next()?
+                        .parse::<u64>()
+                        .ok()
+                })
+                .sum()
+        };
+        let before = run_time_ns();
+        std::thread::sleep(PERIOD);
+        self.note(
+            "idle daemons",
+            100.0 * run_time_ns().saturating_sub(before) as f64 / PERIOD.as_nanos() as f64,
+            "% of a CPU",
+        );
+        Ok(())
+    }
+
+    async fn long_queue(&mut self, count: u32) -> anyhow::Result<()> {
+        const CLIENTS: u32 = 32;
+        let mut job = Submission {
+            command: rota_client::command(["/bin/true"]),
+            spec: JobSpec { wait_for_node: true, ..JobSpec::default() },
+            list: None,
+        };
+        job.spec.shape.resources.amount.cpu_milli = 3000;
+        let submit = async |first: u32| {
+            let mut client = self.client();
+            for _ in (first..count).step_by(CLIENTS as usize) {
+                client.submit(job.clone()).await?;
+            }
+            anyhow::Ok(())
+        };
+        futures_util::future::try_join_all((0..CLIENTS).map(submit)).await?;
+        let memory = self.manager_mib().await?;
+        self.note(format!("manager with {count} jobs waiting"), memory, "MiB");
+        self.race(9, [("rota status", self.rota("status")), ("rota jobs", self.rota("jobs"))])?;
+
+        let (manager, began) = (
+            self.client().call(rota_protocol::calls::GetStatus {}).await?.manager.pid,
+            Instant::now(),
+        );
+        nix::sys::signal::kill(
+            nix::unistd::Pid::from_raw(manager as i32),
+            nix::sys::signal::SIGKILL,
+        )?;
+        while self
+            .client()
+            .call(rota_protocol::calls::GetStatus {})
+            .await
+            .map_or(true, |it| it.manager.pid == manager || it.jobs.pending < count.into())
+        {
+            ensure!(began.elapsed().as_secs() < 120, "the queue did not come back");
+        }
+        self.note("restart after kill -9", began.elapsed().as_secs_f64(), "s");
+        Ok(())
+    }
+
+    async fn manager_mib(&self) -> anyhow::Result<f64> {
+        let pid = self.client().call(rota_protocol::calls::GetStatus {}).await?.manager.pid;
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let kib = status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok()
+        });
+        Ok(kib.context("no VmRSS")? / 1024.0)
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        _ = time(&mut self.rota("down --kill"));
+    }
+}
+
+fn shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]);
+    command
+}
+
+fn time(command: &mut Command) -> anyhow::Result<Duration> {
+    let began = Instant::now();
+    let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status()?;
+    ensure!(status.success(), "it ended with {status}");
+    Ok(began.elapsed())
+}
