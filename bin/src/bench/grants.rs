@@ -64,7 +64,9 @@ impl Grants {
         let cluster = start_manager(&folder, workload).await?;
         let nodes = try_join_all((0..workload.nodes).map(|node| join(&cluster, node))).await?;
         let (beats, queries) = (Samples::default(), Samples::default());
-        actix_rt::spawn(heartbeat(nodes, cluster.config().node_timeout.0 / 10, beats.clone()));
+        // One task stands in for every node's connection, so it must not be held to one task's budget.
+        let period = cluster.config().node_timeout.0 / 10;
+        actix_rt::spawn(tokio::task::coop::unconstrained(heartbeat(nodes, period, beats.clone())));
         actix_rt::spawn(query_status(cluster.clone(), queries.clone()));
 
         let Tally { grants, node_local, seconds } = if self.wire {
@@ -165,13 +167,15 @@ async fn heartbeat(
     }
 }
 
-/// A query that is late counts once for each period that it was late by.
+/// Each query is timed from when it was due, and does not wait for the one before.
 async fn query_status(cluster: Arc<Cluster>, samples: Samples) {
-    let (caller, mut ticks) = (cluster.caller(OWNER.into()), tokio::time::interval(PROBE_PERIOD));
+    let mut ticks = tokio::time::interval(PROBE_PERIOD);
     loop {
-        let due = ticks.tick().await;
-        _ = GetStatus {}.serve(&cluster, &caller).await;
-        samples.borrow_mut().push(due.elapsed());
+        let (due, cluster, samples) = (ticks.tick().await, cluster.clone(), samples.clone());
+        actix_rt::spawn(async move {
+            _ = GetStatus {}.serve(&cluster, &cluster.caller(OWNER.into())).await;
+            samples.borrow_mut().push(due.elapsed());
+        });
     }
 }
 

@@ -1,5 +1,6 @@
 //! Benchmarks that drive the production path, and check their own results.
 
+mod agents;
 mod grants;
 mod plan;
 mod sessions;
@@ -9,6 +10,8 @@ mod tasks;
 pub(crate) enum Bench {
     /// Grants a second through the real actors, on Corona's workload
     Grants(grants::Grants),
+    /// Simulated agents on real TLS connections, through a restart of their manager
+    Agents(agents::Agents),
     /// Real processes, beside a floor and the peers that are installed
     Tasks(tasks::Tasks),
     /// How long it takes to admit a reservation, as the plan fills
@@ -20,6 +23,7 @@ impl Bench {
         match self {
             Self::Grants(grants) => grants.run().await,
             Self::Tasks(tasks) => tasks.run().await,
+            Self::Agents(agents) => agents.run().await,
             Self::Plan(plan) => plan.run(),
         }
     }

@@ -77,12 +77,15 @@ impl Up {
             }
             sleep(POLL_PERIOD).await;
         }
+        let mut second = spawn(home, &agent)?;
         let stopped = tokio::select! {
-            stopped = keep_running(home, &manager, first) => stopped,
-            stopped = keep_running(home, &agent, spawn(home, &agent)?) => stopped,
+            stopped = keep_running(home, &manager, &mut first) => stopped,
+            stopped = keep_running(home, &agent, &mut second) => stopped,
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         };
+        // Killing a daemon is a safe way to stop it. The keeper stays for as long as it has tasks.
+        _ = tokio::join!(first.kill(), second.kill());
         _ = fs::remove_file(home.socket());
         stopped
     }
@@ -161,7 +164,11 @@ fn spawn(home: &Home, arguments: &[OsString]) -> std::io::Result<Child> {
 }
 
 /// Returns when the daemon stops on purpose.
-async fn keep_running(home: &Home, arguments: &[OsString], mut child: Child) -> anyhow::Result<()> {
+async fn keep_running(
+    home: &Home,
+    arguments: &[OsString],
+    child: &mut Child,
+) -> anyhow::Result<()> {
     let mut back_off = Duration::ZERO;
     loop {
         let began = Instant::now();
@@ -173,7 +180,7 @@ async fn keep_running(home: &Home, arguments: &[OsString], mut child: Child) -> 
         back_off = if began.elapsed() > LONGEST_BACK_OFF { Duration::ZERO } else { back_off };
         back_off = (2 * back_off).clamp(Duration::from_millis(10), LONGEST_BACK_OFF);
         sleep(back_off).await;
-        child = spawn(home, arguments)?;
+        *child = spawn(home, arguments)?;
     }
 }
 

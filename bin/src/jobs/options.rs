@@ -25,8 +25,15 @@ pub(crate) struct JobOptions {
     words: Vec<OsString>,
 }
 
+/// One `#ROTA` line.
 #[derive(Parser)]
-#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true, about = None)]
+#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true)]
+struct Directive {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args, Default)]
 struct Flags {
     /// [default: the program's name]
     #[arg(long)]
@@ -254,16 +261,16 @@ fn directives(script: &[u8], path: &Path) -> Result<Flags, Invalid> {
         .map(str::trim)
         .zip(1..)
         .take_while(|(line, _)| line.is_empty() || line.starts_with('#'));
-    let mut flags = Flags::parse_from::<[&str; 0], _>([]);
+    let mut flags = Flags::default();
     for (line, number) in header {
         let (marker, options) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         if marker.eq_ignore_ascii_case("#ROTA") {
             let at = |cause: &str| invalid!("{}, line {number}: {cause}", path.display());
             let words = shlex::split(options).ok_or_else(|| at("a quote is not closed"))?;
-            let parsed = Flags::try_parse_from(words).map_err(|error| {
+            let parsed = Directive::try_parse_from(words).map_err(|error| {
                 at(error.to_string().lines().next().unwrap_or("").trim_start_matches("error: "))
             })?;
-            flags = parsed.over(flags);
+            flags = parsed.flags.over(flags);
         }
     }
     Ok(flags)

@@ -57,12 +57,12 @@ pub(crate) struct FromSession(pub(crate) JobId, pub(crate) SessionChange);
 
 pub(crate) enum SessionChange {
     Open(Box<SessionSpec>, Recipient<Notice>),
-    Want(Arc<Request>, u64),
+    Want(Box<Request>, u64),
     Ask(AskBatch),
     Withdraw,
     Release(Vec<AskId>),
     Adopt {
-        request: Arc<Request>,
+        request: Box<Request>,
         ask: AskId,
         node: Name,
         gpus: GpuSet,

@@ -116,19 +116,36 @@ impl Search<'_> {
             let taken = if is_plain && !is_pinned { Cow::Borrowed(&*load) } else { own(&taken) };
             Aligned { capacity, load: &load, taken: &taken }.run(task, &accept)
         };
-        let early = || Sweep { task, capacity, taken: &taken, accept: &accept }.run();
+        // A first pass that succeeds near its own edge would do just the same in the whole window.
+        let (Range { start, end }, near) = (task.window.clone(), 2 * task.least_length());
+        let part = |window| {
+            (task.order != StageOrder::Any && near < end - start)
+                .then(|| Task { window, ..task.clone() })
+        };
+        let early = || {
+            let first = |task: Task| {
+                Sweep { task: &task, capacity, taken: &self.taken(&task), accept: &accept }
+                    .first_pass()
+            };
+            part(start..start + near)
+                .and_then(first)
+                .or_else(|| Sweep { task, capacity, taken: &taken, accept: &accept }.run())
+        };
         let late = || {
-            let accept = |placed: &Placed| accept(&placed.mirrored());
-            Some(
+            let accept = &|placed: &Placed| accept(&placed.mirrored());
+            let first = |task: Task| {
                 Sweep {
                     task: &task.mirrored(),
                     capacity,
-                    taken: &mirrored(&taken),
-                    accept: &accept,
+                    taken: &mirrored(&self.taken(&task)),
+                    accept,
                 }
-                .run()?
-                .mirrored(),
-            )
+                .first_pass()
+            };
+            let whole = || {
+                Sweep { task: &task.mirrored(), capacity, taken: &mirrored(&taken), accept }.run()
+            };
+            Some(part(end - near..end).and_then(first).or_else(whole)?.mirrored())
         };
         match self.agent {
             PlanningAgent::Aligned => aligned().or_else(late).or_else(early),
@@ -170,8 +187,10 @@ impl Search<'_> {
             });
             taken = runs.collect();
         }
-        task.period
-            .map_or_else(|| taken.clone(), |period| folded(&taken, task.window.start, period))
+        match task.period {
+            Some(period) => folded(&taken, task.window.start, period),
+            None => taken,
+        }
     }
 
     fn refusal(&self, now: i64, task: &Task) -> Refusal {

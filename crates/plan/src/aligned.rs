@@ -24,6 +24,8 @@ struct Slot {
     end: i64,
     /// The slots just before it that are known to cost the same, and are not in the heap yet.
     twins: i64,
+    /// Its cost is only a lower bound, and is worked out if it ever comes first.
+    is_guess: bool,
 }
 
 impl Aligned<'_> {
@@ -73,13 +75,23 @@ impl Aligned<'_> {
         let count =
             u64::try_from((window.end - window.start) / work.duration).ok().filter(|&it| it > 0)?;
         let at_a_time = (work.gangs / (10 * count)).max(1);
-        let mut slots = self.slots(work.duration, &window, own);
+        let (mut slots, share) =
+            (self.slots(work.duration, &window, own), Share::of(self.capacity));
         let (mut left, mut starts) = (work.gangs, BTreeMap::new());
         while left > 0 {
-            let Slot { cost, end, twins } = slots.pop()?;
+            let Slot { cost, end, twins, is_guess } = slots.pop()?;
             let span = end - work.duration..end;
 
             let here = starts.get(&span.start).copied().unwrap_or(0);
+            if is_guess {
+                slots.push(Slot {
+                    cost: self.cost(span, own, work.gang.times(here)),
+                    end,
+                    twins,
+                    is_guess: false,
+                });
+                continue;
+            }
             let room = own.cover(span.clone()).map(|mine| {
                 (self.capacity - self.taken.peak(mine.span())).zip(work.ceiling, u64::min)
                     - mine.amount
@@ -89,15 +101,12 @@ impl Aligned<'_> {
             left -= added;
             starts.extend((added > 0).then_some((span.start, here + added)));
             if added < room && left > 0 {
-                slots.push(Slot {
-                    cost: self.cost(span, own, work.gang.times(here + added)),
-                    end,
-                    twins: 0,
-                });
+                let rise = u128::from(share.least(work.gang.times(added))) * work.duration as u128;
+                slots.push(Slot { cost: Reverse(cost.0 + rise), end, twins: 0, is_guess: true });
             }
             // If this one was full, so are its twins.
             if twins > 0 && room > 0 {
-                slots.push(Slot { cost, end: end - work.duration, twins: twins - 1 });
+                slots.push(Slot { cost, end: end - work.duration, twins: twins - 1, is_guess });
             }
         }
         Some(starts)
@@ -112,6 +121,7 @@ impl Aligned<'_> {
                 cost: self.cost(end - duration..end, own, Amount::ZERO),
                 end,
                 twins,
+                is_guess: false,
             });
             end -= (twins + 1) * duration;
         }

@@ -44,6 +44,13 @@ impl Sweep<'_> {
         None
     }
 
+    pub(crate) fn first_pass(&self) -> Option<Placed> {
+        match self.pass(self.task.window.start, &mut 0) {
+            Pass::Placed(placed) => Some(placed),
+            Pass::FailsUntil(_) => None,
+        }
+    }
+
     /// Bisects between the last failure and a success.
     fn narrow(&self, mut low: i64, mut high: i64, mut best: Placed) -> Placed {
         while low < high {

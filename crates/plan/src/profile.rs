@@ -30,6 +30,12 @@ impl Share {
             .max(gpu.saturating_mul(self.0[2]))
     }
 
+    /// The least by which adding `amount` can raise a size.
+    pub(crate) fn least(self, amount: Amount) -> u64 {
+        let parts = amount.to_array().into_iter().zip(self.0).filter(|&(_, weight)| weight > 0);
+        parts.map(|(part, weight)| part.saturating_mul(weight)).min().unwrap_or(0)
+    }
+
     #[inline]
     fn cost(self, run: Run) -> u128 {
         u128::from(self.size(run.amount)) * u128::from(run.end.abs_diff(run.start))

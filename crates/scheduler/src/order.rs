@@ -12,8 +12,8 @@ use crate::session::Session;
 
 /// Later jobs with shorter limits may pass a job for this many times its own limit...
 const PATIENCE_PER_LIMIT: u32 = 12;
-/// ...and never for longer than this. After it, the job also goes ahead of every share.
-pub(crate) const LONGEST_PATIENCE: Duration = Duration::from_secs(48 * 60 * 60);
+/// ...but a job that has had nothing for this long goes ahead of every job and every share.
+pub(crate) const LONGEST_PATIENCE: Duration = Duration::from_secs(60 * 60 * 60);
 
 /// Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ pub(crate) fn job(order: Order, session: &Session, limit: Option<Duration>) -> R
 
 /// A job with no limit cannot be told from a short one, so it keeps its turn.
 fn patience(limit: Option<Duration>) -> Duration {
-    limit.unwrap_or_default().saturating_mul(PATIENCE_PER_LIMIT).min(LONGEST_PATIENCE)
+    limit.unwrap_or_default().saturating_mul(PATIENCE_PER_LIMIT)
 }
 
 /// Among the users of a pool: whoever holds the least, and on a tie whose job is due first.

@@ -46,7 +46,7 @@ impl Serve for ListTasks {
             known.into_values().filter(|it| next.is_none_or(|next| it.index < next)).collect();
         tasks
             .iter_mut()
-            .filter(|task| task.state == State::Pending)
+            .filter(|task| job.state.is_finished() && !task.state.is_finished())
             .for_each(|task| task.state = waiting);
         tasks.retain(|task| wanted(task.state));
 

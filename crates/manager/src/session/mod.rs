@@ -110,7 +110,7 @@ impl Job {
         shape.require.insert(Name::new_static(RUNS_LABEL), allowed.into());
     }
 
-    fn adopt(&self, request: Arc<Request>, ask: AskId, node: Name, held: &Held) {
+    fn adopt(&self, request: Box<Request>, ask: AskId, node: Name, held: &Held) {
         let (gpus, since) =
             (GpuSet(held.tag.gpus), self.cluster.clock.now().before(held.running_for));
         self.tell_scheduler(SessionChange::Adopt { request, ask, node, gpus, since });

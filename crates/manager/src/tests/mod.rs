@@ -1,1 +1,9 @@
+//! The real actors on one thread, with a paused clock, a store in memory and scripted nodes.
 
+mod faults;
+mod harness;
+mod jobs;
+mod nodes;
+mod reservations;
+mod scripted_node;
+mod sessions;

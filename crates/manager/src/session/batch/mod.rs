@@ -8,7 +8,6 @@ mod results;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 
 use actix::prelude::*;
 use rota_model::view::{JobView, Reason};
@@ -24,7 +23,6 @@ use journal::Journal;
 type Session = SessionActor<Batch>;
 
 struct Batch {
-    request: Arc<Request>,
     backlog: Backlog,
     /// Its parents have not all ended.
     blocked: bool,
@@ -52,12 +50,7 @@ enum Loading {
 }
 
 pub(crate) fn start(job: Job, backlog: Backlog, blocked: bool) -> Recipient<Notice> {
-    let spec = &job.record.spec;
-    let (prefer, exclude) = (spec.prefer.clone(), spec.exclude.clone());
-    let mut request = Request { shape: spec.shape.clone(), gang: spec.gang, prefer, exclude };
-    job.restrict(&mut request.shape);
     let driver = Batch {
-        request: Arc::new(request),
         backlog,
         blocked,
         asked: 0,
@@ -127,14 +120,21 @@ impl Session {
             0
         };
         if wanted > self.driver.asked {
-            self.job.tell_scheduler(SessionChange::Want(
-                self.driver.request.clone(),
-                wanted - self.driver.asked,
-            ));
+            self.job
+                .tell_scheduler(SessionChange::Want(self.request(), wanted - self.driver.asked));
             self.driver.asked = wanted;
         } else if wanted == 0 && std::mem::take(&mut self.driver.asked) > 0 {
             self.job.tell_scheduler(SessionChange::Withdraw);
         }
+    }
+
+    /// Made afresh each time, since a waiting job should keep as little as it can.
+    fn request(&self) -> Box<Request> {
+        let spec = &self.job.record.spec;
+        let (prefer, exclude) = (spec.prefer.clone(), spec.exclude.clone());
+        let mut request = Request { shape: spec.shape.clone(), gang: spec.gang, prefer, exclude };
+        self.job.restrict(&mut request.shape);
+        Box::new(request)
     }
 
     fn may_start(&self) -> bool {

@@ -3,7 +3,6 @@
 mod link;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use actix::prelude::*;
 use rota_model::ask::{AskBatch, AskId, RevokeReason, Shape};
@@ -314,7 +313,7 @@ impl Session {
                     shape: Shape { resources, ..Shape::default() },
                     ..Request::default()
                 };
-                self.job.adopt(Arc::new(request), ask, node.clone(), held);
+                self.job.adopt(Box::new(request), ask, node.clone(), held);
             }
         }
         self.occupy(ask, process.grant, node, process.step);

@@ -1,0 +1,160 @@
+//! Several machines, over TLS on loopback.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use rota_protocol::Document;
+use rota_protocol::calls::{Call, ListJobs, Request};
+use rota_protocol::handshake::{Endpoint, Purpose};
+
+use crate::support::{Rota, is_alive, until};
+
+#[test]
+fn a_machine_joins_with_a_ticket_and_comes_back_without_it() {
+    let rota = Rota::listening("", "");
+    let ticket = rota.ok("rota invite --agent");
+    let agent = rota.background(&format!("ROTA_JOIN={ticket} ROTA_HOME=far exec rota agent --name far --label disk=ssd --allow-root 2>far.log"));
+    rota.until_node("far", "up");
+    assert_eq!(rota.json("nodes")[0]["rack"], "/127.0.0");
+    rota.fails(
+        &format!("ROTA_HOME=late rota agent --name late --join {ticket}"),
+        1,
+        "spent, expired or revoked",
+    );
+    rota.fails(
+        "ROTA_HOME=twin rota agent --name far --join $(rota invite --agent)",
+        1,
+        "another agent is node far",
+    );
+    drop(agent);
+    let _agent =
+        rota.background("ROTA_HOME=far exec rota agent --label disk=ssd --allow-root 2>>far.log");
+    let seen = rota.ok("rota run --require disk=ssd -- env");
+    assert!(
+        seen.contains("ROTA_NODE=far")
+            && rota.ok("rota run --exclude far -- env").contains("ROTA_NODE=local")
+    );
+    assert!(!(seen + &rota.read("far.log") + &rota.read("home/rota.log")).contains(&ticket));
+}
+
+#[test]
+fn a_user_changes_only_their_own_jobs_and_only_until_revoked() {
+    let rota = Rota::listening("", "");
+    rota.ok("rota run -- echo private; ticket=$(rota invite --user ann); ROTA_HOME=ann rota login $ticket; ROTA_HOME=ann rota jobs --all");
+    for line in [
+        "logs 1",
+        "cancel 1",
+        "invite --agent",
+        "node drain local",
+        "safe-mode on",
+        "config reload",
+    ] {
+        rota.fails(&format!("ROTA_HOME=ann rota {line}"), 1, "admin");
+    }
+    rota.fails("rota invite --user root", 1, "no ticket stands for root");
+    rota.fails("ticket=$(rota invite --agent); ROTA_HOME=x rota login $ticket", 1, "--join");
+    rota.fails(
+        "ticket=$(rota invite --user bob --expires 0s); ROTA_HOME=x rota login $ticket",
+        1,
+        "expired",
+    );
+    let credentials = rota.json("credentials");
+    let ann = credentials.as_array().unwrap().iter().find(|it| it["name"] == "ann").unwrap();
+    rota.fails(
+        &format!("rota credentials --revoke {}; ROTA_HOME=ann rota jobs", ann["id"]),
+        1,
+        "revoked",
+    );
+}
+
+#[test]
+fn a_ticket_trusts_only_its_own_manager() {
+    let (rota, impostor) = (Rota::listening("", ""), Rota::listening("", ""));
+    let mut ticket: rota_protocol::Ticket = rota.ok("rota invite --user ann").parse().unwrap();
+    ticket.addresses =
+        vec![impostor.json("status")["manager"]["addresses"][0].as_str().unwrap().to_owned()];
+    rota.fails(
+        &format!("ROTA_HOME=ann rota login {ticket}"),
+        3,
+        "its certificate is not the ticket's",
+    );
+}
+
+#[test]
+fn an_agent_that_returns_late_has_its_stale_attempt_killed() {
+    let rota = Rota::listening("", "node_timeout = '2s'");
+    let agent = rota.join("far", "");
+    rota.ok("rota submit --prefer far -- sh -c 'echo $$ >>pids; [ $ROTA_ATTEMPT = 2 ] || exec sleep 600'");
+    let stale = rota.until_lines("pids", 1).remove(0);
+    rota.ok(&format!("kill -STOP {}; rota wait 1", agent.0.id()));
+    rota.until_node("far", "lost");
+    rota.ok(&format!("kill -CONT {}", agent.0.id()));
+    rota.until_node("far", "up");
+    assert!(!is_alive(&stale) && rota.json("tasks 1")[0]["node"] == "local");
+}
+
+#[test]
+fn a_gang_spans_nodes_and_ends_whole() {
+    let rota = Rota::listening("--cpus 3", "");
+    let _agent = rota.join("far", "--cpus 3");
+    let show = "sh -c 'echo $RANK/$WORLD_SIZE $LOCAL_RANK $ROTA_NODE $ROTA_HOSTS $MASTER_ADDR $((MASTER_PORT > 0))'";
+    let members = ["0/4 0 local", "1/4 1 local", "2/4 0 far", "3/4 1 far"]
+        .map(|member| format!("{member} local,far 127.0.0.1 1"));
+    assert_eq!(
+        rota.ok(&format!("rota run --gang 4 --per-node 2 -- {show} | sort")),
+        members.join("\n")
+    );
+    rota.fails(
+        "rota run --gang 6 -- sh -c '[ $RANK = 5 ] && exit 3; sleep 600'",
+        1,
+        "task 5: exit-code",
+    );
+}
+
+#[test]
+fn garbage_idle_peers_and_a_client_that_never_reads_delay_nobody() {
+    let rota = Rota::listening("", "");
+    let address = rota.json("status")["manager"]["addresses"][0].as_str().unwrap().to_owned();
+    let _idle: Vec<_> = (0..600).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let bytes: Vec<_> =
+            (0..5000).map(|at| if at < 4 && seed % 2 == 0 { 0xff } else { rng.u8(..) }).collect();
+        _ = TcpStream::connect(&address).unwrap().write_all(&bytes);
+        _ = std::os::unix::net::UnixStream::connect(rota.path("home/manager.sock"))
+            .unwrap()
+            .write_all(&bytes);
+    }
+    let system = actix_rt::System::new();
+    let _deaf = system.block_on(async {
+        let patience = std::time::Duration::from_secs(1);
+        let (mut wire, _) = Endpoint::Local(rota.path("home/manager.sock"))
+            .connect(Purpose::Calls, 30 * patience)
+            .await
+            .unwrap();
+        let request = Request {
+            id: 0,
+            name: ListJobs::NAME.into(),
+            body: Document::new(&ListJobs::default()).0,
+        };
+        for sent in 0.. {
+            assert!(sent < 100_000, "the manager goes on reading from a client that never does");
+            if tokio::time::timeout(patience, wire.writer.send(&request)).await.is_err() {
+                break;
+            }
+        }
+        wire
+    });
+    let manager = rota.pid("manager");
+    rota.ok("ticket=$(rota invite --user ann); ROTA_HOME=ann rota login $ticket; rota run -- true");
+    until(|| rota.pid("manager") == manager);
+}
+
+#[test]
+fn the_service_unit_quotes_its_command_and_spares_the_tasks() {
+    let unit = Rota::new().ok("rota install-service --output - -- agent --label 'a=50% $b'");
+    assert!(
+        unit.contains(r#""agent" "--label" "a=50%% $$b""#) && unit.contains("KillMode=process"),
+        "{unit}"
+    );
+}

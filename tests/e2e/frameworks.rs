@@ -1,0 +1,38 @@
+use crate::support::Rota;
+
+#[test]
+fn the_word_count_equals_sort_and_uniq_through_a_revoked_grant_and_a_restart() {
+    let rota = Rota::listening("", "[slots.by_cpus]\n1 = { map = 1, reduce = 1 }");
+    let _agent = rota.join("far", "--cpus 2");
+    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+    rota.ok(&format!("cp {sources}/*.rs .; mkfifo slow; echo 'rare words' > rest"));
+    // The map that reads the FIFO stays on its preferred node until that is banned.
+    let mut count = rota.background("exec word_count far:slow *.rs >counts 2>complaints");
+    let is_reading = || rota.processes().iter().any(|(_, line)| line.contains("--map slow"));
+    crate::support::until(is_reading);
+    rota.ok(&format!("kill -9 {}", rota.pid("manager")));
+    crate::support::until(|| rota.json("status")["manager"]["safe_mode"] == false);
+    assert_eq!(rota.json("jobs")[0]["kind"], "session");
+    rota.ok("rm slow; cp rest slow; rota node ban far");
+
+    assert_eq!(count.code(), 0, "{}", rota.read("complaints"));
+    assert!(rota.read("complaints").contains("asking again"));
+    assert_eq!(
+        rota.read("counts").trim(),
+        rota.ok("cat rest *.rs | tr -s ' \\t\\n' '\\n' | grep . | sort | uniq -c | sed 's/^ *//'")
+    );
+    assert_eq!(rota.json("job 1")["state"], "succeeded");
+}
+
+#[test]
+fn the_benchmarks_check_their_own_results() {
+    let rota = Rota::new();
+    for options in ["", "--wire", "--shapes 20", "--pools 3"] {
+        assert_eq!(
+            rota.json(&format!("bench grants --nodes 50 --sessions 4 --asks 2000 {options}"))["grants"],
+            8000
+        );
+    }
+    assert_eq!(rota.json("bench agents --agents 20 --stay 100ms")["agents"], 20);
+    assert_eq!(rota.json("bench plan --reservations 30")[0]["reservations"], 30);
+}

@@ -1,0 +1,91 @@
+//! Files as people really save them, and input that is plainly wrong.
+
+use crate::support::Rota;
+
+#[test]
+fn a_script_and_a_list_saved_on_windows_work() {
+    let rota = Rota::up("", "");
+    rota.write("job.sh", "\u{feff}#!/bin/sh -e\r\n\r\n#rota --name 'from script' --retries 2\r\necho \"[$1|$ROTA_ENTRY]\"\r\n");
+    rota.write(
+        "list.txt",
+        "\u{feff}a b\r\n\r\n  \r\nc".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    assert_eq!(rota.ok("rota run --each-line list.txt job.sh x{} | sort"), "[xa b|a b]\n[xc|c]");
+    assert_eq!(rota.json("job last")["name"], "from script");
+    assert_eq!(rota.json("tasks last")[1]["entry"], "c");
+}
+
+#[test]
+fn a_script_is_copied_at_submission_and_the_command_line_wins() {
+    let rota = Rota::up("", "");
+    rota.write("job.sh", "#ROTA --name script --hold\necho first\n#ROTA --nonsense");
+    rota.ok(
+        "rota submit --name flag job.sh; echo 'echo second' > job.sh; rota release 1; rota wait 1",
+    );
+    assert_eq!(
+        (rota.ok("rota logs 1"), &rota.json("job 1")["name"]),
+        ("first".to_owned(), &"flag".into())
+    );
+}
+
+#[test]
+fn arguments_and_file_names_need_not_be_utf8() {
+    let rota = Rota::up("", "");
+    let line = r"mkdir $'d\xff'; cd $'d\xff'; echo in > $'f\xfe'; ls > ../list; rota run --each-line ../list -- cat {} $'f\xfe'";
+    assert_eq!(rota.ok(line), "in\nin");
+}
+
+#[test]
+fn bad_input_is_refused_with_its_cause_and_starts_nothing() {
+    let rota = Rota::new();
+    rota.write("bad.sh", "#!/bin/sh\n#ROTA --mem 4\n");
+    rota.write("bad.toml", "[pools.a]\n\nweight = -1\n");
+    for (line, saying) in [
+        ("submit --mem 4 -- true", "unit"),
+        ("submit bad.sh", "bad.sh, line 2"),
+        ("submit echo hello", "put `--` before it"),
+        ("submit --array 5-1 -- true", "5-1"),
+        ("submit --each-line /dev/null -- true", "the list is empty"),
+        ("submit --each-line /dev/zero -- true", "past the limit"),
+        ("submit --per-node 2 -- true", "--gang"),
+        ("config check bad.toml", "line 3, pools.a.weight"),
+        ("config check <(echo 'kill_grase = 1')", "kill_grase"),
+        ("config check <(echo 'reservations.agent = \"x\"')", "greedy-early"),
+        ("up --detach --config bad.toml", "line 3"),
+        ("login rota1_nonsense", "not a whole ticket"),
+        ("what-if shares - <<< '{}'", "total"),
+        ("analyze --java-opts -Xmx1.5g --nodes /dev/null", "-Xmx1.5g"),
+    ] {
+        rota.fails(&format!("rota {line}"), 2, saying);
+    }
+    assert!(!rota.path("home").exists());
+}
+
+#[test]
+fn a_bad_reload_changes_nothing_and_a_good_one_disturbs_no_job() {
+    let rota = Rota::up("", "[pools.old]\n");
+    rota.ok("rota submit --pool old -- sleep 600");
+    rota.until_running("1", 1);
+    rota.fails("echo 'weight = \"x\"' >> rota.toml; rota config reload", 2, "line 3");
+    rota.write(
+        "rota.toml",
+        "\u{feff}[pools.new]\r\nweight = 2\r\n[slots.by_cpus]\r\n1 = { map = 2 }\r\n",
+    );
+    rota.ok("rota config reload; rota run --pool new --cpus 0 --resource map=1 -- true; rota config show | rota config check -");
+    rota.fails("rota submit --pool old -- true", 1, "use one of");
+    assert_eq!(rota.json("tasks 1")[0]["state"], "running");
+}
+
+#[test]
+fn every_command_has_an_example_in_its_help() {
+    let rota = Rota::new();
+    let commands = rota.ok("rota --help | awk '/^Commands/ { on = 1; next } !NF { on = 0 } on && /^  [a-z]/ && $1 != \"help\" { print $1 }'");
+    assert!(commands.lines().count() > 30);
+    for command in commands.lines() {
+        assert!(
+            rota.ok(&format!("rota {command} --help"))
+                .contains(&format!("Example:\n  rota {command}")),
+            "{command}"
+        );
+    }
+}

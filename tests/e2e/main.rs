@@ -1,0 +1,14 @@
+//! The real binary, with real processes. Each test has a home, and a cluster, of its own.
+
+mod cases;
+mod chaos;
+mod cluster;
+mod crashes;
+mod frameworks;
+mod input;
+mod jobs;
+mod output;
+mod processes;
+mod root;
+mod sharing;
+mod support;
