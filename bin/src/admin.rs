@@ -159,6 +159,8 @@ pub(crate) enum Config {
     Check { file: PathBuf },
     /// Print the configuration in force
     Show(Format),
+    /// Print Rota's TOML for YARN's fair-scheduler.xml or capacity-scheduler.xml
+    Import { xml: PathBuf },
     /// Make the manager read its file again
     Reload,
 }
@@ -170,6 +172,11 @@ impl Config {
                 read_config(&file)?;
                 output::note(format_args!("{} is valid", file.display()));
                 Ok(())
+            }
+            Self::Import { xml } => {
+                let imported = crate::offline::read_with(&xml, rota_yarn::import)?;
+                imported.warnings.iter().for_each(output::note);
+                output::bytes(imported.toml.as_bytes())
             }
             Self::Show(format) => {
                 let text = Client::from_env()?.call(calls::ShowConfig {}).await?;
@@ -213,4 +220,35 @@ impl Backup {
             &self.file,
         )?)
     }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Token {
+    /// [default: it is good until it is revoked]
+    #[arg(long, value_name = "DURATION")]
+    expires: Option<Span>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Token {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let issue =
+            calls::IssueToken { expires: self.expires.map(|span| span.0), single_use: false };
+        let token = Client::from_env()?.call(issue).await?.reveal();
+        self.format.print(&serde_json::json!({ "token": token }), |_| token.clone())
+    }
+}
+
+pub(crate) async fn web_link(format: Format) -> anyhow::Result<()> {
+    let mut client = Client::from_env()?;
+    let url = client.call(calls::GetStatus {}).await?.manager.web_url;
+    let url = url.ok_or_else(|| {
+        anyhow::anyhow!("the manager serves no pages; start it with --http 127.0.0.1:7412")
+    })?;
+    let ticket = client
+        .call(calls::IssueToken { expires: Some(Duration::from_secs(600)), single_use: true })
+        .await?;
+    let link = format!("{url}/login?ticket={}", ticket.reveal());
+    format.print(&serde_json::json!({ "url": link }), |_| link.clone())
 }

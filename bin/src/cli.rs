@@ -111,6 +111,15 @@ pub(crate) enum Command {
     /// Trade a ticket for a credential, and use that manager from now on
     #[command(after_help = example!("login TICKET"))]
     Login(admin::Login),
+    /// Print a one-time link that signs a browser in
+    #[command(after_help = example!("web"))]
+    Web(crate::output::Format),
+    /// Print a bearer token for the REST API
+    #[command(after_help = example!("token --expires 30d"))]
+    Token(admin::Token),
+    /// Stand in for Slurm's commands
+    #[command(subcommand, after_help = example!("slurm install ~/.local/bin"))]
+    Slurm(Slurm),
     /// List or revoke tickets and credentials
     #[command(after_help = example!("credentials --revoke 3f9a01c2b7de"))]
     Credentials(admin::Credentials),
@@ -153,6 +162,12 @@ pub(crate) enum Command {
     Keeper { folder: PathBuf },
 }
 
+#[derive(Subcommand)]
+pub(crate) enum Slurm {
+    /// Link sbatch, srun, squeue, sacct, scancel, scontrol and sinfo in DIR to this binary
+    Install { dir: PathBuf },
+}
+
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         use rota_protocol::calls::Action;
@@ -188,6 +203,9 @@ impl Command {
             Self::Usage(usage) => usage.run().await,
             Self::Events(events) => events.run().await,
             Self::Invite(invite) => invite.run().await,
+            Self::Web(format) => admin::web_link(format).await,
+            Self::Token(token) => token.run().await,
+            Self::Slurm(Slurm::Install { dir }) => rota_slurm::install(&dir),
             Self::Login(login) => login.run().await,
             Self::Credentials(credentials) => credentials.run().await,
             Self::Node(node) => node.run().await,

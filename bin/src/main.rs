@@ -24,8 +24,13 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
 
-    let command = cli::Cli::parse().command;
-    match actix_rt::System::new().block_on(command.run()) {
+    let run = async {
+        match rota_slurm::invoked() {
+            Some(command) => rota_slurm::run(command).await,
+            None => cli::Cli::parse().command.run().await,
+        }
+    };
+    match actix_rt::System::new().block_on(run) {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::from(141),
         Err(error) => {

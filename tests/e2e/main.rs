@@ -11,4 +11,7 @@ mod output;
 mod processes;
 mod root;
 mod sharing;
+mod slurm;
 mod support;
+mod web;
+mod yarn;

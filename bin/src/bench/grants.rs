@@ -63,6 +63,13 @@ impl Grants {
         let folder = tempfile::tempdir()?;
         let cluster = start_manager(&folder, workload).await?;
         let nodes = try_join_all((0..workload.nodes).map(|node| join(&cluster, node))).await?;
+        // Every actor has taken in the nodes before anything is timed.
+        let owner = cluster.caller(OWNER.into());
+        ensure!(
+            GetStatus {}.serve(&cluster, &owner).await?.nodes.ready == u64::from(workload.nodes),
+            "some nodes did not join"
+        );
+        rota_protocol::calls::ListPools {}.serve(&cluster, &owner).await?;
         let (beats, queries) = (Samples::default(), Samples::default());
         // One task stands in for every node's connection, so it must not be held to one task's budget.
         let period = cluster.config().node_timeout.0 / 10;
@@ -124,6 +131,7 @@ async fn start_manager(
         config_file: None,
         owner: OWNER.into(),
         addresses: Vec::new(),
+        web_url: None,
         planning: Some(actix_rt::Arbiter::new().handle()),
     };
     Ok(rota_manager::start(setup).await?)

@@ -15,6 +15,7 @@ use rota_model::units::Span;
 use rota_model::{Invalid, invalid};
 use rota_protocol::calls::{GetStatus, Shutdown};
 use rota_protocol::handshake::short_path;
+use rota_protocol::tls;
 use rota_store::SqliteStore;
 use tokio::net::{TcpSocket, UnixListener};
 
@@ -34,6 +35,12 @@ pub(crate) struct Manager {
     /// Where tickets say that the manager is [default: --listen, or this machine's name]
     #[arg(long, value_name = "ADDR", requires = "listen")]
     pub(super) advertise: Vec<String>,
+    /// Serve the web pages, the REST API and metrics; over HTTPS unless the address is loopback
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    pub(super) http: Option<SocketAddr>,
+    /// A PEM file with the certificates and the key for HTTPS [default: the cluster's own]
+    #[arg(long, value_name = "FILE", requires = "http")]
+    pub(super) http_cert: Option<PathBuf>,
     /// Stop after this long with no job
     #[arg(long, value_name = "DURATION")]
     pub(super) idle_exit: Option<Span>,
@@ -59,6 +66,15 @@ impl Manager {
         let network = self.listen.map(listen).transpose()?;
         let addresses =
             network.as_ref().map(|it| it.local_addr()).transpose()?.map(|it| self.addresses(it));
+        let web = self.http.map(listen).transpose()?;
+        let web_url =
+            web.as_ref().map(|it| it.local_addr()).transpose()?.map(|bound| self.web_url(bound));
+        let read_pem = |path: &PathBuf| {
+            fs::read(path)
+                .and_then(|pem| tls::server_config_from_pem(&pem))
+                .map_err(|it| invalid!("{}: {it}", path.display()))
+        };
+        let operators_tls = self.http_cert.as_ref().map(read_pem).transpose()?;
         let mut sockets = vec![(bind(&home.socket(), 0o600).await?, home.socket())];
         if let Some(path) = &config.shared_socket {
             sockets.push((bind(path, 0o666).await?, path.clone()));
@@ -70,6 +86,7 @@ impl Manager {
             config_file,
             owner: super::own_account(),
             addresses: addresses.unwrap_or_default(),
+            web_url: web_url.clone(),
             planning: Some(actix_rt::Arbiter::new().handle()),
         })
         .await?;
@@ -86,6 +103,12 @@ impl Manager {
                 });
             });
         }
+        if let Some((listener, url)) = web.zip(web_url) {
+            let tls = url
+                .starts_with("https")
+                .then(|| operators_tls.map_or_else(|| cluster.identity.server_config(), Ok));
+            rota_web::serve(cluster.clone(), listener.into_std()?, tls.transpose()?)?;
+        }
         if let Some(Span(patience)) = self.idle_exit {
             actix_rt::spawn(stop_when_idle(cluster.clone(), patience));
         }
@@ -94,6 +117,15 @@ impl Manager {
         // Long enough for the last replies, and the keepers' last orders, to be written.
         tokio::time::sleep(Duration::from_millis(30)).await;
         Ok(())
+    }
+
+    fn web_url(&self, bound: SocketAddr) -> String {
+        let scheme =
+            if bound.ip().is_loopback() && self.http_cert.is_none() { "http" } else { "https" };
+        match bound.ip().is_unspecified() {
+            true => format!("{scheme}://{}:{}", machine::host_name(), bound.port()),
+            false => format!("{scheme}://{bound}"),
+        }
     }
 
     pub(super) fn config_file(&self, home: &Home) -> std::io::Result<Option<PathBuf>> {

@@ -91,12 +91,17 @@ impl Up {
     }
 
     fn manager_arguments(&self, home: &Home) -> anyhow::Result<Vec<OsString>> {
-        let Manager { listen, advertise, idle_exit, .. } = &self.manager;
+        let Manager { listen, advertise, idle_exit, http, http_cert, .. } = &self.manager;
         let flags = (listen.iter().map(|address| format!("--listen={address}")))
             .chain(advertise.iter().map(|address| format!("--advertise={address}")))
+            .chain(http.iter().map(|address| format!("--http={address}")))
             .chain(idle_exit.iter().map(|span| format!("--idle-exit={span}")));
-        let config = self.manager.config_file(home)?.map(|path| ["--config".into(), path.into()]);
-        Ok(flags.map(OsString::from).chain(config.into_iter().flatten()).collect())
+        let files = [
+            ("--config", self.manager.config_file(home)?),
+            ("--http-cert", http_cert.as_ref().map(std::path::absolute).transpose()?),
+        ];
+        let files = files.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()]));
+        Ok(flags.map(OsString::from).chain(files.flatten()).collect())
     }
 
     async fn start_detached(self, home: &Home) -> anyhow::Result<()> {

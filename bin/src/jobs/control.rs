@@ -1,6 +1,6 @@
 use rota_client::Client;
 use rota_model::units::{Mib, Span};
-use rota_model::{Invalid, invalid};
+
 use rota_protocol::Code;
 use rota_protocol::calls::{self, Action, Control};
 
@@ -35,7 +35,7 @@ pub(crate) struct Signal {
     #[arg(value_name = "ID")]
     target: Target,
     /// A name such as USR1, or a number
-    #[arg(value_parser = signal_number)]
+    #[arg(value_parser = rota_slurm::signal)]
     signal: i32,
 }
 
@@ -45,15 +45,6 @@ impl Signal {
             .apply(Action::Signal(self.signal))
             .await
     }
-}
-
-fn signal_number(text: &str) -> Result<i32, Invalid> {
-    use nix::sys::signal::Signal;
-    let by_name = || format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse();
-    let signal = text.parse::<i32>().map_or_else(|_| by_name(), Signal::try_from);
-    signal
-        .map(|signal| signal as i32)
-        .map_err(|_| invalid!("there is no such signal; see `kill -l`"))
 }
 
 #[derive(clap::Args)]

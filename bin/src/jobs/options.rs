@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use rota_client::Client;
-use rota_model::ask::{Gang, Shape};
-use rota_model::job::{Environment, JobSpec, List, Output, Priority, Submission};
+use rota_model::ask::Gang;
+use rota_model::job::{Command, Environment, JobSpec, List, Output, Priority, Submission, Warning};
 use rota_model::units::{Mib, Milli, Span};
-use rota_model::{
-    Amount, Invalid, Name, ReservationId, Resources, TaskSet, Timestamp, invalid, limits, text,
-};
+use rota_model::{Invalid, Name, ReservationId, TaskSet, Timestamp, invalid, limits, text};
 
 use super::target::{TargetList, whole_jobs};
 use crate::output::{parse_time, read_input};
@@ -58,6 +56,9 @@ struct Flags {
     /// Each task's limit: SIGTERM then, and SIGKILL after the grace period
     #[arg(long, value_name = "DURATION")]
     time: Option<Span>,
+    /// Send a signal this long before the time limit, such as USR1@120
+    #[arg(long, value_name = "SIG@SECONDS", value_parser = rota_slurm::warning)]
+    signal: Option<Warning>,
     /// One task for each index, such as 1-1000,2000-3000:10
     #[arg(long, value_name = "INDEXES")]
     array: Option<TaskSet>,
@@ -137,8 +138,8 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) async fn resolve(mut self, client: &mut Client) -> anyhow::Result<Submission> {
-        self.job.spec.after = whole_jobs(&self.after, client).await?;
-        self.job.spec.after_any = whole_jobs(&self.after_any, client).await?;
+        self.job.spec.after.extend(whole_jobs(&self.after, client).await?);
+        self.job.spec.after_any.extend(whole_jobs(&self.after_any, client).await?);
         Ok(self.job)
     }
 }
@@ -156,8 +157,18 @@ impl JobOptions {
         if let Some(script) = &script {
             flags = flags.over(directives(script, words[0].as_ref())?);
         }
-        let mut command = rota_client::command(&words);
-        command.script = script.map(Into::into);
+        let from_slurm = script
+            .as_ref()
+            .map(|script| rota_slurm::from_script(script, &words))
+            .transpose()?
+            .flatten();
+        let Submission { spec, mut command, .. } = from_slurm.unwrap_or_else(|| {
+            let name =
+                Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let command =
+                Command { script: script.map(Into::into), ..rota_client::command(&words) };
+            Submission { spec: JobSpec { name, ..JobSpec::default() }, command, list: None }
+        });
         command.stdout = match flags.output.take() {
             None => Output::Keep,
             Some(pattern) if pattern == "none" => Output::Discard,
@@ -169,10 +180,10 @@ impl JobOptions {
         command.env = with_variables(&command.env, &flags.env)?;
 
         let list = flags.each_line.as_deref().map(read_list).transpose()?;
-        let program = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy();
+
         let (after, after_any) =
             (std::mem::take(&mut flags.after), std::mem::take(&mut flags.after_any));
-        let job = Submission { spec: flags.into_spec(&program)?, command, list };
+        let job = Submission { spec: flags.apply_to(spec)?, command, list };
         job.validate()?;
         Ok(Draft { job, after, after_any })
     }
@@ -191,44 +202,44 @@ impl Flags {
             };
         }
         merge! {
-            one: name pool priority cpus mem gpus time array each_line max_running gang per_node retries
+            one: name pool priority cpus mem gpus time signal array each_line max_running gang per_node retries
                 output chdir key reservation deadline;
             many: resource after after_any prefer require exclude env;
             either: no_requeue wait_for_node hold
         }
     }
 
-    fn into_spec(self, program: &str) -> Result<JobSpec, Invalid> {
+    fn apply_to(self, mut spec: JobSpec) -> Result<JobSpec, Invalid> {
         if self.per_node.is_some() && self.gang.is_none() {
             return Err(invalid!("--per-node spreads a gang; add --gang N"));
         }
-        let amount = Amount {
-            cpu_milli: self.cpus.map_or(1000, |cpus| cpus.0),
-            memory_mib: self.mem.map_or(0, |memory| memory.0),
-            gpu_milli: self.gpus.map_or(0, |gpus| gpus.0),
-        };
+        let (shape, gang) =
+            (&mut spec.shape, self.gang.map(|size| Gang { size, per_node: self.per_node }));
+        let amount = &mut shape.resources.amount;
+        amount.cpu_milli = self.cpus.map_or(amount.cpu_milli, |cpus| cpus.0);
+        amount.memory_mib = self.mem.map_or(amount.memory_mib, |memory| memory.0);
+        amount.gpu_milli = self.gpus.map_or(amount.gpu_milli, |gpus| gpus.0);
+        shape.resources.named.extend(self.resource);
+        shape.require.extend(self.require);
+        shape.time_limit = self.time.map(|time| time.0).or(shape.time_limit);
+        spec.exclude.extend(self.exclude);
         Ok(JobSpec {
-            name: self.name.unwrap_or_else(|| program.to_owned()),
-            pool: self.pool,
+            name: self.name.unwrap_or(spec.name),
+            pool: self.pool.or(spec.pool),
             priority: self.priority.unwrap_or_default(),
-            shape: Shape {
-                resources: Resources { amount, named: self.resource.into_iter().collect() },
-                require: self.require.into_iter().collect(),
-                time_limit: self.time.map(|time| time.0),
-            },
-            array: self.array,
-            max_running: self.max_running,
-            gang: self.gang.map(|size| Gang { size, per_node: self.per_node }),
+            array: self.array.or(spec.array),
+            max_running: self.max_running.or(spec.max_running),
+            gang: gang.or(spec.gang),
             retries: self.retries.unwrap_or(0),
-            no_requeue: self.no_requeue,
+            no_requeue: self.no_requeue || spec.no_requeue,
             prefer: self.prefer,
-            exclude: self.exclude,
             wait_for_node: self.wait_for_node,
-            hold: self.hold,
+            hold: self.hold || spec.hold,
             key: self.key,
-            reservation: self.reservation,
+            reservation: self.reservation.or(spec.reservation),
             deadline: self.deadline,
-            ..JobSpec::default()
+            warning: self.signal.map(|it| Warning { to_steps: false, ..it }).or(spec.warning),
+            ..spec
         })
     }
 }
@@ -247,10 +258,7 @@ fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
     let script = read_input(path, limits::SCRIPT_BYTES).map_err(|Invalid(cause)| {
         invalid!("{cause}; to run a command and not a script, put `--` before it")
     })?;
-    // Only a script saved on Windows is changed, since another may carry binary data.
-    let first_line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    let is_foreign = first_line.contains(&b'\r') || !first_line.first().is_none_or(u8::is_ascii);
-    Ok(Some(if is_foreign { text::normalise(&script) } else { script }))
+    Ok(Some(text::script(script)))
 }
 
 /// The options in `#ROTA` lines, which must come before the script's first command.

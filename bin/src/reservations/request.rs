@@ -138,5 +138,6 @@ fn read_file(text: &str, old: ReservationRequest) -> Result<ReservationRequest, 
         period: file.every.map(|period| period.0).or(old.period),
         pool: file.pool.or(old.pool),
         agent: file.agent.or(old.agent),
+        name: old.name,
     })
 }

@@ -20,7 +20,7 @@ impl Status {
         let agent = crate::daemons::agent_pid(&Home::from_env()?);
         let mut document = serde_json::to_value(&status)?;
         document["agent"] = serde_json::json!({ "pid": agent });
-        let calls::Status { manager, nodes, jobs } = status;
+        let calls::Status { manager, nodes, jobs, .. } = status;
         let mode = match (manager.recovering, manager.safe_mode) {
             (true, _) => ", waiting for its nodes to report",
             (_, true) => ", in safe mode",

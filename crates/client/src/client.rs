@@ -136,7 +136,7 @@ impl Client {
         let mut nodes: Vec<NodeView> = Vec::new();
         loop {
             let after = nodes.last().map(|node| node.name.clone());
-            let page = self.call(calls::ListNodes { after, limit: PAGE_ROWS }).await?;
+            let page = self.call(calls::ListNodes { after, limit: PAGE_ROWS, only: None }).await?;
             let is_last = page.len() < PAGE_ROWS;
             nodes.extend(page);
             if is_last {

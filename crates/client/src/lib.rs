@@ -20,7 +20,9 @@ mod session;
 
 pub use client::{Client, DEFAULT_PATIENCE};
 pub use rota_model::ask::{AskId, Gang, Locality, RevokeReason, Shape};
-pub use rota_model::job::{Command, Environment, JobSpec, List, Output, Priority, Submission};
+pub use rota_model::job::{
+    Command, Environment, JobSpec, List, Output, Priority, Submission, Warning,
+};
 pub use rota_model::reservation::{
     RefusalReason, ReservationRequest, ReservationState, ReservationView, Stage, StageOrder,
 };

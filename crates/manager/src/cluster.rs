@@ -29,7 +29,10 @@ pub struct Cluster {
     pub(crate) owner: Name,
     /// Where tickets say that the manager is.
     pub(crate) addresses: Vec<String>,
+    pub(crate) web_url: Option<String>,
     pub clock: Clock,
+    pub started_at: Timestamp,
+    pub metrics: crate::metrics::Metrics,
     pub(crate) config_file: Option<PathBuf>,
     pub(crate) config: watch::Sender<Arc<Config>>,
     pub(crate) mode: watch::Sender<Mode>,

@@ -136,6 +136,7 @@ impl DirectoryActor {
             (query.states.is_empty() || query.states.contains(&job.state))
                 && query.user.as_ref().is_none_or(|user| *user == job.user)
                 && query.pool.as_ref().is_none_or(|pool| *pool == job.pool)
+                && query.tag.as_ref().is_none_or(|(name, text)| job.tags.get(name) == Some(text))
                 && query.search.as_ref().is_none_or(|text| job.name.contains(text))
         });
         matches.take(query.limit).cloned().collect()

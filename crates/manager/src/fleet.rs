@@ -7,7 +7,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use rota_model::view::{NodeState, NodeView};
 use rota_model::{Amount, Epoch, Name, limits};
-use rota_protocol::calls::{Event, NodeCounts};
+use rota_protocol::calls::{Event, ListNodes, NodeCounts};
 use rota_protocol::failure;
 
 use crate::Cluster;
@@ -39,11 +39,7 @@ pub(crate) enum ToFleet {
     Settled(Name, Epoch),
     Removed(Name),
     Reconfigured,
-    List {
-        after: Option<Name>,
-        limit: usize,
-        reply: Reply<Vec<NodeView>>,
-    },
+    List(ListNodes, Reply<Vec<NodeView>>),
     Count(Reply<NodeCounts>),
     /// Each size of node that is up, connected or not, and how many there are.
     Sizes(Reply<Vec<(Amount, u64)>>),
@@ -164,7 +160,10 @@ impl Handler<ToFleet> for FleetActor {
                 let known = self.views.keys().filter_map(|name| self.nodes.get(name));
                 known.for_each(|node| node.do_send(ToNode::Reconfigured));
             }
-            ToFleet::List { after, limit, reply } => {
+            ToFleet::List(ListNodes { only: Some(name), .. }, reply) => {
+                reply.send(Vec::from_iter(self.views.get(&name).cloned()))
+            }
+            ToFleet::List(ListNodes { after, limit, .. }, reply) => {
                 let from = after.map_or(Bound::Unbounded, Bound::Excluded);
                 let page = self.views.range((from, Bound::Unbounded)).take(limit);
                 reply.send(page.map(|(_, view)| view.clone()).collect());

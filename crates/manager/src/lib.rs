@@ -11,6 +11,7 @@ mod cluster;
 mod directory;
 mod fleet;
 mod jobs;
+mod metrics;
 mod node;
 mod planner;
 mod records;

@@ -338,6 +338,10 @@ impl SchedulerActor {
 
     /// One message a session. The sorts are stable, so a gang's members stay in order.
     fn deliver(&self, Decisions { mut grants, mut revocations }: Decisions) {
+        let preempted =
+            revocations.iter().filter(|it| it.reason == rota_model::ask::RevokeReason::Preempted);
+        self.cluster.metrics.preemptions.inc_by(preempted.count() as u64);
+        self.cluster.metrics.grants.inc_by(grants.len() as u64);
         grants.sort_by_key(|grant| grant.session);
         for batch in grants.chunk_by(|a, b| a.session == b.session) {
             let placements = batch.iter().map(|grant| self.placement(grant)).collect();

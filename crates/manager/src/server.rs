@@ -186,7 +186,12 @@ async fn relay_agent(cluster: &Cluster, mut wire: Wire, node: Name) -> io::Resul
     };
     let listen = async {
         loop {
-            link.deliver_in_turn(wire.reader.receive().await?).await;
+            let (message, read_at) = (wire.reader.receive().await?, tokio::time::Instant::now());
+            let is_beat = matches!(message, FromAgent::Beat);
+            link.deliver_in_turn(message).await;
+            if is_beat {
+                cluster.metrics.heartbeat.observe(read_at.elapsed().as_secs_f64());
+            }
         }
     };
     tokio::select! {

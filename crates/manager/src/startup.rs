@@ -36,14 +36,16 @@ pub struct Setup {
     pub owner: Name,
     /// Where tickets say that the manager is.
     pub addresses: Vec<String>,
+    pub web_url: Option<String>,
     /// Where planning runs, so that it never delays a grant. With none, it runs here.
     pub planning: Option<actix::ArbiterHandle>,
 }
 
 /// Must be called within a `LocalSet`, on which the actors then run.
 pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
-    let Setup { disk, clock, config, config_file, owner, addresses, planning } = setup;
-    let storage = Storage::start(disk);
+    let Setup { disk, clock, config, config_file, owner, addresses, web_url, planning } = setup;
+    let metrics = crate::metrics::Metrics::default();
+    let storage = Storage::start(disk, metrics.commit.clone());
     let safe = storage.get(keys::SAFE_MODE.to_vec()).await?.unwrap_or(false);
     let last_job = storage.get(keys::LAST_JOB.to_vec()).await?.unwrap_or_default();
     let (nodes, credentials) =
@@ -66,7 +68,10 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         identity,
         owner,
         addresses,
+        web_url,
+        started_at: clock.wall(),
         clock,
+        metrics,
         config_file,
         config: watch::Sender::new(Arc::new(config)),
         mode: watch::Sender::new(Mode { safe, recovering: true, stopping: false }),

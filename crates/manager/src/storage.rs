@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use actix::prelude::*;
+use prometheus_client::metrics::histogram::Histogram;
 use rota_protocol::{Document, Failure, failure};
 use rota_store::{Batch, Change, Record, Store, StoreError};
 use serde::Serialize;
@@ -47,8 +48,17 @@ impl Disk {
 pub(crate) struct Storage(Addr<StoreActor>);
 
 impl Storage {
-    pub(crate) fn start(disk: Disk) -> Self {
-        Self(StoreActor { disk, waiting: VecDeque::new(), busy: false, trouble: None }.start())
+    pub(crate) fn start(disk: Disk, commit_seconds: Histogram) -> Self {
+        Self(
+            StoreActor {
+                disk,
+                commit_seconds,
+                waiting: VecDeque::new(),
+                busy: false,
+                trouble: None,
+            }
+            .start(),
+        )
     }
 
     /// For a request that can still be refused. It joins the stream at once, awaited or not.
@@ -120,6 +130,7 @@ pub(crate) fn decode<T: Serialize + DeserializeOwned>(value: bytes::Bytes) -> Re
 
 struct StoreActor {
     disk: Disk,
+    commit_seconds: Histogram,
     waiting: VecDeque<Write>,
     /// A commit is under way, or is waiting to be tried again.
     busy: bool,
@@ -172,7 +183,9 @@ impl StoreActor {
         let batch =
             Batch { changes: writes.iter().flat_map(|write| write.changes.clone()).collect() };
         let committed = self.disk.run(move |store| store.commit(&batch));
-        ctx.spawn(committed.into_actor(self).map(|result, actor, ctx| {
+        let began = tokio::time::Instant::now();
+        ctx.spawn(committed.into_actor(self).map(move |result, actor, ctx| {
+            actor.commit_seconds.observe(began.elapsed().as_secs_f64());
             match result.expect("the store's thread outlives its actor") {
                 Ok(()) => {
                     actor

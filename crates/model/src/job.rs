@@ -1,6 +1,7 @@
 //! A batch job as it is submitted.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ pub struct JobSpec {
     pub key: Option<String>,
     pub reservation: Option<ReservationId>,
     pub deadline: Option<Timestamp>,
+    pub warning: Option<Warning>,
     /// Free-form notes that come back in listings.
     pub tags: BTreeMap<Name, String>,
 }
@@ -68,13 +70,25 @@ impl Default for JobSpec {
             key: None,
             reservation: None,
             deadline: None,
+            warning: None,
             tags: BTreeMap::new(),
         }
     }
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum Priority {
@@ -104,6 +118,8 @@ pub struct Command {
     pub stderr: Option<Output>,
     /// Append to output files, and keep them even if they stay empty.
     pub append_output: bool,
+    /// What it reads. Without this, it reads nothing.
+    pub stdin: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,4 +175,26 @@ pub struct Submission {
     pub spec: JobSpec,
     pub command: Command,
     pub list: Option<List>,
+}
+
+/// A signal some time before the time limit, so that a task can save its state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Warning {
+    pub signal: i32,
+    pub before: Duration,
+    /// It goes to the task's steps, and not to the task's own process.
+    pub to_steps: bool,
+}
+
+impl Warning {
+    /// The signal for a process that starts `elapsed` into its task, and how long after that.
+    #[doc(hidden)]
+    pub fn for_process(job: &JobSpec, is_step: bool, elapsed: Duration) -> Option<(i32, Duration)> {
+        let warning = job.warning.filter(|warning| warning.to_steps == is_step)?;
+        Some((
+            warning.signal,
+            job.shape.time_limit?.checked_sub(warning.before)?.checked_sub(elapsed)?,
+        ))
+    }
 }

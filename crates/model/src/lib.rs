@@ -11,6 +11,7 @@ pub mod limits;
 pub mod node;
 pub mod reservation;
 mod resources;
+mod schema;
 mod task_set;
 pub mod text;
 mod time;

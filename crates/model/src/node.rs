@@ -9,6 +9,8 @@ use crate::{Name, Resources};
 
 /// The label that holds the model of a node's GPUs.
 pub const GPU_MODEL_LABEL: &str = "gpu";
+/// Can be required like a label, and is the node's name.
+pub const NAME_LABEL: &str = "node";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

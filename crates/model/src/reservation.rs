@@ -11,6 +11,8 @@ use crate::{Amount, Name, ReservationId, Run, Timestamp};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReservationRequest {
+    /// For people to know it by.
+    pub name: String,
     /// A time that has passed means now.
     pub arrival: Timestamp,
     pub deadline: Timestamp,
@@ -34,7 +36,9 @@ pub struct Stage {
     pub duration: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum StageOrder {
     /// Exactly one of the stages.
@@ -49,7 +53,7 @@ pub enum StageOrder {
 }
 
 /// The first of these that applies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum RefusalReason {
@@ -59,7 +63,9 @@ pub enum RefusalReason {
     AverageQuota,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ReservationState {
@@ -75,12 +81,14 @@ pub enum ReservationState {
 crate::view::named_as_in_json!(StageOrder, RefusalReason, ReservationState);
 
 /// A booking, or the refusal of one.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ReservationView {
     /// Null for a refusal or a dry run.
     pub id: Option<ReservationId>,
     pub accepted: bool,
+    pub accepted_at: Option<Timestamp>,
+    pub name: String,
     pub user: Name,
     pub pool: Option<Name>,
     pub state: Option<ReservationState>,
@@ -98,7 +106,9 @@ pub struct ReservationView {
     pub history: Vec<ReservationChange>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(default)]
 pub struct RunView {
     pub start: Timestamp,
@@ -121,7 +131,7 @@ impl From<Run> for RunView {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ReservationChange {
     pub at: Timestamp,

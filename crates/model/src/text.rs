@@ -22,7 +22,23 @@ pub fn normalise(bytes: &[u8]) -> Vec<u8> {
     clean
 }
 
-/// The same, for a file that must be text.
+/// Only a script that was saved on Windows is changed, since another may carry binary data.
+pub fn script(bytes: Vec<u8>) -> Vec<u8> {
+    let first_line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let is_foreign = first_line.contains(&b'\r') || !first_line.first().is_none_or(u8::is_ascii);
+    if is_foreign { normalise(&bytes) } else { bytes }
+}
+
+/// As the kernel reads a `#!` line: a program, and the rest as one argument. Without one, `/bin/sh`.
+pub fn interpreter(script: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let line = script.split(|&byte| byte == b'\n').next().and_then(|line| line.strip_prefix(b"#!"));
+    line.unwrap_or(b"/bin/sh")
+        .trim_ascii()
+        .splitn(2, u8::is_ascii_whitespace)
+        .map(<[u8]>::trim_ascii)
+}
+
+/// [`normalise`], for a file that must be text.
 pub fn decode(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&normalise(bytes)).into_owned()
 }

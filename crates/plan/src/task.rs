@@ -76,6 +76,9 @@ impl Task {
         if request.stages.is_empty() || request.stages.len() > limits::STAGES {
             return Err(invalid!("a reservation has from 1 to {} stages", limits::STAGES));
         }
+        if request.name.len() > limits::NAME_BYTES {
+            return Err(invalid!("the name is past {} bytes; shorten it", limits::NAME_BYTES));
+        }
         if request.deadline.0 < now {
             return Err(invalid!(
                 "the deadline, {}, has passed; give a later one",

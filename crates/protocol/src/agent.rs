@@ -114,6 +114,8 @@ pub struct Launch {
     pub variables: Vec<(String, String)>,
     pub amount: Amount,
     pub time_limit: Option<Duration>,
+    /// A signal for its process group, and how long after its start.
+    pub warning: Option<(i32, Duration)>,
     /// The job has no other task, so an output file needs no `%a` to be this task's own.
     pub sole_task: bool,
 }

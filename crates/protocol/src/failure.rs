@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 /// Why a request failed. The message names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+#[derive(schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Failure {
     pub code: Code,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Code {

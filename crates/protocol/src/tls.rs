@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
@@ -42,14 +43,34 @@ impl Identity {
     }
 
     pub fn server_config(&self) -> io::Result<ServerConfig> {
-        let key = PrivatePkcs8KeyDer::from(self.key.to_vec());
-        ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_no_client_auth()
-            .with_single_cert(vec![self.certificate.to_vec().into()], key.into())
-            .map_err(io::Error::other)
+        server_config(
+            vec![self.certificate.to_vec().into()],
+            PrivatePkcs8KeyDer::from(self.key.to_vec()).into(),
+        )
     }
+}
+
+/// From one PEM text that holds a chain of certificates and its private key.
+pub fn server_config_from_pem(pem: &[u8]) -> io::Result<ServerConfig> {
+    let chain =
+        CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(io::Error::other)?;
+    server_config(
+        chain,
+        PrivateKeyDer::from_pem_slice(pem)
+            .map_err(|error| io::Error::other(format!("no private key: {error}")))?,
+    )
+}
+
+fn server_config(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> io::Result<ServerConfig> {
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .map_err(io::Error::other)
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]

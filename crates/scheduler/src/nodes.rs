@@ -338,6 +338,11 @@ impl State {
 
 pub(crate) fn has_labels(node: &NodeSpec, required: &BTreeMap<Name, Name>) -> bool {
     required.iter().all(|(key, allowed)| {
-        node.labels.get(key).is_some_and(|value| allowed.split('|').any(|it| it == value))
+        let value = if key == rota_model::node::NAME_LABEL {
+            Some(&node.name)
+        } else {
+            node.labels.get(key)
+        };
+        value.is_some_and(|value| allowed.split('|').any(|it| it == value))
     })
 }

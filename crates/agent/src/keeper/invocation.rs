@@ -23,13 +23,8 @@ pub(super) fn arguments(
     let mut words: Vec<_> =
         command.argv.iter().map(|word| with_entry(word, launch.entry.as_deref())).collect();
     if let Some((file, text)) = script.zip(command.script.as_deref()) {
-        // As the kernel reads a `#!` line: an interpreter, and the rest as one argument.
-        let line =
-            text.split(|&byte| byte == b'\n').next().and_then(|line| line.strip_prefix(b"#!"));
-        let interpreter =
-            line.unwrap_or(b"/bin/sh").trim_ascii().splitn(2, u8::is_ascii_whitespace);
         let path = format!("/proc/self/fd/{}", file.as_raw_fd()).into_bytes();
-        words.splice(..1, interpreter.map(|part| part.trim_ascii().to_vec()).chain([path]));
+        words.splice(..1, rota_model::text::interpreter(text).map(<[u8]>::to_vec).chain([path]));
     }
     words.into_iter().map(|word| CString::new(word).unwrap_or_default()).collect()
 }

@@ -1,8 +1,9 @@
 //! Starting one process. All of it happens on a thread of its own; see [`Spawner`].
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader, Write};
+use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -26,6 +27,8 @@ pub(super) struct Spawner {
     /// What tasks get. The keeper raises its own, since it holds two pipes for each of them.
     open_files: (u64, u64),
 }
+
+pub(super) type Spawning = crossbeam_channel::Receiver<Result<Started, LaunchError>>;
 
 pub(super) struct Started {
     pub(super) pid: Pid,
@@ -59,16 +62,11 @@ impl Spawner {
         Ok(Self { work, open_files })
     }
 
-    /// Waits for the result, so that no child is reaped before its pid is known.
-    pub(super) fn spawn(
-        &self,
-        launch: Launch,
-        node: Arc<Greeting>,
-    ) -> Result<Started, LaunchError> {
+    pub(super) fn spawn(&self, launch: Launch, node: Arc<Greeting>) -> Spawning {
         let (reply, result) = crossbeam_channel::bounded(1);
         let open_files = self.open_files;
         _ = self.work.send(Box::new(move || _ = reply.send(spawn(&launch, &node, open_files))));
-        result.recv().expect("the spawning thread lives as long as the keeper")
+        result
     }
 
     pub(super) fn remove_if_empty(&self, OwnFiles { paths, account }: OwnFiles) {
@@ -97,8 +95,12 @@ fn spawn(launch: &Launch, node: &Greeting, open_files: (u64, u64)) -> Result<Sta
     let cwd = if command.cwd.is_empty() { "/".into() } else { command.cwd.clone() };
     let folder = with_rights(account.as_ref(), || open_folder(&cwd))
         .map_err(|error| failed(format!("cannot enter the working folder {cwd}"), &error))?;
-    let script = command.script.as_deref().map(script_file).transpose();
-    let script = script.map_err(|error| failed("cannot hold the script".to_owned(), &error))?;
+    let hold = |text: Option<&[u8]>| {
+        text.map(memory_file)
+            .transpose()
+            .map_err(|it| failed("cannot hold its script or input".to_owned(), &it))
+    };
+    let (script, stdin) = (hold(command.script.as_deref())?, hold(command.stdin.as_deref())?);
     let arguments = invocation::arguments(&command, launch, script.as_ref());
 
     let mut own_files = OwnFiles { paths: Vec::new(), account: account.clone() };
@@ -109,7 +111,7 @@ fn spawn(launch: &Launch, node: &Greeting, open_files: (u64, u64)) -> Result<Sta
         programs: invocation::search_path(arguments[0].as_bytes(), &command),
         arguments,
         environment: invocation::environment(&command, launch, node),
-        stdio: [null_device()?, stdout, stderr],
+        stdio: [stdin.map_or_else(null_device, Ok)?, stdout, stderr],
         folder: folder.into(),
         script,
         account,
@@ -143,9 +145,9 @@ fn open_folder(path: &ByteString) -> io::Result<File> {
 }
 
 /// A script lives in memory and is passed by descriptor, so it leaves nothing to clean up.
-fn script_file(text: &[u8]) -> io::Result<OwnedFd> {
-    let mut file = File::from(memfd_create("script", MFdFlags::MFD_CLOEXEC)?);
-    file.write_all(text)?;
+fn memory_file(text: &[u8]) -> io::Result<OwnedFd> {
+    let file = File::from(memfd_create("script", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all_at(text, 0)?;
     Ok(file.into())
 }
 

@@ -1,6 +1,6 @@
 //! The life of each process tree: launched, perhaps stopped, reaped, reported, forgotten.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::output::{self, Kept};
-use super::spawn::{OwnFiles, Spawner, Started};
+use super::spawn::{OwnFiles, Spawner, Spawning, Started};
 use crate::keeper_link::Greeting;
 use crate::logs::Logs;
 use crate::procfs::{self, Snapshot};
@@ -29,10 +29,14 @@ use crate::wall_clock;
 /// How often memory is measured, and a tree that is being killed is looked at again.
 const WATCH_PERIOD: Duration = Duration::from_millis(100);
 
+/// A new process is looked at after this, or when it ends, whichever is sooner.
+const SPAWN_TIME: Duration = Duration::from_millis(2);
+
 pub(super) struct Tasks {
     folder: PathBuf,
     node: Arc<Greeting>,
     spawner: Spawner,
+    spawning: VecDeque<Pending>,
     roster: Roster,
     all: HashMap<ProcessId, Task>,
     /// Every child of the keeper: the tasks' own processes, and their strays.
@@ -42,6 +46,14 @@ pub(super) struct Tasks {
     next_memory_check: Option<Instant>,
     outputs: JoinSet<(ProcessId, bool, Kept)>,
     exits: Vec<(ProcessId, Document<Exit>)>,
+}
+
+/// A launch that the spawning thread has, and that this one has not heard back about.
+struct Pending {
+    process: ProcessId,
+    result: Spawning,
+    time_limit: Option<Duration>,
+    warning: Option<(i32, Duration)>,
 }
 
 struct Task {
@@ -74,6 +86,7 @@ impl Tasks {
             folder: folder.to_owned(),
             node: Arc::default(),
             spawner: Spawner::new()?,
+            spawning: VecDeque::new(),
             roster,
             all: HashMap::new(),
             owners: HashMap::new(),
@@ -119,6 +132,7 @@ impl Tasks {
     }
 
     pub(super) fn obey(&mut self, order: Order) {
+        self.collect_spawns(matches!(order, Order::Stop(..) | Order::Signal(..)));
         match order {
             Order::Launch(launch) => match launch.read() {
                 Ok(launch) if !self.all.contains_key(&launch.tag.process) => self.launch(launch),
@@ -147,8 +161,9 @@ impl Tasks {
     }
 
     fn launch(&mut self, launch: Launch) {
-        let (process, time_limit) = (launch.tag.process, launch.time_limit);
-        let mut task = Task {
+        let (process, time_limit, warning) =
+            (launch.tag.process, launch.time_limit, launch.warning);
+        let task = Task {
             tag: launch.tag.clone(),
             started: Instant::now(),
             pid: None,
@@ -163,24 +178,35 @@ impl Tasks {
             exit: Exit { started_at: Some(wall_clock()), ..Exit::default() },
             reported: false,
         };
-        let spawned =
-            launch.command.is_some().then(|| self.spawner.spawn(launch, self.node.clone()));
-        let failed = matches!(spawned, Some(Err(_)));
-        match spawned {
-            Some(Ok(started)) => self.watch(&mut task, started),
-            Some(Err(error)) => {
-                task.exit.message = Some(format!("on node {}, {}", self.node.node, error.message));
-                task.exit.node_at_fault = error.node_at_fault;
-            }
-            None => {}
-        }
-        let deadline = time_limit.and_then(|limit| task.started.checked_add(limit));
-        let has_process = task.pid.is_some();
         self.all.insert(process, task);
-        if failed {
-            self.finish_if_over(process);
-        } else if has_process {
+        if launch.command.is_some() {
+            let result = self.spawner.spawn(launch, self.node.clone());
+            self.spawning.push_back(Pending { process, result, time_limit, warning });
+        }
+    }
+
+    /// Takes in the spawns that have finished, or with `all`, waits for the others too.
+    fn collect_spawns(&mut self, all: bool) {
+        while let Some(pending) = self.spawning.pop_front_if(|it| all || !it.result.is_empty()) {
+            let Pending { process, result, time_limit, warning } = pending;
+            let (Ok(result), Some(mut task)) = (result.recv(), self.all.remove(&process)) else {
+                continue;
+            };
+            match result {
+                Ok(started) => self.watch(&mut task, started),
+                Err(error) => {
+                    task.exit.message =
+                        Some(format!("on node {}, {}", self.node.node, error.message));
+                    task.exit.node_at_fault = error.node_at_fault;
+                }
+            }
+            if let Some((pid, (signal, after))) = task.pid.zip(warning) {
+                tokio::spawn(warn(pid, signal, after, task.gone.subscribe()));
+            }
+            let deadline = time_limit.and_then(|limit| task.started.checked_add(limit));
+            self.all.insert(process, task);
             self.set_timer(process, deadline);
+            self.finish_if_over(process);
         }
     }
 
@@ -235,7 +261,11 @@ impl Tasks {
     }
 
     pub(super) fn next_wakeup(&self) -> Option<Instant> {
-        self.timers.first().map(|timer| timer.0).into_iter().chain(self.next_memory_check).min()
+        let spawned = self.spawning.front().map(|_| Instant::now() + SPAWN_TIME);
+        [self.timers.first().map(|timer| timer.0), self.next_memory_check, spawned]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn enforce_limits(&mut self) {
@@ -283,7 +313,9 @@ impl Tasks {
 
     pub(super) fn reap(&mut self) {
         let mut bereaved = Vec::new();
+        self.collect_spawns(false);
         while let Some((pid, status, usage)) = wait_for_any_child() {
+            self.collect_spawns(!self.owners.contains_key(&pid));
             self.roster.remove(pid);
             let Some(task) = self.owners.remove(&pid).and_then(|it| self.all.get_mut(&it)) else {
                 continue;
@@ -310,6 +342,8 @@ impl Tasks {
     /// New strays were left by one of the `bereaved`; their session says which, unless they have
     /// changed it. They keep what is left of a grace period, and without one are killed at once.
     fn take_in_strays(&mut self, bereaved: &[ProcessId]) {
+        // A task that has only just started must not be taken for one.
+        self.collect_spawns(true);
         let (snapshot, now) = (Snapshot::take(), Instant::now());
         for &stray in snapshot.children(Pid::this()) {
             if self.owners.contains_key(&stray) {
@@ -360,6 +394,12 @@ impl Tasks {
             self.exits.push((process, Document::new(&task.exit)));
         }
         self.set_timer(process, None);
+    }
+}
+
+async fn warn(group: Pid, signal: i32, after: Duration, mut gone: watch::Receiver<bool>) {
+    if tokio::time::timeout(after, gone.wait_for(|&gone| gone)).await.is_err() {
+        _ = nix::sys::signal::killpg(group, Signal::try_from(signal).ok());
     }
 }
 

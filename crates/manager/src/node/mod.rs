@@ -96,7 +96,11 @@ impl Actor for NodeActor {
             self.describe_to_scheduler();
             self.publish();
         }
-        self.tick_later(ctx);
+        // Nodes that join together must not all look at their clocks together.
+        let phase = blake3::hash(self.name.as_bytes()).as_bytes()[0];
+        ctx.run_later(heartbeat(&self.cluster) / 256 * u32::from(phase), |node, ctx| {
+            node.tick_later(ctx)
+        });
     }
 }
 

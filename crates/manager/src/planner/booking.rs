@@ -70,6 +70,7 @@ impl Booking {
         ReservationView {
             id,
             accepted: true,
+            accepted_at: id.map(|_| self.reservation.accepted_at),
             state: Some(state),
             start: amounts.span().map(|span| Timestamp(span.start)),
             end: amounts.span().map(|span| Timestamp(span.end)),
@@ -99,6 +100,7 @@ fn asked(user: Name, request: &ReservationRequest) -> ReservationView {
     let period_s = request.period.map(|period| period.as_secs_f64());
     ReservationView {
         user,
+        name: request.name.clone(),
         pool: request.pool.clone(),
         deadline: request.deadline,
         period_s,

@@ -30,17 +30,24 @@ impl Serve for GetStatus {
             safe_mode: mode.safe || mode.recovering,
             recovering: mode.recovering,
             addresses: cluster.addresses.clone(),
+            web_url: cluster.web_url.clone(),
         };
         let (nodes, jobs) =
             (ask(&cluster.fleet, ToFleet::Count), ask(&cluster.directory, ToDirectory::Count));
-        Ok(Status { manager, nodes: nodes.await?, jobs: jobs.await? })
+        let sizes = ask(&cluster.fleet, ToFleet::Sizes).await?;
+        let capacity = sizes
+            .into_iter()
+            .map(|(size, count)| size.times(count))
+            .sum::<rota_model::Amount>()
+            .into();
+        Ok(Status { manager, capacity, nodes: nodes.await?, jobs: jobs.await? })
     }
 }
 
 impl Serve for ListNodes {
     async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<NodeView>, Failure> {
-        let (after, limit) = (self.after, self.limit.min(PAGE_ROWS));
-        let views = ask(&cluster.fleet, |reply| ToFleet::List { after, limit, reply }).await?;
+        let query = Self { limit: self.limit.min(PAGE_ROWS), ..self };
+        let views = ask(&cluster.fleet, |reply| ToFleet::List(query, reply)).await?;
         ask(&cluster.scheduler, |reply| ToScheduler::Measure(views, reply)).await
     }
 }

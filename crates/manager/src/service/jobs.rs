@@ -18,7 +18,7 @@ use crate::records::{JobRecord, keys};
 use crate::scheduler::ToScheduler;
 use crate::session::Notice;
 
-const LONGEST_POLL: Duration = Duration::from_secs(60);
+pub(super) const LONGEST_POLL: Duration = Duration::from_secs(60);
 
 pub(super) async fn find(cluster: &Cluster, job: JobId) -> Result<Arc<JobView>, Failure> {
     let found = ask(&cluster.directory, |reply| ToDirectory::Get(job, reply)).await?;

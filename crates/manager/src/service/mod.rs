@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod jobs;
 mod reservations;
+mod steps;
 mod submit;
 mod tasks;
 
@@ -40,7 +41,7 @@ pub(crate) async fn route(
         Submit GetJob LastJob ListJobs WaitForJob Why ListTasks ReadLog Control Retry Events Usage
         GetStatus ListNodes ChangeNode ListPools SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential
-        Reserve GetReservation ListReservations CancelReservation
+        Reserve GetReservation ListReservations CancelReservation GetAllocation StartStep WaitForStep
     }
 }
 
@@ -68,4 +69,11 @@ fn admins_only(caller: &Caller) -> Result<(), Failure> {
 /// Keys are each user's own, and each `kind` has its own too.
 pub(crate) fn key_digest(user: &str, kind: &str, key: &[u8]) -> blake3::Hash {
     blake3::hash(&[user.as_bytes(), b"\0", kind.as_bytes(), b"\0", key].concat())
+}
+
+/// Turns a user's idempotency key into the nonce of a reservation.
+pub fn nonce(user: &str, key: &str) -> uuid::Uuid {
+    uuid::Uuid::from_bytes(std::array::from_fn(|at| {
+        key_digest(user, "reservation", key.as_bytes()).as_bytes()[at]
+    }))
 }

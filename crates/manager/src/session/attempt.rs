@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use rota_model::job::JobSpec;
 use rota_model::view::{Reason, State};
-use rota_model::{ProcessId, Timestamp};
+use rota_model::{Name, ProcessId, Timestamp};
 use rota_protocol::agent::{Exit, StopCause};
 
+use crate::cluster::Reply;
 use crate::scheduler::Placement;
 
 pub(super) struct Attempt {
@@ -21,6 +22,20 @@ pub(super) struct Attempt {
     /// The first exit that was not a success, unless that was the gang's own doing.
     pub(super) cause: Option<Exit>,
     pub(super) exits: usize,
+    pub(super) steps: BTreeMap<u32, Step>,
+}
+
+pub(super) struct Step {
+    pub(super) process: ProcessId,
+    pub(super) node: Name,
+    pub(super) exit: Option<Exit>,
+    pub(super) waiting: Vec<Reply<Exit>>,
+}
+
+impl Step {
+    pub(super) fn new(process: ProcessId, node: Name) -> Self {
+        Self { process, node, exit: None, waiting: Vec::new() }
+    }
 }
 
 pub(super) struct Member {
@@ -52,7 +67,12 @@ impl Attempt {
             stopping: None,
             cause: None,
             exits: 0,
+            steps: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn running_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.values().filter(|step| step.exit.is_none())
     }
 
     pub(super) fn record_exit(&mut self, rank: u32, exit: Exit) {

@@ -92,6 +92,7 @@ impl Payload {
                 .unwrap_or_default(),
             amount: spec.shape.resources.amount,
             time_limit: spec.shape.time_limit,
+            warning: rota_model::job::Warning::for_process(spec, false, std::time::Duration::ZERO),
             sole_task: record.tasks.count() == 1,
         };
         attempt.members.iter().map(launch).collect()

@@ -28,7 +28,7 @@ use crate::records::{JobRecord, Progress};
 use crate::scheduler::{FromSession, Placement, SessionChange};
 
 pub(crate) use backlog::Backlog;
-pub(crate) use batch::start as start_batch;
+pub(crate) use batch::{StepRequest, start as start_batch};
 pub use framework::FrameworkLink;
 pub(crate) use framework::start as start_framework;
 
@@ -59,6 +59,7 @@ pub(crate) enum Notice {
     ParentsDone,
     ParentFailed(JobId),
     Control(Option<TaskIndex>, Action, Outcome<()>),
+    Step(TaskIndex, StepRequest),
     Framework(framework::FromLink),
 }
 

@@ -77,6 +77,7 @@ impl Harness {
                 owner: ADMIN.into(),
                 addresses: vec!["nowhere:1".to_owned()],
                 planning: None,
+                web_url: None,
             };
             let ((life, death), (started, outcome)) =
                 (oneshot::channel::<()>(), oneshot::channel());
@@ -142,7 +143,7 @@ impl Harness {
     }
 
     pub(super) async fn nodes(&self) -> Vec<NodeView> {
-        self.call(ListNodes { after: None, limit: usize::MAX }).await
+        self.call(ListNodes { limit: usize::MAX, ..ListNodes::default() }).await
     }
 
     pub(super) async fn running(&self, job: JobId, count: u64) {

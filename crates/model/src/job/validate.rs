@@ -94,6 +94,12 @@ impl Command {
         at_most("the arguments", argument_bytes, limits::ARGUMENT_BYTES, "bytes")?;
         at_most("the working folder", self.cwd.len(), limits::ENTRY_BYTES, "bytes")?;
         at_most("the environment", self.env.0.len(), limits::ENVIRONMENT_BYTES, "bytes")?;
+        at_most(
+            "the input",
+            self.stdin.as_ref().map_or(0, |it| it.len()),
+            limits::SCRIPT_BYTES,
+            "bytes",
+        )?;
         let script_bytes = self.script.as_ref().map_or(0, |script| script.len());
         at_most("the script", script_bytes, limits::SCRIPT_BYTES, "bytes")
     }

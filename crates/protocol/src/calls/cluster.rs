@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 super::calls! {
     GetStatus {} -> Status;
     /// By name.
-    ListNodes { after: Option<Name>, limit: usize } -> Vec<NodeView>;
+    ListNodes { after: Option<Name>, limit: usize, only: Option<Name> } -> Vec<NodeView>;
     ChangeNode { node: Name, change: NodeChange } -> ();
     ListPools {} -> Vec<PoolView>;
     SetSafeMode { on: bool } -> ();
@@ -36,15 +36,17 @@ pub enum NodeChange {
     Remove,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Status {
     pub manager: ManagerStatus,
     pub nodes: NodeCounts,
+    /// Of the nodes that are up.
+    pub capacity: rota_model::view::ResourcesView,
     pub jobs: rota_model::view::TaskCounts,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ManagerStatus {
     pub pid: u32,
@@ -54,9 +56,10 @@ pub struct ManagerStatus {
     /// It has restarted, and some nodes have not reported yet.
     pub recovering: bool,
     pub addresses: Vec<String>,
+    pub web_url: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct NodeCounts {
     pub up: u64,
@@ -67,7 +70,7 @@ pub struct NodeCounts {
     pub ready: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct UsageRow {
     pub user: Name,

@@ -28,6 +28,7 @@ super::calls! {
         pool: Option<Name>,
         /// A part of the name.
         search: Option<String>,
+        tag: Option<(Name, String)>,
     } -> Vec<JobView>;
     /// Answers when the job has ended, or with its present state at the timeout.
     WaitForJob { job: JobId, timeout: Duration } -> JobView;
@@ -67,6 +68,8 @@ pub enum Action {
     /// Stops what runs, and puts it back in the queue without using up a retry.
     Requeue,
     Signal(i32),
+    /// To its steps, and not to its own processes.
+    SignalSteps(i32),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod jobs;
 mod reservations;
+mod steps;
 
 use bytes::Bytes;
 use rota_model::Name;
@@ -15,6 +16,7 @@ pub use access::*;
 pub use cluster::*;
 pub use jobs::*;
 pub use reservations::*;
+pub use steps::*;
 
 pub trait Call: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &str;

@@ -44,7 +44,7 @@ impl Session {
                 ));
             }
             Action::Hold | Action::Release => self.job.progress.held = action == Action::Hold,
-            Action::Requeue | Action::Signal(_) if running.is_empty() => {
+            Action::Requeue | Action::Signal(_) | Action::SignalSteps(_) if running.is_empty() => {
                 return Err(failure!(Refused, "that part of job {id} is not running"));
             }
             Action::Requeue if self.job.record.spec.no_requeue => {
@@ -52,6 +52,16 @@ impl Session {
             }
             Action::Requeue => {
                 running.into_iter().for_each(|first| self.stop(first, StopCause::Preempted))
+            }
+            Action::SignalSteps(signal) => {
+                let steps = self
+                    .driver
+                    .attempts
+                    .range(turn)
+                    .flat_map(|(_, attempt)| attempt.running_steps());
+                steps.for_each(|step| {
+                    self.job.tell_node(&step.node, ToNode::Signal(step.process, signal))
+                });
             }
             Action::Signal(signal) => {
                 for (first, attempt) in self.driver.attempts.range(turn) {

@@ -56,7 +56,15 @@ impl Session {
         let progress = &mut self.job.progress;
         if progress.mark < needed.saturating_add(ahead / 2).min(total) {
             progress.mark = needed.saturating_add(ahead).min(total);
-            progress.started_at.get_or_insert_with(|| self.job.cluster.clock.wall());
+            progress.started_at.get_or_insert_with(|| {
+                let now = self.job.cluster.clock.wall();
+                self.job
+                    .cluster
+                    .metrics
+                    .job_wait
+                    .observe(now.since(self.job.record.submitted_at).as_secs_f64());
+                now
+            });
             self.driver.journal.hurry();
         }
     }

@@ -5,6 +5,7 @@ mod dispatch;
 mod journal;
 mod recovery;
 mod results;
+mod steps;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
@@ -19,6 +20,7 @@ use super::launch::Payload;
 use super::{Backlog, Job, Notice, SessionActor};
 use crate::scheduler::{Placement, SessionChange};
 use journal::Journal;
+pub(crate) use steps::StepRequest;
 
 type Session = SessionActor<Batch>;
 
@@ -38,6 +40,8 @@ struct Batch {
     /// The attempt and the rank that run on each grant, and the grant that answers each ask.
     ranks: HashMap<GrantId, (u32, u32)>,
     grants: HashMap<u64, GrantId>,
+    /// The attempt that each running step belongs to.
+    steps: BTreeMap<rota_model::ProcessId, u32>,
     /// Nodes that it has blamed for a failed launch. It blames each only once.
     blamed: Vec<Name>,
     journal: Journal,
@@ -60,6 +64,7 @@ pub(crate) fn start(job: Job, backlog: Backlog, blocked: bool) -> Recipient<Noti
         attempts: BTreeMap::new(),
         ranks: HashMap::new(),
         grants: HashMap::new(),
+        steps: BTreeMap::new(),
         blamed: Vec::new(),
         journal: Journal::new(&job.progress),
     };
@@ -83,6 +88,10 @@ impl Handler<Notice> for Session {
             _ if self.job.progress.state.is_finished() => {}
             Notice::Granted(placements) => self.take_grants(&placements),
             Notice::Revoked(revoked) => self.revoked(&revoked),
+            Notice::Step(task, request) => _ = self.serve_step(task, request, ctx),
+            Notice::Exited(process, exit) if process.step > 0 => {
+                _ = self.step_exited(process, *exit)
+            }
             Notice::Exited(process, exit) => self.exited(process, *exit),
             Notice::Found { node, held, reply } => {
                 if self.take_over(node, &held) {

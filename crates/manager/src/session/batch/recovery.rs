@@ -9,7 +9,7 @@ use rota_scheduler::GpuSet;
 use super::Session;
 use crate::fleet::Losses;
 use crate::scheduler::Placement;
-use crate::session::attempt::Attempt;
+use crate::session::attempt::{Attempt, Step};
 
 impl Session {
     /// Whether the process is the attempt that its task is waiting to hear of.
@@ -18,8 +18,8 @@ impl Session {
         let Some(task) = self.job.record.tasks.position_of(tag.index) else { return false };
         let (turn, backlog) = (self.turn_of(task), &self.driver.backlog);
         let position = turn.start;
-        let is_expected = backlog.unknown.contains(&position)
-            && tag.process.step == 0
+        let is_step_of_known = tag.process.step > 0 && self.driver.attempts.contains_key(&position);
+        let is_expected = (backlog.unknown.contains(&position) || is_step_of_known)
             && (tag.member as usize) < self.grants_per_turn()
             && backlog.open.get(&position).is_some_and(|record| {
                 tag.attempt == record.view.attempt + u32::from(record.view.state != State::Running)
@@ -29,6 +29,12 @@ impl Session {
         }
         let attempt = (self.driver.attempts.entry(position))
             .or_insert_with(|| Attempt::new(tag.attempt, held.started_at, true));
+        if tag.process.step > 0 {
+            attempt.steps.insert(tag.process.step, Step::new(tag.process, node));
+            self.driver.steps.insert(tag.process, position);
+            attempt.stopping.into_iter().for_each(|cause| self.stop(position, cause));
+            return true;
+        }
         if attempt.members.contains_key(&tag.member) {
             return false;
         }

@@ -42,6 +42,9 @@ impl Session {
             attempt.cause = Some(Exit { stopped: Some(cause), ..Exit::default() });
             return self.conclude(position);
         }
+        attempt
+            .running_steps()
+            .for_each(|step| self.job.tell_node(&step.node, ToNode::Stop(step.process, cause)));
         for member in attempt.members.values().filter(|member| member.exit.is_none()) {
             self.job.tell_node(&member.placement.node, ToNode::Stop(member.process(), cause));
         }
@@ -53,7 +56,7 @@ impl Session {
         let ends_the_rest = !exit.succeeded() || self.job.record.spec.leader_only;
         let Some(attempt) = self.driver.attempts.get_mut(&position) else { return };
         attempt.record_exit(rank, exit);
-        if ends_the_rest && attempt.stopping.is_none() {
+        if (ends_the_rest || attempt.exits == attempt.members.len()) && attempt.stopping.is_none() {
             self.stop(position, StopCause::Gang);
         }
         self.conclude_if_over(position);
@@ -74,7 +77,9 @@ impl Session {
     }
 
     pub(super) fn conclude_if_over(&mut self, position: u32) {
-        let is_over = |attempt: &Attempt| attempt.exits == attempt.members.len();
+        let is_over = |attempt: &Attempt| {
+            attempt.exits == attempt.members.len() && attempt.running_steps().next().is_none()
+        };
         if self.driver.attempts.get(&position).is_some_and(is_over)
             && !self.driver.backlog.unknown.contains(&position)
         {
@@ -91,6 +96,10 @@ impl Session {
             self.driver.grants.remove(&member.placement.ask);
             self.driver.journal.then_forget(&member.placement.node, member.process());
         }
+        attempt
+            .steps
+            .values()
+            .for_each(|step| self.driver.journal.then_forget(&step.node, step.process));
         let retries_used = self.driver.backlog.open.get(&position).map_or(0, |it| it.retries_used);
         let verdict = attempt.verdict(&self.job.record.spec, retries_used);
         if verdict == Verdict::End(State::Failed) {

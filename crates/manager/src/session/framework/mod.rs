@@ -121,6 +121,7 @@ impl Handler<Notice> for Session {
             }
             Notice::Framework(_)
             | Notice::Recovered(_)
+            | Notice::Step(..)
             | Notice::ParentsDone
             | Notice::ParentFailed(_) => {}
         }
@@ -261,6 +262,7 @@ impl Session {
                 variables: Vec::new(),
                 amount,
                 time_limit: shape.time_limit,
+                warning: None,
                 sole_task: false,
             };
             session.job.tell_node(

@@ -1,0 +1,63 @@
+use rota_model::{JobId, Name, TaskIndex};
+use rota_protocol::agent::Exit;
+use rota_protocol::calls::{GetAllocation, StartStep, WaitForStep};
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Document, Failure, failure};
+
+use super::Serve;
+use super::jobs::find_own;
+use crate::Cluster;
+use crate::cluster::{Reply, ask};
+use crate::jobs::ToJobs;
+use crate::session::{Notice, StepRequest};
+
+impl Serve for GetAllocation {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(u32, Vec<Name>), Failure> {
+        forward(cluster, caller, self.job, self.task, StepRequest::Allocation).await
+    }
+}
+
+impl Serve for StartStep {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
+        self.command.validate()?;
+        let (member, step, command) = (self.member, self.step, Document::new(&self.command));
+        forward(cluster, caller, self.job, self.task, |reply| StepRequest::Start {
+            member,
+            step,
+            command,
+            reply,
+        })
+        .await
+    }
+}
+
+impl Serve for WaitForStep {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Option<Exit>, Failure> {
+        let exit = forward(cluster, caller, self.job, self.task, |reply| {
+            StepRequest::Wait(self.step, reply)
+        });
+        tokio::time::timeout(self.timeout.min(super::jobs::LONGEST_POLL), exit)
+            .await
+            .ok()
+            .transpose()
+    }
+}
+
+async fn forward<T>(
+    cluster: &Cluster,
+    caller: &Caller,
+    job: JobId,
+    task: TaskIndex,
+    request: impl FnOnce(Reply<T>) -> StepRequest,
+) -> Result<T, Failure> {
+    find_own(cluster, caller, job).await?;
+    let answer =
+        ask(&cluster.jobs, |reply| ToJobs::Forward(job, Notice::Step(task, request(reply)))).await;
+    answer.map_err(|_| match cluster.mode().recovering {
+        // The client tries again, as it does for a manager that is still starting.
+        true => failure!(Unreachable, "the manager is waiting for its nodes to report"),
+        false => {
+            failure!(Refused, "task {job}.{task} is not running, or has no such step or member")
+        }
+    })
+}

@@ -1,0 +1,244 @@
+//! `srun`: inside a job it runs steps in that job's allocation; outside, it makes a job that does.
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, Read, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rota_client::{Client, Command};
+use rota_model::{JobId, Name, TaskIndex, invalid, limits};
+use rota_protocol::Code;
+use rota_protocol::agent::LogName;
+use rota_protocol::calls::{GetAllocation, ReadLog, StartStep, WaitForJob, WaitForStep};
+
+use crate::options::{Options, own_arguments};
+use crate::sbatch;
+use crate::shim::{self, Settings};
+
+const POLL_PERIOD: Duration = Duration::from_millis(200);
+
+pub(crate) async fn run() -> anyhow::Result<ExitCode> {
+    let options = Options::for_job("srun", own_arguments())?;
+    if options.words().is_empty() {
+        return Err(invalid!("there is no command to run").into());
+    }
+    let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
+    let code = match (Settings::inherited(), number("ROTA_JOB_ID"), number("ROTA_TASK_ID")) {
+        (Some(settings), Some(job), Some(task)) => {
+            run_steps(&options, settings, JobId(job), task as TaskIndex).await?
+        }
+        _ => run_job(&options).await?,
+    };
+    Ok(ExitCode::from(code))
+}
+
+fn patient_client() -> anyhow::Result<Client> {
+    let mut client = Client::from_env()?;
+    client.set_patience(Duration::from_secs(600));
+    Ok(client)
+}
+
+/// All of it is read first, and each task gets a copy.
+fn read_input() -> anyhow::Result<Option<Vec<u8>>> {
+    let mut input = Vec::new();
+    if !std::io::stdin().is_terminal() {
+        std::io::stdin().take(limits::SCRIPT_BYTES as u64 + 1).read_to_end(&mut input)?;
+    }
+    Ok(Some(input).filter(|input| !input.is_empty()))
+}
+
+async fn run_job(options: &Options) -> anyhow::Result<u8> {
+    let words = ["srun".into()].into_iter().chain(own_arguments()).collect();
+    let script = b"#!/usr/bin/env bash\nexec -a srun \"$ROTA_PROGRAM\" \"$@\"\n";
+    let mut job = sbatch::submission(options, script, words)?;
+    if options.text("job-name").is_none() {
+        job.spec.name = options.words()[0].to_string_lossy().into_owned();
+    }
+    shim::keep_output(&mut job.command);
+
+    job.command.stdin = read_input()?.map(Into::into);
+    let mut client = Client::from_env()?;
+    sbatch::take_whole_nodes(options, &mut job.spec, &mut client).await?;
+    let id = client.submit(job).await?;
+
+    let follow = async {
+        let (mut client, mut relay) = (patient_client()?, None::<Relay>);
+        loop {
+            let job = client.call(WaitForJob { job: id, timeout: POLL_PERIOD }).await?;
+            if let Some((attempt, node)) =
+                client.tasks(id, &[]).await?.pop().and_then(|task| Some((task.attempt, task.node?)))
+            {
+                relay.take_if(|relay| relay.log.attempt != attempt);
+                let log = LogName { job: id, attempt, ..LogName::default() };
+                relay
+                    .get_or_insert_with(|| Relay::new(log, node, None))
+                    .copy(&mut client, job.state.is_finished())
+                    .await?;
+            }
+            if job.state.is_finished() {
+                return anyhow::Ok(
+                    job.exit_code
+                        .map_or(1, |code| code as u8)
+                        .max(u8::from(job.state != rota_client::State::Succeeded)),
+                );
+            }
+        }
+    };
+    tokio::select! {
+        code = follow => code,
+        _ = tokio::signal::ctrl_c() => Ok(client.cancel(id).await.map(|()| 130)?),
+    }
+}
+
+async fn run_steps(
+    options: &Options,
+    job_settings: Settings,
+    job: JobId,
+    task: TaskIndex,
+) -> anyhow::Result<u8> {
+    options.warn_of_ignored();
+    let (attempt, mut members) = patient_client()?
+        .call(GetAllocation { job, task })
+        .await
+        .map(|(attempt, nodes)| (attempt, nodes.into_iter().zip(0..).collect::<Vec<_>>()))?;
+    let mut hosts: Vec<_> = members.iter().map(|(node, _)| node.clone()).collect();
+    hosts.dedup();
+    let listed = options.read("nodelist", crate::units::host_list)?;
+    let chosen = hosts
+        .iter()
+        .filter(|host| listed.as_ref().is_none_or(|it| it.iter().any(|name| name == *host)));
+    let (nodes, per_node) = (options.count("nodes")?, options.count("ntasks-per-node")?);
+    let chosen: Vec<_> = chosen.take(nodes.map_or(usize::MAX, |count| count as usize)).collect();
+    ensure!(chosen.len() >= nodes.unwrap_or(1) as usize, "the job does not have those nodes");
+    members.retain(|(node, _)| chosen.contains(&node));
+    let tasks = options
+        .count("ntasks")?
+        .or(per_node.map(|each| each.saturating_mul(chosen.len() as u32)))
+        .or(nodes)
+        .unwrap_or(job_settings.layout.tasks);
+    let (tasks, each) = (tasks as usize, (tasks as usize).div_ceil(members.len()));
+    ensure!(
+        tasks
+            <= job_settings.layout.tasks as usize
+                * job_settings.layout.cpus_per_task.unwrap_or(1) as usize,
+        "the job has no room for {tasks} tasks"
+    );
+
+    let (output, error) =
+        (options.text("output").map(str::to_owned), options.text("error").map(str::to_owned));
+    let mut command = rota_client::command(options.words());
+    command.cwd = command
+        .cwd
+        .as_path()
+        .join(options.text("chdir").unwrap_or(""))
+        .components()
+        .collect::<std::path::PathBuf>()
+        .into();
+    command.stdin = read_input()?.map(Into::into);
+    sbatch::export(options, &mut command);
+    shim::wrap_step(&mut command, &Settings { output, error, ..job_settings });
+
+    let (first_step, mut on_node) = (fastrand::u32(1..1 << 31), HashMap::new());
+    let rank = |rank: usize| {
+        let ((node, member), mut command) = (members[rank / each].clone(), command.clone());
+        let local = *on_node.entry(node.clone()).and_modify(|count| *count += 1).or_insert(0);
+        let place = hosts.iter().position(|host| *host == node).unwrap_or(0);
+        let numbers = [
+            ("SLURM_PROCID", rank),
+            ("SLURM_LOCALID", local),
+            ("SLURM_NODEID", place),
+            ("SLURM_NTASKS", tasks),
+            ("SLURM_NPROCS", tasks),
+            ("SLURM_STEP_ID", first_step as usize),
+        ];
+        shim::set_variables(
+            &mut command,
+            numbers
+                .map(|(name, it)| (name, it.to_string()))
+                .into_iter()
+                .chain([("SLURMD_NODENAME", node.to_string())]),
+        );
+        let log = LogName {
+            job,
+            task: task.into(),
+            attempt,
+            step: first_step + rank as u32,
+            stderr: false,
+        };
+        run_step(command, member, Relay::new(log, node, options.is_set("label").then_some(rank)))
+    };
+    Ok(futures_util::future::try_join_all((0..tasks).map(rank))
+        .await?
+        .into_iter()
+        .max()
+        .unwrap_or(0))
+}
+
+async fn run_step(command: Command, member: u32, mut relay: Relay) -> anyhow::Result<u8> {
+    let (mut client, LogName { job, task, step, .. }) = (patient_client()?, relay.log);
+    let task = task as TaskIndex;
+    client.call(StartStep { job, task, member, step, command }).await?;
+    loop {
+        let exit = client.call(WaitForStep { job, task, step, timeout: POLL_PERIOD }).await?;
+        relay.copy(&mut client, exit.is_some()).await?;
+        if let Some(exit) = exit {
+            exit.message.iter().for_each(|message| eprintln!("srun: {message}"));
+            return Ok(exit.code.map_or(1, |code| code as u8));
+        }
+    }
+}
+
+/// Copies what one process writes to this one's stdout and stderr, in whole lines.
+struct Relay {
+    log: LogName,
+    node: Name,
+    label: Option<usize>,
+    /// For each stream: how much has been read, and the end of that which is no whole line.
+    streams: [(u64, Vec<u8>); 2],
+}
+
+impl Relay {
+    fn new(log: LogName, node: Name, label: Option<usize>) -> Self {
+        Self { log, node, label, streams: Default::default() }
+    }
+
+    async fn copy(&mut self, client: &mut Client, last: bool) -> anyhow::Result<()> {
+        for ((offset, partial), stderr) in self.streams.iter_mut().zip([false, true]) {
+            loop {
+                let chunk = match client
+                    .call(ReadLog {
+                        log: LogName { stderr, ..self.log },
+                        node: self.node.clone(),
+                        offset: *offset,
+                    })
+                    .await
+                {
+                    Err(failure) if failure.code == Code::Unavailable && !last => break,
+                    chunk => chunk.context("cannot read the task's output")?,
+                };
+                *offset += chunk.len() as u64;
+                partial.extend(&chunk);
+                let is_due = last && chunk.is_empty() || partial.len() > 4 << 20;
+                let whole = if is_due {
+                    partial.len()
+                } else {
+                    partial.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1)
+                };
+                let label = self.label.map(|rank| format!("{rank}: ")).unwrap_or_default();
+                let text: Vec<_> = partial[..whole]
+                    .split_inclusive(|&byte| byte == b'\n')
+                    .flat_map(|line| [label.as_bytes(), line])
+                    .collect();
+                let mut target: Box<dyn Write> =
+                    if stderr { Box::new(std::io::stderr()) } else { Box::new(std::io::stdout()) };
+                target.write_all(&text.concat()).and_then(|()| target.flush())?;
+                partial.drain(..whole);
+                if chunk.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}

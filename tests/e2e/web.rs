@@ -1,0 +1,177 @@
+use serde_json::{Value, json};
+
+use crate::support::{AWAIT_GO, Background, Rota, free_address, until};
+
+const CURL: &str = "curl --silent --noproxy '*'";
+
+fn serving() -> (Rota, String) {
+    let address = free_address();
+    let rota = Rota::up(&format!("--cpus 2 --http {address}"), "");
+    rota.ok("echo \"Authorization: Bearer $(rota token)\" > token");
+    (rota, format!("http://{address}"))
+}
+
+fn status(rota: &Rota, request: &str) -> String {
+    rota.ok(&format!("{CURL} -o /dev/null -w '%{{http_code}}' {request}"))
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_api_submits_lists_and_streams() {
+    let (rota, url) = serving();
+    let _events = rota
+        .background(&format!("exec {CURL} -N -D headers -H @token {url}/api/v1/events > events"));
+    rota.until_lines("headers", 1);
+    let get = |path: &str| rota.ok(&format!("{CURL} -H @token '{url}/api/v1{path}'"));
+    let submit = format!(
+        r#"{CURL} -H @token -H 'Idempotency-Key: k' -d '{{"command": ["echo", "{{}}"], "each_line": ["a", "b"]}}' {url}/api/v1/jobs"#
+    );
+    rota.ok(&format!("{submit}; {submit}; rota wait 1"));
+    assert_eq!(serde_json::from_str::<Value>(&get("/jobs")).unwrap(), rota.json("jobs --all"));
+    assert_eq!(
+        (get("/jobs/1/tasks/1/log"), get("/jobs?state=failed")),
+        ("b".to_owned(), "[]".to_owned())
+    );
+    assert!(
+        get("/jobs/9").contains(r#""code":"not-found""#)
+            && get("/jobs?limit=x").contains(r#""code":"invalid""#)
+    );
+    until(|| rota.read("events").contains(r#""state":"succeeded""#));
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn every_door_needs_a_key_and_another_site_cannot_use_a_browsers() {
+    let (rota, url) = serving();
+    for path in [
+        "/",
+        "/jobs",
+        "/style.css",
+        "/metrics",
+        "/api/v1/nodes",
+        "/ws/v1/cluster/apps",
+        "/cluster",
+        "/login?ticket=x",
+        "/nothing",
+    ] {
+        assert_eq!(status(&rota, &format!("'{url}{path}'")), "401", "{path}");
+    }
+    assert_eq!(
+        ["/healthz", "/openapi.json"].map(|path| status(&rota, &format!("{url}{path}"))),
+        ["200", "200"]
+    );
+    let link = rota.ok("rota submit --hold -- true >/dev/null; rota web");
+    assert_eq!([(); 2].map(|()| status(&rota, &format!("-b jar -c jar '{link}'"))), ["303", "401"]);
+    let cancel = |origin: &str| {
+        status(&rota, &format!("-b jar -H 'Origin: {origin}' -d action=cancel {url}/jobs/1"))
+    };
+    assert_eq!([cancel("http://127.0.0.1:1"), cancel("null"), cancel(&url)], ["403", "403", "303"]);
+}
+
+#[test]
+#[ignore = "needs promtool and tests/clients/requirements.txt"]
+fn the_metrics_and_the_openapi_document_pass_their_checkers() {
+    let (rota, url) = serving();
+    rota.ok(&format!("rota run -- echo; rota reserve --duration 1m --by +1h; {CURL} -H @token {url}/metrics | tee metrics | promtool check metrics"));
+    assert!(rota.read("metrics").contains("rota_grants_total 1\n"));
+    // Nothing that the checker makes up may run, and the stream of events never ends.
+    let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
+    rota.ok(&format!(
+        "rota safe-mode on; NO_PROXY=127.0.0.1 schemathesis run {url}/openapi.json -H \"$(cat token)\" --checks {checks} \
+         --exclude-path /api/v1/events --phases examples,coverage,fuzzing --max-examples 25 --seed 1"
+    ));
+}
+
+/// Chromium, by WebDriver.
+struct Browser<'a> {
+    rota: &'a Rota,
+    session: String,
+    _driver: Background,
+}
+
+impl<'a> Browser<'a> {
+    fn open(rota: &'a Rota) -> Self {
+        let address = free_address();
+        let driver = rota.background(&format!(
+            "exec chromedriver --port={} >/dev/null",
+            address.split_once(':').unwrap().1
+        ));
+        until(|| rota.run(&format!("{CURL} {address}/status")).code == 0);
+        let mut browser = Self { rota, session: format!("{address}/session"), _driver: driver };
+        let only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
+        let options = json!({ "args": ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server", only_loopback] });
+        let started = browser.send(
+            "",
+            json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": options } } }),
+        );
+        browser.session +=
+            &format!("/{}", started["sessionId"].as_str().unwrap_or_else(|| panic!("{started}")));
+        browser
+    }
+
+    fn send(&self, path: &str, body: Value) -> Value {
+        self.rota.write("request.json", body.to_string());
+        serde_json::from_str::<Value>(
+            &self.rota.ok(&format!("{CURL} -d @request.json {}{path}", self.session)),
+        )
+        .unwrap()["value"]
+            .take()
+    }
+
+    fn go(&self, url: &str) {
+        self.send("/url", json!({ "url": url }));
+    }
+
+    /// Tries again if a live update has just replaced the element.
+    fn act(&self, selector: &str, action: &str, text: &str) {
+        until(|| {
+            let found =
+                self.send("/element", json!({ "using": "css selector", "value": selector }));
+            let element =
+                found.as_object().and_then(|it| it.values().next()?.as_str()).unwrap_or_default();
+            found["error"].is_null()
+                && self
+                    .send(&format!("/element/{element}/{action}"), json!({ "text": text }))
+                    .is_null()
+        });
+    }
+
+    #[track_caller]
+    fn until_shown(&self, selector: &str, text: &str) {
+        let read = json!({ "script": "return document.querySelector(arguments[0])?.textContent", "args": [selector] });
+        until(|| {
+            self.send("/execute/sync", read.clone())
+                .as_str()
+                .is_some_and(|shown| shown.contains(text))
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium and its driver"]
+fn a_browser_signs_in_follows_a_job_cancels_another_and_books() {
+    let (rota, url) = serving();
+    let (browser, name) = (Browser::open(&rota), "<script>document.title=1</script>");
+    rota.ok(&format!("rota submit --hold --name '{name}' -- sh -c 'echo \"<b>half\"; {AWAIT_GO}'; rota submit -- sleep 600"));
+    browser.go(&rota.ok("rota web"));
+    browser.until_shown("table", name);
+    browser.act("a[href='/jobs/1']", "click", "");
+    browser.until_shown("#summary", "It is held");
+    rota.ok("rota release 1");
+    browser.until_shown("pre", "<b>half");
+    rota.ok("touch go");
+    browser.until_shown("#state", "succeeded");
+
+    browser.go(&format!("{url}/jobs/2"));
+    browser.act("button[value=cancel]", "click", "");
+    browser.until_shown("#state", "cancelled");
+
+    browser.go(&format!("{url}/reservations"));
+    browser.act("[name=duration]", "value", "10m");
+    browser.act("[name=by]", "value", "+2h");
+    browser.act("#preview", "click", "");
+    browser.until_shown("#plan", "preview");
+    assert_eq!(rota.json("reservations"), json!([]));
+    browser.act("#book", "click", "");
+    browser.until_shown("#plan", "planned");
+}
