@@ -30,6 +30,9 @@ pub(crate) enum Command {
     /// Queue a job, and print its id
     #[command(after_help = example!("submit --cpus 4 --mem 8G --time 2h train.sh"))]
     Submit(jobs::Submit),
+    /// Run a command inside a running task's allocation
+    #[command(after_help = example!("exec --pty 12.3 -- top"))]
+    Exec(jobs::Exec),
     /// List jobs that wait or run
     #[command(after_help = example!("jobs --all --limit 20"))]
     Jobs(views::Jobs),
@@ -173,6 +176,7 @@ impl Command {
         use rota_protocol::calls::Action;
         match self {
             Self::Run(run) => return run.run().await,
+            Self::Exec(exec) => return exec.run().await,
             Self::Wait(wait) => return wait.run().await,
             Self::Reserve(reserve) => return reserve.run(None).await,
             Self::Reservation(reservation) => return reservation.run().await,

@@ -6,6 +6,7 @@ mod cluster;
 mod crashes;
 mod frameworks;
 mod input;
+mod interactive;
 mod jobs;
 mod output;
 mod processes;

@@ -33,6 +33,9 @@ pub(crate) struct Grants {
     /// Run the sessions in another process, behind real sockets
     #[arg(long)]
     wire: bool,
+    /// Keep this many web pages open meanwhile
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    browsers: usize,
     /// Be that other process
     #[arg(long, hide = true)]
     sessions_of: Option<PathBuf>,
@@ -61,7 +64,10 @@ impl Grants {
             return output::json(&sessions::over_sockets(socket, workload).await?);
         }
         let folder = tempfile::tempdir()?;
-        let cluster = start_manager(&folder, workload).await?;
+        let fifo = PoolConfig { order: Some(Order::Fifo), ..PoolConfig::default() };
+        let pools =
+            (0..workload.pools).map(|pool| (workload.pool_of(pool), fifo.clone())).collect();
+        let cluster = start_manager(&folder, Config { pools, ..Config::default() }).await?;
         let nodes = try_join_all((0..workload.nodes).map(|node| join(&cluster, node))).await?;
         // Every actor has taken in the nodes before anything is timed.
         let owner = cluster.caller(OWNER.into());
@@ -70,6 +76,12 @@ impl Grants {
             "some nodes did not join"
         );
         rota_protocol::calls::ListPools {}.serve(&cluster, &owner).await?;
+        let site =
+            if self.browsers > 0 { Some(super::web::Site::open(&cluster).await?) } else { None };
+        let browse = |site: &super::web::Site| {
+            Vec::from_iter((0..self.browsers).map(|it| actix_rt::spawn(site.clone().browse(it))))
+        };
+        let browsers = site.as_ref().map(browse).unwrap_or_default();
         let (beats, queries) = (Samples::default(), Samples::default());
         // One task stands in for every node's connection, so it must not be held to one task's budget.
         let period = cluster.config().node_timeout.0 / 10;
@@ -83,6 +95,7 @@ impl Grants {
                 move || actix_rt::System::new().block_on(sessions::in_process(cluster, workload));
             tokio::task::spawn_blocking(run).await??
         };
+        ensure!(!browsers.iter().any(|browser| browser.is_finished()), "a page failed");
         let (mut beats, mut queries) = (beats.take(), queries.take());
         let figures = Figures {
             grants,
@@ -118,16 +131,14 @@ impl Grants {
     }
 }
 
-async fn start_manager(
+pub(super) async fn start_manager(
     folder: &tempfile::TempDir,
-    workload: Workload,
+    config: Config,
 ) -> anyhow::Result<Arc<Cluster>> {
-    let fifo = PoolConfig { order: Some(Order::Fifo), ..PoolConfig::default() };
-    let pools = (0..workload.pools).map(|pool| (workload.pool_of(pool), fifo.clone())).collect();
     let setup = Setup {
         disk: Disk::on_thread(SqliteStore::open(&folder.path().join("rota.db"))?)?,
         clock: Clock::system(),
-        config: Config { pools, ..Config::default() },
+        config,
         config_file: None,
         owner: OWNER.into(),
         addresses: Vec::new(),
@@ -137,7 +148,7 @@ async fn start_manager(
     Ok(rota_manager::start(setup).await?)
 }
 
-async fn join(
+pub(super) async fn join(
     cluster: &Cluster,
     node: u32,
 ) -> anyhow::Result<(AgentLink, UnboundedReceiver<ToAgent>)> {
@@ -154,7 +165,7 @@ async fn join(
 }
 
 /// Every node beats once a `period`, in turn. A beat is timed from when it was due to its echo.
-async fn heartbeat(
+pub(super) async fn heartbeat(
     mut nodes: Vec<(AgentLink, UnboundedReceiver<ToAgent>)>,
     period: Duration,
     samples: Samples,
@@ -166,7 +177,7 @@ async fn heartbeat(
         let due = (began.elapsed().div_duration_f64(period) * count as f64) as usize;
         (sent..due).for_each(|beat| nodes[beat % count].0.deliver(FromAgent::Beat));
         for beat in sent..due {
-            nodes[beat % count].1.recv().await;
+            while !matches!(nodes[beat % count].1.recv().await, Some(ToAgent::Beat) | None) {}
             samples
                 .borrow_mut()
                 .push((began + period.mul_f64(beat as f64 / count as f64)).elapsed());

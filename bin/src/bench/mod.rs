@@ -5,11 +5,14 @@ mod grants;
 mod plan;
 mod sessions;
 mod tasks;
+mod web;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Bench {
     /// Grants a second through the real actors, on Corona's workload
     Grants(grants::Grants),
+    /// Each page and API call, on a large cluster
+    Web(web::Web),
     /// Simulated agents on real TLS connections, through a restart of their manager
     Agents(agents::Agents),
     /// Real processes, beside a floor and the peers that are installed
@@ -24,6 +27,7 @@ impl Bench {
             Self::Grants(grants) => grants.run().await,
             Self::Tasks(tasks) => tasks.run().await,
             Self::Agents(agents) => agents.run().await,
+            Self::Web(web) => web.run().await,
             Self::Plan(plan) => plan.run(),
         }
     }

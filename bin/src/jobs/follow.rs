@@ -37,6 +37,7 @@ pub(super) struct Follower {
     streams: Streams,
     pub(super) whole_lines: bool,
     pub(super) tag: bool,
+    pub(super) poll_period: Duration,
     pub(super) progress: Progress,
     running: BTreeMap<TaskIndex, Reading>,
     /// The last attempt of each task that has been printed to its end, if it printed anything.
@@ -69,6 +70,7 @@ impl Follower {
             streams,
             whole_lines: false,
             tag: false,
+            poll_period: POLL_PERIOD,
             progress,
             running: BTreeMap::new(),
             done: HashMap::new(),
@@ -94,7 +96,7 @@ impl Follower {
         loop {
             let timeout = match () {
                 () if after.is_none() => Duration::ZERO,
-                () if !self.running.is_empty() => POLL_PERIOD,
+                () if !self.running.is_empty() => self.poll_period,
                 () if explained => Duration::from_secs(30),
                 () => Duration::from_secs(1),
             };
@@ -198,7 +200,7 @@ impl Follower {
             self.running.insert(index, reading);
             self.last_polled = index;
         }
-        self.next_poll = Instant::now() + POLL_PERIOD;
+        self.next_poll = Instant::now() + self.poll_period;
         Ok(())
     }
 

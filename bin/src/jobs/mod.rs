@@ -1,14 +1,17 @@
 //! Submitting jobs, following them, and acting on them.
 
 mod control;
+mod exec;
 mod follow;
 mod logs;
 mod options;
 mod run;
 mod target;
+mod terminal;
 mod wait;
 
 pub(crate) use control::{Retry, Signal, Targets};
+pub(crate) use exec::Exec;
 pub(crate) use logs::Logs;
 pub(crate) use options::key_and_value;
 pub(crate) use run::Run;

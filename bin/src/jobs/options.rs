@@ -83,6 +83,9 @@ struct Flags {
     /// Run a failed task again, up to N times
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
+    /// Cancel the rest once N tasks have failed
+    #[arg(long, value_name = "N")]
+    max_fails: Option<u32>,
     /// Never start a task a second time
     #[arg(long)]
     no_requeue: bool,
@@ -202,7 +205,7 @@ impl Flags {
             };
         }
         merge! {
-            one: name pool priority cpus mem gpus time signal array each_line max_running gang per_node retries
+            one: name pool priority cpus mem gpus time signal array each_line max_running gang per_node retries max_fails
                 output chdir key reservation deadline;
             many: resource after after_any prefer require exclude env;
             either: no_requeue wait_for_node hold
@@ -231,6 +234,7 @@ impl Flags {
             max_running: self.max_running.or(spec.max_running),
             gang: gang.or(spec.gang),
             retries: self.retries.unwrap_or(0),
+            max_fails: self.max_fails,
             no_requeue: self.no_requeue || spec.no_requeue,
             prefer: self.prefer,
             wait_for_node: self.wait_for_node,

@@ -13,6 +13,7 @@ use super::wait::{LONG_PATIENCE, Progress, describe_end};
 use crate::output::{self, or_dash};
 
 const FAILURES_SHOWN: usize = 10;
+const ECHO_PERIOD: std::time::Duration = std::time::Duration::from_millis(15);
 const TAIL_LINES: usize = 5;
 const TAIL_BYTES: u64 = 2048;
 
@@ -21,6 +22,9 @@ pub(crate) struct Run {
     /// Begin each line with its task's index
     #[arg(long)]
     tag: bool,
+    /// Give it a terminal, as for a shell
+    #[arg(long, conflicts_with_all = ["tag", "output", "array", "each_line", "gang"])]
+    pty: bool,
     #[command(flatten)]
     job: JobOptions,
 }
@@ -29,8 +33,13 @@ impl Run {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let draft = self.job.into_draft()?;
         let mut client = crate::daemons::client_or_start().await?;
-        let job = draft.resolve(&mut client).await?;
-        let is_many = job.validate()?.count() > 1;
+        let mut job = draft.resolve(&mut client).await?;
+        let tasks = job.validate()?;
+        let (is_many, first) = (tasks.count() > 1, tasks.index_at(0).unwrap_or(0));
+        if !is_many {
+            super::terminal::attach(&mut job.command, self.pty)?;
+        }
+        let command = job.command.clone();
         // With a key the job may be an old one, whose events are gone.
         let cursor =
             Some(client.call(Events::default()).await?.cursor).filter(|_| job.spec.key.is_none());
@@ -42,12 +51,17 @@ impl Run {
         let progress = if is_many { Progress::new() } else { Progress::hidden() };
         let mut follower = Follower::new(id, None, Streams::Both, progress);
         (follower.whole_lines, follower.tag) = (is_many, self.tag);
+        if self.pty {
+            follower.poll_period = ECHO_PERIOD;
+        }
         let mut stopped_by = None;
         let ended = {
+            let mut feeding = std::pin::pin!(super::terminal::feed(id, first, (0, 0), &command));
             let mut following = std::pin::pin!(follower.follow(&mut client, cursor));
             loop {
                 let number = tokio::select! {
                     ended = &mut following => break ended,
+                    Err(error) = &mut feeding => break Err(error),
                     _ = interrupt.recv() => 2,
                     _ = terminate.recv() => 15,
                 };

@@ -124,7 +124,7 @@ fn pool_row(pool: &PoolView) -> [String; 7] {
         weight,
         bound(pool.min),
         bound(pool.max),
-        amount(&pool.share),
+        pool.share.amount().rounded().to_string(),
         amount(&pool.used),
         amount(&pool.demand),
     ]

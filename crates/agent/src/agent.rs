@@ -183,15 +183,17 @@ impl Agent {
                     Order::Forget(processes) => {
                         processes.iter().for_each(|it| _ = self.jobs.remove(it))
                     }
-                    Order::Stop(..) | Order::Signal(..) => {}
+                    Order::Stop(..) | Order::Signal(..) | Order::Input(_) => {}
                 }
                 _ = keeper.send(ToKeeper::Order(order));
             }
             ToAgent::Query(id, query) => {
                 let (logs, address, manager) =
                     (self.logs(), self.options.spec.address, manager.clone());
+                let keeper = keeper.clone();
                 tokio::task::spawn_blocking(move || {
-                    let answer = query.read().and_then(|query| answer(&query, &logs, address));
+                    let answer =
+                        query.read().and_then(|query| answer(&query, &logs, address, &keeper));
                     _ = manager.send(FromAgent::Answer(id, answer.map(|it| Document::new(&it))));
                 });
             }
@@ -215,8 +217,20 @@ impl Agent {
     }
 }
 
-fn answer(query: &Query, logs: &Logs, address: Option<IpAddr>) -> Result<Answer, Failure> {
+fn answer(
+    query: &Query,
+    logs: &Logs,
+    address: Option<IpAddr>,
+    keeper: &UnboundedSender<ToKeeper>,
+) -> Result<Answer, Failure> {
     match *query {
+        Query::Input { log, ref data, change } => {
+            let taken = logs.write_input(log, data);
+            if let Some(change) = change.filter(|_| taken.is_some()) {
+                _ = keeper.send(ToKeeper::Order(Order::Input(Document::new(&(log, change)))));
+            }
+            Ok(Answer::Taken(taken))
+        }
         Query::ReadLog { log, offset } => logs.read(log, offset).map(Answer::Log),
         Query::FreePort => (TcpListener::bind((address.unwrap_or([127, 0, 0, 1].into()), 0)))
             .and_then(|listener| listener.local_addr())

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -25,6 +26,17 @@ impl Logs {
     pub(crate) fn path(&self, log: LogName) -> PathBuf {
         let LogName { job, task, attempt, step, stderr } = log;
         self.0.join(format!("{job}/{task}.{attempt}.{step}.{}", if stderr { "err" } else { "out" }))
+    }
+
+    pub(crate) fn input_path(&self, log: LogName) -> PathBuf {
+        self.path(log).with_extension("in")
+    }
+
+    /// Says how much there was room for, if the process takes input.
+    pub(crate) fn write_input(&self, log: LogName, data: &[u8]) -> Option<usize> {
+        let fifo =
+            File::options().write(true).custom_flags(libc::O_NONBLOCK).open(self.input_path(log));
+        Some(fifo.ok()?.write(data).unwrap_or(0))
     }
 
     /// A task that has printed nothing has no file, which reads as empty.

@@ -13,6 +13,8 @@
 //!
 //! Structs gain fields from release to release, so build them with `..Default::default()`.
 
+#[doc(hidden)]
+pub mod attach;
 mod client;
 #[doc(hidden)]
 pub mod home;

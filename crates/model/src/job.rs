@@ -31,6 +31,8 @@ pub struct JobSpec {
     /// Jobs that must end first, in any way.
     pub after_any: Vec<JobId>,
     pub retries: u32,
+    /// Once this many tasks have failed, the rest are cancelled.
+    pub max_fails: Option<u32>,
     /// Never start a task a second time after preemption or the loss of its node.
     pub no_requeue: bool,
     pub prefer: Vec<Name>,
@@ -62,6 +64,7 @@ impl Default for JobSpec {
             after: Vec::new(),
             after_any: Vec::new(),
             retries: 0,
+            max_fails: None,
             no_requeue: false,
             prefer: Vec::new(),
             exclude: Vec::new(),
@@ -118,8 +121,12 @@ pub struct Command {
     pub stderr: Option<Output>,
     /// Append to output files, and keep them even if they stay empty.
     pub append_output: bool,
-    /// What it reads. Without this, it reads nothing.
-    pub stdin: Option<Bytes>,
+    /// A client sends what it reads. Without this, it reads nothing.
+    #[doc(hidden)]
+    pub streams_input: bool,
+    /// With streamed input: its input and its output go through a terminal.
+    #[doc(hidden)]
+    pub terminal: Option<TerminalSize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,4 +204,10 @@ impl Warning {
             job.shape.time_limit?.checked_sub(warning.before)?.checked_sub(elapsed)?,
         ))
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
 }

@@ -65,6 +65,13 @@ impl Amount {
         copies.cpu_milli.min(copies.memory_mib).min(copies.gpu_milli)
     }
 
+    /// Down to tenths of a CPU or GPU, and whole GiB past ten, for people to read.
+    #[doc(hidden)]
+    pub fn rounded(self) -> Self {
+        let unit = Self::from_array([100, if self.memory_mib > 10 * 1024 { 1024 } else { 1 }, 100]);
+        self.zip(unit, |part, unit| part / unit * unit)
+    }
+
     /// Combines two amounts resource by resource.
     #[inline]
     pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {

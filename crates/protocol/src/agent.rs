@@ -34,6 +34,8 @@ pub enum Order {
     Signal(ProcessId, i32),
     /// Their exits are stored, and need not be held any longer.
     Forget(Vec<ProcessId>),
+    /// For the process that writes this log.
+    Input(Document<(LogName, InputChange)>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -192,14 +194,23 @@ pub struct LogName {
 pub enum Query {
     ReadLog { log: LogName, offset: u64 },
     FreePort,
+    Input { log: LogName, data: Bytes, change: Option<InputChange> },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     /// Empty at the end of what has been written.
     Log(Bytes),
+    /// How much of the input was taken. `None` if the process takes none yet, or any more.
+    Taken(Option<usize>),
     Port {
         address: Option<std::net::IpAddr>,
         port: u16,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InputChange {
+    End,
+    Resize(rota_model::job::TerminalSize),
 }

@@ -1,16 +1,16 @@
 //! `srun`: inside a job it runs steps in that job's allocation; outside, it makes a job that does.
 
 use std::collections::HashMap;
-use std::io::{IsTerminal, Read, Write};
+
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use rota_client::{Client, Command};
-use rota_model::{JobId, Name, TaskIndex, invalid, limits};
-use rota_protocol::Code;
+use anyhow::ensure;
+use rota_client::Client;
+use rota_client::attach::{Relay, feed_stdin, patient_client};
+use rota_model::{JobId, TaskIndex, invalid};
 use rota_protocol::agent::LogName;
-use rota_protocol::calls::{GetAllocation, ReadLog, StartStep, WaitForJob, WaitForStep};
+use rota_protocol::calls::{GetAllocation, WaitForJob};
 
 use crate::options::{Options, own_arguments};
 use crate::sbatch;
@@ -33,21 +33,6 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(code))
 }
 
-fn patient_client() -> anyhow::Result<Client> {
-    let mut client = Client::from_env()?;
-    client.set_patience(Duration::from_secs(600));
-    Ok(client)
-}
-
-/// All of it is read first, and each task gets a copy.
-fn read_input() -> anyhow::Result<Option<Vec<u8>>> {
-    let mut input = Vec::new();
-    if !std::io::stdin().is_terminal() {
-        std::io::stdin().take(limits::SCRIPT_BYTES as u64 + 1).read_to_end(&mut input)?;
-    }
-    Ok(Some(input).filter(|input| !input.is_empty()))
-}
-
 async fn run_job(options: &Options) -> anyhow::Result<u8> {
     let words = ["srun".into()].into_iter().chain(own_arguments()).collect();
     let script = b"#!/usr/bin/env bash\nexec -a srun \"$ROTA_PROGRAM\" \"$@\"\n";
@@ -57,7 +42,7 @@ async fn run_job(options: &Options) -> anyhow::Result<u8> {
     }
     shim::keep_output(&mut job.command);
 
-    job.command.stdin = read_input()?.map(Into::into);
+    job.command.streams_input = true;
     let mut client = Client::from_env()?;
     sbatch::take_whole_nodes(options, &mut job.spec, &mut client).await?;
     let id = client.submit(job).await?;
@@ -87,6 +72,7 @@ async fn run_job(options: &Options) -> anyhow::Result<u8> {
     };
     tokio::select! {
         code = follow => code,
+        Err(failure) = feed_stdin(id, 0, &[(0, 0)], std::future::pending) => Err(failure.into()),
         _ = tokio::signal::ctrl_c() => Ok(client.cancel(id).await.map(|()| 130)?),
     }
 }
@@ -135,7 +121,7 @@ async fn run_steps(
         .components()
         .collect::<std::path::PathBuf>()
         .into();
-    command.stdin = read_input()?.map(Into::into);
+    command.streams_input = true;
     sbatch::export(options, &mut command);
     shim::wrap_step(&mut command, &Settings { output, error, ..job_settings });
 
@@ -166,79 +152,16 @@ async fn run_steps(
             step: first_step + rank as u32,
             stderr: false,
         };
-        run_step(command, member, Relay::new(log, node, options.is_set("label").then_some(rank)))
+        let label = if options.is_set("label") { format!("{rank}: ") } else { String::new() };
+        Relay::new(log, node, Some(label)).run_step(member, command)
     };
-    Ok(futures_util::future::try_join_all((0..tasks).map(rank))
-        .await?
-        .into_iter()
-        .max()
-        .unwrap_or(0))
-}
-
-async fn run_step(command: Command, member: u32, mut relay: Relay) -> anyhow::Result<u8> {
-    let (mut client, LogName { job, task, step, .. }) = (patient_client()?, relay.log);
-    let task = task as TaskIndex;
-    client.call(StartStep { job, task, member, step, command }).await?;
-    loop {
-        let exit = client.call(WaitForStep { job, task, step, timeout: POLL_PERIOD }).await?;
-        relay.copy(&mut client, exit.is_some()).await?;
-        if let Some(exit) = exit {
-            exit.message.iter().for_each(|message| eprintln!("srun: {message}"));
-            return Ok(exit.code.map_or(1, |code| code as u8));
-        }
-    }
-}
-
-/// Copies what one process writes to this one's stdout and stderr, in whole lines.
-struct Relay {
-    log: LogName,
-    node: Name,
-    label: Option<usize>,
-    /// For each stream: how much has been read, and the end of that which is no whole line.
-    streams: [(u64, Vec<u8>); 2],
-}
-
-impl Relay {
-    fn new(log: LogName, node: Name, label: Option<usize>) -> Self {
-        Self { log, node, label, streams: Default::default() }
-    }
-
-    async fn copy(&mut self, client: &mut Client, last: bool) -> anyhow::Result<()> {
-        for ((offset, partial), stderr) in self.streams.iter_mut().zip([false, true]) {
-            loop {
-                let chunk = match client
-                    .call(ReadLog {
-                        log: LogName { stderr, ..self.log },
-                        node: self.node.clone(),
-                        offset: *offset,
-                    })
-                    .await
-                {
-                    Err(failure) if failure.code == Code::Unavailable && !last => break,
-                    chunk => chunk.context("cannot read the task's output")?,
-                };
-                *offset += chunk.len() as u64;
-                partial.extend(&chunk);
-                let is_due = last && chunk.is_empty() || partial.len() > 4 << 20;
-                let whole = if is_due {
-                    partial.len()
-                } else {
-                    partial.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1)
-                };
-                let label = self.label.map(|rank| format!("{rank}: ")).unwrap_or_default();
-                let text: Vec<_> = partial[..whole]
-                    .split_inclusive(|&byte| byte == b'\n')
-                    .flat_map(|line| [label.as_bytes(), line])
-                    .collect();
-                let mut target: Box<dyn Write> =
-                    if stderr { Box::new(std::io::stderr()) } else { Box::new(std::io::stdout()) };
-                target.write_all(&text.concat()).and_then(|()| target.flush())?;
-                partial.drain(..whole);
-                if chunk.is_empty() {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
+    let processes: Vec<_> = (0..tasks)
+        .map(|rank| (members[rank / each].1 as usize, first_step + rank as u32))
+        .collect();
+    let exits = tokio::select! {
+        exits = futures_util::future::try_join_all((0..tasks).map(rank)) => exits?,
+        Err(failure) = feed_stdin(job, task, &processes, std::future::pending) => return Err(failure.into()),
+    };
+    exits.iter().flat_map(|exit| &exit.message).for_each(|message| eprintln!("srun: {message}"));
+    Ok(exits.iter().map(|exit| exit.code.map_or(1, |code| code as u8)).max().unwrap_or(0))
 }

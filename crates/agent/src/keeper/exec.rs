@@ -20,6 +20,8 @@ pub(super) struct Exec {
     /// Each `NAME=value` ends with a NUL.
     pub(super) environment: Vec<u8>,
     pub(super) stdio: [OwnedFd; 3],
+    /// Its stdin is a terminal, which becomes its controlling one.
+    pub(super) has_terminal: bool,
     pub(super) folder: OwnedFd,
     /// Stays open across `exec`.
     pub(super) script: Option<OwnedFd>,
@@ -83,6 +85,9 @@ impl Child<'_> {
             for (source, target) in stdio.iter().zip(0..) {
                 Errno::result(libc::dup2(source.as_raw_fd(), target))?;
             }
+            if self.exec.has_terminal {
+                Errno::result(libc::ioctl(0, libc::TIOCSCTTY, 0))?;
+            }
             if let Some(script) = script {
                 Errno::result(libc::fcntl(script.as_raw_fd(), libc::F_SETFD, 0))?;
             }
@@ -130,6 +135,9 @@ pub(super) fn stop_ignoring_signals() {
         Signal::SIGTERM,
         Signal::SIGUSR1,
         Signal::SIGUSR2,
+        Signal::SIGTSTP,
+        Signal::SIGTTIN,
+        Signal::SIGTTOU,
     ] {
         // SAFETY: the default disposition runs no code of ours.
         _ = unsafe { signal(ignorable, SigHandler::SigDfl) };

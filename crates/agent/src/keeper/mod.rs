@@ -6,6 +6,7 @@
 
 mod account;
 mod exec;
+mod input;
 mod invocation;
 mod output;
 mod spawn;

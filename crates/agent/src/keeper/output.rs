@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rota_model::ByteString;
-use rota_protocol::agent::Tag;
+use rota_protocol::agent::{LogName, Tag};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
@@ -28,6 +29,16 @@ pub(super) fn expand(pattern: &[u8], tag: &Tag) -> (PathBuf, bool) {
         rest = after;
     }
     (ByteString::from(path).as_path().to_owned(), by_task)
+}
+
+pub(super) fn log_name(tag: &Tag, stderr: bool) -> LogName {
+    LogName {
+        job: tag.job,
+        task: task_number(tag),
+        attempt: tag.attempt,
+        step: tag.process.step,
+        stderr,
+    }
 }
 
 pub(super) fn task_number(tag: &Tag) -> u64 {
@@ -56,13 +67,11 @@ pub(super) struct Kept {
 
 /// Copies the pipe into `path`, which is made only if a byte comes. Once the task is `gone` it
 /// takes what is left and stops, since the pipe may have been passed to some other process.
-pub(super) async fn keep(
-    pipe: io::PipeReader,
-    path: PathBuf,
-    mut gone: watch::Receiver<bool>,
-) -> Kept {
+pub(super) async fn keep(pipe: OwnedFd, path: PathBuf, mut gone: watch::Receiver<bool>) -> Kept {
     let mut sink = Sink { path, file: None, kept: Kept::default() };
-    let pipe = match Receiver::from_owned_fd(pipe.into()) {
+    // It may be a terminal, which reads as a pipe does.
+    let nonblocking = fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from);
+    let pipe = match nonblocking.and_then(|_| Receiver::from_owned_fd_unchecked(pipe)) {
         Ok(pipe) => pipe,
         Err(error) => {
             return Kept { bytes: 0, error: Some(format!("cannot read its output: {error}")) };

@@ -1,7 +1,7 @@
 //! Starting one process. All of it happens on a thread of its own; see [`Spawner`].
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -17,8 +17,10 @@ use rota_protocol::agent::Launch;
 
 use super::account::{Account, with_rights};
 use super::exec::{self, Exec};
+use super::input::Feed;
 use super::{invocation, output};
 use crate::keeper_link::Greeting;
+use crate::logs::Logs;
 
 /// Tasks are children of this thread, while orphans go to the main one. So the main thread can ask
 /// in one call whether there are any strays, and seldom needs to read all of `/proc`.
@@ -33,7 +35,8 @@ pub(super) type Spawning = crossbeam_channel::Receiver<Result<Started, LaunchErr
 pub(super) struct Started {
     pub(super) pid: Pid,
     /// Stdout's and stderr's, if the agent keeps them.
-    pub(super) pipes: [Option<PipeReader>; 2],
+    pub(super) pipes: [Option<OwnedFd>; 2],
+    pub(super) feed: Option<Feed>,
     pub(super) own_files: OwnFiles,
 }
 
@@ -62,10 +65,12 @@ impl Spawner {
         Ok(Self { work, open_files })
     }
 
-    pub(super) fn spawn(&self, launch: Launch, node: Arc<Greeting>) -> Spawning {
+    pub(super) fn spawn(&self, launch: Launch, node: Arc<Greeting>, logs: Logs) -> Spawning {
         let (reply, result) = crossbeam_channel::bounded(1);
         let open_files = self.open_files;
-        _ = self.work.send(Box::new(move || _ = reply.send(spawn(&launch, &node, open_files))));
+        _ = self
+            .work
+            .send(Box::new(move || _ = reply.send(spawn(&launch, &node, &logs, open_files))));
         result
     }
 
@@ -84,7 +89,12 @@ impl Spawner {
     }
 }
 
-fn spawn(launch: &Launch, node: &Greeting, open_files: (u64, u64)) -> Result<Started, LaunchError> {
+fn spawn(
+    launch: &Launch,
+    node: &Greeting,
+    logs: &Logs,
+    open_files: (u64, u64),
+) -> Result<Started, LaunchError> {
     let refuse = |message: String| LaunchError { message, node_at_fault: false };
     let command =
         launch.command.as_ref().ok_or_else(|| refuse("there is no command".to_owned()))?;
@@ -95,30 +105,43 @@ fn spawn(launch: &Launch, node: &Greeting, open_files: (u64, u64)) -> Result<Sta
     let cwd = if command.cwd.is_empty() { "/".into() } else { command.cwd.clone() };
     let folder = with_rights(account.as_ref(), || open_folder(&cwd))
         .map_err(|error| failed(format!("cannot enter the working folder {cwd}"), &error))?;
-    let hold = |text: Option<&[u8]>| {
-        text.map(memory_file)
-            .transpose()
-            .map_err(|it| failed("cannot hold its script or input".to_owned(), &it))
-    };
-    let (script, stdin) = (hold(command.script.as_deref())?, hold(command.stdin.as_deref())?);
+    let script = command.script.as_deref().map(memory_file).transpose();
+    let script = script.map_err(|error| failed("cannot hold the script".to_owned(), &error))?;
     let arguments = invocation::arguments(&command, launch, script.as_ref());
 
     let mut own_files = OwnFiles { paths: Vec::new(), account: account.clone() };
-    let mut connect = |target| connect_output(target, &command, launch, &cwd, &mut own_files);
-    let (stdout, stdout_pipe) = connect(&command.stdout)?;
-    let (stderr, stderr_pipe) = connect(command.stderr.as_ref().unwrap_or(&command.stdout))?;
+    let open_feed =
+        || Feed::open(logs.input_path(output::log_name(&launch.tag, false)), command.terminal);
+    let opened = command.streams_input.then(open_feed).transpose();
+    let (feed, stdin) =
+        opened.map_err(|error| failed("cannot open its input".to_owned(), &error))?.unzip();
+    let (stdin, screen) =
+        (stdin.map_or_else(null_device, Ok)?, feed.as_ref().and_then(Feed::screen));
+    let has_terminal = screen.is_some();
+    let mut connect = |target, screen| match has_terminal {
+        true => Ok((
+            stdin
+                .try_clone()
+                .map_err(|error| failed("cannot share its terminal".to_owned(), &error))?,
+            screen,
+        )),
+        false => connect_output(target, &command, launch, &cwd, &mut own_files),
+    };
+    let (stdout, stdout_pipe) = connect(&command.stdout, screen)?;
+    let (stderr, stderr_pipe) = connect(command.stderr.as_ref().unwrap_or(&command.stdout), None)?;
     let exec = Exec {
         programs: invocation::search_path(arguments[0].as_bytes(), &command),
         arguments,
         environment: invocation::environment(&command, launch, node),
-        stdio: [stdin.map_or_else(null_device, Ok)?, stdout, stderr],
+        stdio: [stdin, stdout, stderr],
+        has_terminal,
         folder: folder.into(),
         script,
         account,
         open_files: libc::rlimit { rlim_cur: open_files.0, rlim_max: open_files.1 },
     };
     match exec.spawn() {
-        Ok(pid) => Ok(Started { pid, pipes: [stdout_pipe, stderr_pipe], own_files }),
+        Ok(pid) => Ok(Started { pid, pipes: [stdout_pipe, stderr_pipe], feed, own_files }),
         Err(error) => {
             let remove = || own_files.paths.iter().try_for_each(fs::remove_file);
             _ = with_rights(own_files.account.as_ref(), remove);
@@ -157,11 +180,11 @@ fn connect_output(
     launch: &Launch,
     cwd: &ByteString,
     own_files: &mut OwnFiles,
-) -> Result<(OwnedFd, Option<PipeReader>), LaunchError> {
+) -> Result<(OwnedFd, Option<OwnedFd>), LaunchError> {
     match target {
         Output::Discard => Ok((null_device()?, None)),
         Output::Keep => match io::pipe() {
-            Ok((reader, writer)) => Ok((writer.into(), Some(reader))),
+            Ok((reader, writer)) => Ok((writer.into(), Some(reader.into()))),
             Err(error) => Err(failed("cannot make a pipe".to_owned(), &error)),
         },
         Output::File(pattern) => {

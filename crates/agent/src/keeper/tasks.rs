@@ -13,11 +13,12 @@ use nix::unistd::Pid;
 use rota_model::ProcessId;
 use rota_model::units::Mib;
 use rota_protocol::Document;
-use rota_protocol::agent::{Exit, Held, Launch, LogName, Order, StopCause, Tag};
+use rota_protocol::agent::{Exit, Held, InputChange, Launch, Order, StopCause, Tag};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::input::Feed;
 use super::output::{self, Kept};
 use super::spawn::{OwnFiles, Spawner, Spawning, Started};
 use crate::keeper_link::Greeting;
@@ -70,6 +71,7 @@ struct Task {
     open_outputs: usize,
     gone: watch::Sender<bool>,
     own_files: OwnFiles,
+    feed: Option<Feed>,
     exit: Exit,
     reported: bool,
 }
@@ -132,7 +134,7 @@ impl Tasks {
     }
 
     pub(super) fn obey(&mut self, order: Order) {
-        self.collect_spawns(matches!(order, Order::Stop(..) | Order::Signal(..)));
+        self.collect_spawns(matches!(order, Order::Stop(..) | Order::Signal(..) | Order::Input(_)));
         match order {
             Order::Launch(launch) => match launch.read() {
                 Ok(launch) if !self.all.contains_key(&launch.tag.process) => self.launch(launch),
@@ -148,6 +150,20 @@ impl Tasks {
                 let pid = self.all.get(&process).and_then(|task| task.pid);
                 if let Some((pid, signal)) = pid.zip(Signal::try_from(number).ok()) {
                     _ = nix::sys::signal::killpg(pid, signal);
+                }
+            }
+            Order::Input(input) => {
+                let Ok((log, change)) = input.read() else { return };
+                let Some(task) =
+                    self.all.values_mut().find(|task| output::log_name(&task.tag, false) == log)
+                else {
+                    return;
+                };
+                match change {
+                    InputChange::End => task.feed = None,
+                    InputChange::Resize(size) => {
+                        task.feed.iter().for_each(|feed| feed.resize(size))
+                    }
                 }
             }
             Order::Forget(processes) => {
@@ -175,12 +191,17 @@ impl Tasks {
             open_outputs: 0,
             gone: watch::Sender::new(false),
             own_files: OwnFiles::default(),
+            feed: None,
             exit: Exit { started_at: Some(wall_clock()), ..Exit::default() },
             reported: false,
         };
         self.all.insert(process, task);
         if launch.command.is_some() {
-            let result = self.spawner.spawn(launch, self.node.clone());
+            let result = self.spawner.spawn(
+                launch,
+                self.node.clone(),
+                Logs::new(&self.folder, self.node.settings.cluster),
+            );
             self.spawning.push_back(Pending { process, result, time_limit, warning });
         }
     }
@@ -210,8 +231,9 @@ impl Tasks {
         }
     }
 
-    fn watch(&mut self, task: &mut Task, Started { pid, pipes, own_files }: Started) {
-        let Tag { process, job, attempt, .. } = task.tag;
+    fn watch(&mut self, task: &mut Task, Started { pid, pipes, feed, own_files }: Started) {
+        let process = task.tag.process;
+        task.feed = feed.and_then(|mut feed| feed.start().ok().map(|()| feed));
         (task.pid, task.session, task.own_files) = (Some(pid), Some(pid), own_files);
         self.owners.insert(pid, process);
         self.roster.add(pid);
@@ -221,13 +243,7 @@ impl Tasks {
         let logs = Logs::new(&self.folder, self.node.settings.cluster);
         for (pipe, stderr) in pipes.into_iter().zip([false, true]) {
             let Some(pipe) = pipe else { continue };
-            let log = LogName {
-                job,
-                task: output::task_number(&task.tag),
-                attempt,
-                step: process.step,
-                stderr,
-            };
+            let log = output::log_name(&task.tag, stderr);
             let keeping = output::keep(pipe, logs.path(log), task.gone.subscribe());
             self.outputs.spawn(async move { (process, stderr, keeping.await) });
             task.open_outputs += 1;
@@ -388,6 +404,7 @@ impl Tasks {
             return;
         }
         task.gone.send_replace(true);
+        task.feed = None;
         if task.open_outputs == 0 {
             (task.reported, task.exit.finished_at) = (true, Some(wall_clock()));
             self.spawner.remove_if_empty(std::mem::take(&mut task.own_files));

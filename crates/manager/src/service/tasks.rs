@@ -7,7 +7,7 @@ use rota_model::job::List;
 use rota_model::view::{JobKind, JobView, State, TaskView};
 use rota_model::{JobId, Name, TaskIndex};
 use rota_protocol::agent::{Answer, Query};
-use rota_protocol::calls::{ListJobs, ListTasks, ReadLog, TaskPage, Usage, UsageRow};
+use rota_protocol::calls::{ListJobs, ListTasks, ReadLog, SendInput, TaskPage, Usage, UsageRow};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 
@@ -100,6 +100,20 @@ impl Serve for ReadLog {
             .await??
         {
             Answer::Log(bytes) => Ok(bytes),
+            _ => Err(failure!(Unavailable, "the agent answered another question; restart it")),
+        }
+    }
+}
+
+impl Serve for SendInput {
+    async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Option<usize>, Failure> {
+        let SendInput { log, node, data, change } = self;
+        find_own(cluster, caller, log.job).await?;
+        let query = Query::Input { log, data: data.slice(..data.len().min(1 << 20)), change };
+        match ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply)))
+            .await??
+        {
+            Answer::Taken(count) => Ok(count),
             _ => Err(failure!(Unavailable, "the agent answered another question; restart it")),
         }
     }

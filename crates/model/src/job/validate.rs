@@ -30,6 +30,9 @@ impl Submission {
         if spec.max_running == Some(0) {
             return Err(invalid!("--max-running 0 would never run a task; use 1 or more"));
         }
+        if spec.max_fails == Some(0) {
+            return Err(invalid!("--max-fails 0 would never run a task; use 1 or more"));
+        }
         if spec.no_requeue && spec.retries > 0 {
             return Err(invalid!(
                 "--no-requeue never starts a task twice, so it cannot go with --retries"
@@ -94,12 +97,7 @@ impl Command {
         at_most("the arguments", argument_bytes, limits::ARGUMENT_BYTES, "bytes")?;
         at_most("the working folder", self.cwd.len(), limits::ENTRY_BYTES, "bytes")?;
         at_most("the environment", self.env.0.len(), limits::ENVIRONMENT_BYTES, "bytes")?;
-        at_most(
-            "the input",
-            self.stdin.as_ref().map_or(0, |it| it.len()),
-            limits::SCRIPT_BYTES,
-            "bytes",
-        )?;
+
         let script_bytes = self.script.as_ref().map_or(0, |script| script.len());
         at_most("the script", script_bytes, limits::SCRIPT_BYTES, "bytes")
     }

@@ -42,6 +42,8 @@ super::calls! {
         states: Vec<State>,
     } -> TaskPage;
     ReadLog { log: LogName, node: Name, offset: u64 } -> Bytes;
+    /// To the process that writes `log`. See [`crate::agent::Answer::Taken`].
+    SendInput { log: LogName, node: Name, data: Bytes, change: Option<crate::agent::InputChange> } -> Option<usize>;
 
     Control { job: JobId, task: Option<TaskIndex>, action: Action } -> ();
     Retry { job: JobId, memory_mib: Option<u64>, time_limit: Option<Duration> } -> u64;

@@ -34,12 +34,9 @@ impl Sample {
             .filter(|pool| !pool.name.contains('.'))
             .map(|pool| pool.used.amount())
             .sum();
-        Ok(Self {
-            at: cluster.clock.wall(),
-            capacity: status.capacity.amount(),
-            used,
-            waiting_jobs: status.jobs.pending,
-        })
+        // What still runs on a draining node is part of the cluster until it ends.
+        let capacity = status.capacity.amount().zip(used, u64::max);
+        Ok(Self { at: cluster.clock.wall(), capacity, used, waiting_jobs: status.jobs.pending })
     }
 }
 

@@ -15,13 +15,13 @@ pub(super) async fn show(Visit { visitor, .. }: &Visit, (): ()) -> Result<Page, 
     };
     let body = html! {
         div #pools data-live { .card.scroll { table {
-            tr { th { "Pool" } th { "Weight" } th.wide { "Use, against the mark of its share" } th { "Uses" } th { "Share" } th { "Wants" } }
+            tr { th { "Pool" } th { "Weight" } th { "Use against share" } th { "Uses" } th { "Share" } th { "Wants" } }
             @for pool in &pools {
                 tr {
                     td style={ "padding-left:" (pool.name.matches('.').count()) "rem" } { (pool.name.rsplit('.').next().unwrap_or("")) }
                     td { (pool.weight) }
-                    td.wide { .track { (stretch(0, dominant(&pool.used), &(0..1000), "running")) (stretch(dominant(&pool.share), dominant(&pool.share), &(0..1000), "share")) } }
-                    td { (pool.used.amount()) } td { (pool.share.amount()) } td { (pool.demand.amount()) }
+                    td { .track { (stretch(0, dominant(&pool.used), &(0..1000), "running")) (stretch(dominant(&pool.share), dominant(&pool.share), &(0..1000), "share")) } }
+                    td { (pool.used.amount()) } td { (pool.share.amount().rounded()) } td { (pool.demand.amount()) }
                 }
             }
         } } }

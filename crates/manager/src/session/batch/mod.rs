@@ -114,8 +114,8 @@ impl Session {
     /// Does whatever the job's state now calls for.
     fn advance(&mut self, ctx: &mut Context<Self>) {
         if !self.job.progress.state.is_finished() {
-            self.dispatch(ctx);
             self.finish_if_done();
+            self.dispatch(ctx);
             self.adjust_demand();
         }
         self.flush_when_due(ctx);

@@ -207,14 +207,20 @@ impl Session {
     }
 
     pub(super) fn finish_if_done(&mut self) {
-        let total = u64::from(self.total());
+        let (total, progress) = (u64::from(self.total()), &self.job.progress);
+        let is_broken =
+            self.job.record.spec.max_fails.is_some_and(|most| progress.failed >= most.into());
+        if is_broken && !progress.cancelling {
+            self.cancel_all();
+        }
         let progress = &mut self.job.progress;
         let left = total - progress.succeeded - progress.failed - progress.cancelled;
         if !self.driver.attempts.is_empty() || left > 0 && !progress.cancelling {
             return;
         }
         progress.cancelled += left;
-        let by_its_owner = progress.cancelling && progress.failed > 0 || progress.reason.is_none();
+        let by_its_owner =
+            progress.cancelling && progress.failed > 0 && !is_broken || progress.reason.is_none();
         progress.state = match () {
             () if progress.succeeded == total => State::Succeeded,
             () if by_its_owner && progress.cancelled > 0 => State::Cancelled,
