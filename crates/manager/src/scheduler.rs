@@ -60,6 +60,8 @@ pub(crate) enum SessionChange {
     Want(Box<Request>, u64),
     Ask(AskBatch),
     Withdraw,
+    /// It was held or blocked until now.
+    Unblocked,
     Release(Vec<AskId>),
     Adopt {
         request: Box<Request>,
@@ -167,6 +169,7 @@ impl SchedulerActor {
                     self.notify(session, Notice::Rejected(ids, invalid.into()));
                 }
             }
+            SessionChange::Unblocked => self.core.restart_wait(now, session),
             SessionChange::Withdraw => self.core.withdraw(session),
             SessionChange::Release(asks) => {
                 asks.into_iter().for_each(|ask| self.core.release(now, session, ask));

@@ -108,7 +108,7 @@ impl Scheduler {
             seat: seats.add(*lane, Some(demand)),
             lane: *lane,
             counted: 0,
-            unserved_since: (session.running == 0).then_some(session.spec.since),
+            unserved_since: (session.running == 0).then_some(session.waiting_since),
             stale: false,
         });
         session.demands.push(demand);
@@ -145,6 +145,20 @@ impl Scheduler {
         for &(id, each) in &self.shapes[shape].need.counters {
             let runnable = &mut self.nodes.counters[id as usize].runnable;
             *runnable = runnable.wrapping_add(each.wrapping_mul(grants));
+        }
+    }
+
+    /// For a job that was held or blocked until now, which does not count as waiting.
+    pub fn restart_wait(&mut self, now: Moment, key: SessionKey) {
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        session.waiting_since = now;
+        for key in session.demands.clone() {
+            if let Some(since) = &mut self.demands[key].unserved_since
+                && self.unserved.remove(&(std::mem::replace(since, now), key))
+            {
+                self.unserved.insert((now, key));
+            }
+            self.mark_stale(key);
         }
     }
 

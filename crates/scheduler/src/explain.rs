@@ -98,7 +98,9 @@ impl Scheduler {
             }
             Reason::NoNodeFits => (
                 format!("{needs}; the nodes that take work now could not hold it even if empty"),
-                Some("ask for less, or see `rota nodes` for nodes that are lost or drained"),
+                Some(
+                    "ask for less, or see `rota nodes` for nodes that are lost, drained or closed to you",
+                ),
             ),
             Reason::Locality => ("waits a while for a place that it prefers".to_owned(), None),
             Reason::Resources if self.preemption.awaits_victims(key) => {

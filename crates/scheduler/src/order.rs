@@ -15,6 +15,9 @@ const PATIENCE_PER_LIMIT: u32 = 12;
 /// ...but a job that has had nothing for this long goes ahead of every job and every share.
 pub(crate) const LONGEST_PATIENCE: Duration = Duration::from_secs(60 * 60 * 60);
 
+/// Each user gets one such turn in this long, so that a flood of old jobs cannot undo the shares.
+pub(crate) const OVERDUE_PERIOD: Duration = Duration::from_secs(60 * 60);
+
 /// Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {

@@ -6,15 +6,15 @@ use rota_model::config::Policy;
 use smallvec::{SmallVec, smallvec};
 
 use crate::holds::Holds;
-use crate::order::LONGEST_PATIENCE;
+use crate::order::{LONGEST_PATIENCE, OVERDUE_PERIOD};
 use crate::placement::{Search, Spot};
 use crate::tournament::ROOT;
 use crate::{Decisions, DemandKey, Scheduler};
 
 /// How many of a framework's asks are tried for a local place before the session waits.
 const LOCALITY_LOOKAHEAD: u64 = 256;
-/// How many overdue demands go ahead of the shares in one pass.
-const OVERDUE_PER_PASS: usize = 64;
+/// How many overdue demands, from the oldest, are looked at in one pass.
+const OVERDUE_PER_PASS: usize = 4096;
 
 /// Why a demand's turn gave it nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +53,14 @@ impl Scheduler {
             self.unserved.iter().take_while(|(since, _)| *since + LONGEST_PATIENCE <= now);
         let overdue: Vec<_> = overdue.take(OVERDUE_PER_PASS).map(|&(_, demand)| demand).collect();
         for demand in overdue {
-            if self.take_turn(now, demand, holds, decisions) == Err(Obstacle::NoRoom) {
-                holds.request(demand);
+            let account = self.demands[demand].account;
+            if now < self.pools.accounts[account].next_overdue_turn {
+                continue;
+            }
+            match self.take_turn(now, demand, holds, decisions) {
+                Ok(()) => self.pools.accounts[account].next_overdue_turn = now + OVERDUE_PERIOD,
+                Err(Obstacle::NoRoom) => holds.request(demand),
+                Err(_) => {}
             }
         }
     }

@@ -65,6 +65,8 @@ pub(crate) struct Account {
     past_share: f64,
     past_share_at: Moment,
     pub(crate) starved_since: Option<Moment>,
+    /// When it may next go ahead of the shares with a job that is overdue.
+    pub(crate) next_overdue_turn: Moment,
 }
 
 /// A ceiling that one more grant would pass.
@@ -175,6 +177,7 @@ impl Pools {
                 past_share: 0.0,
                 past_share_at: now,
                 starved_since: None,
+                next_overdue_turn: now,
             });
             self.accounts.len() - 1
         })

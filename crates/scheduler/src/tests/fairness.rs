@@ -98,3 +98,16 @@ fn what_cannot_be_preempted_fits_around_the_plan() {
     cluster.run();
     assert_eq!((cluster.running(pinned), cluster.reason(pinned)), (1, Some(Reason::Reservation)));
 }
+
+#[test]
+fn an_overdue_job_goes_first_but_a_flood_of_them_does_not() {
+    let mut cluster = Cluster::new("", &[Amount::cpus(3)]);
+    let flood: Vec<_> = (0..10).map(|_| cluster.submit("a", cpus(1), 1)).collect();
+    cluster.run();
+    cluster.run_at(100 * 3600);
+    let newcomer = cluster.submit("b", cpus(1), 1);
+    for (ending, next) in [(flood[0], flood[3]), (flood[1], newcomer)] {
+        cluster.release_one(ending);
+        assert_eq!(cluster.run()[0].session, next);
+    }
+}

@@ -43,7 +43,12 @@ impl Session {
                     "only a whole job can be held or released; leave out the task"
                 ));
             }
-            Action::Hold | Action::Release => self.job.progress.held = action == Action::Hold,
+            Action::Hold => self.job.progress.held = true,
+            Action::Release => {
+                if std::mem::take(&mut self.job.progress.held) {
+                    self.job.tell_scheduler(crate::scheduler::SessionChange::Unblocked);
+                }
+            }
             Action::Requeue | Action::Signal(_) | Action::SignalSteps(_) if running.is_empty() => {
                 return Err(failure!(Refused, "that part of job {id} is not running"));
             }

@@ -101,6 +101,7 @@ impl Handler<Notice> for Session {
             Notice::Recovered(losses) => self.recovered(&losses),
             Notice::ParentsDone => {
                 self.driver.blocked = false;
+                self.job.tell_scheduler(SessionChange::Unblocked);
                 self.driver.journal.touch();
             }
             Notice::ParentFailed(parent) => self.parent_failed(parent),
