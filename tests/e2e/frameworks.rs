@@ -27,12 +27,13 @@ fn the_word_count_equals_sort_and_uniq_through_a_revoked_grant_and_a_restart() {
 #[test]
 fn the_benchmarks_check_their_own_results() {
     let rota = Rota::new();
-    for options in ["", "--wire", "--shapes 20", "--pools 3"] {
+    for options in ["", "--wire", "--shapes 20", "--pools 3 --browsers 5"] {
         assert_eq!(
             rota.json(&format!("bench grants --nodes 50 --sessions 4 --asks 2000 {options}"))["grants"],
             8000
         );
     }
     assert_eq!(rota.json("bench agents --agents 20 --stay 100ms")["agents"], 20);
+    assert!(rota.json("bench web --nodes 5 --jobs 20")["/jobs/20"].is_number());
     assert_eq!(rota.json("bench plan --reservations 30")[0]["reservations"], 30);
 }

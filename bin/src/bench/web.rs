@@ -17,11 +17,11 @@ use super::grants::{heartbeat, join, start_manager};
 use super::sessions::OWNER;
 use crate::output::{Format, table};
 
-const PAGES: [&str; 6] = ["/", "/jobs", "/jobs/1", "/nodes", "/pools", "/reservations"];
+const PAGES: [&str; 5] = ["/", "/jobs", "/nodes", "/pools", "/reservations"];
 const CALLS: [&str; 7] = [
     "/api/v1/jobs",
     "/api/v1/jobs?search=nothing",
-    "/api/v1/jobs/1",
+    "/api/v1/jobs?state=running",
     "/api/v1/nodes",
     "/api/v1/pools",
     "/api/v1/usage",
@@ -29,6 +29,7 @@ const CALLS: [&str; 7] = [
 ];
 /// As the pages' script does.
 const REFRESH: Duration = Duration::from_millis(1500);
+const BYTES_PER_MS: u64 = 50;
 
 #[derive(clap::Args)]
 pub(crate) struct Web {
@@ -74,10 +75,14 @@ impl Web {
             .await?;
         }
         let (site, mut medians) = (Site::open(&cluster).await?, BTreeMap::new());
-        for path in PAGES.into_iter().chain(CALLS) {
+        // The last job waits. A running one's page would ask its simulated node for output.
+        let last = format!("/jobs/{}", self.jobs.max(self.nodes + 1));
+        for path in PAGES.into_iter().chain(CALLS).chain([last.as_str()]) {
             let mut samples = Vec::new();
             for _ in 0..9 {
-                samples.push(site.fetch(path).await?);
+                let began = Instant::now();
+                site.fetch(path).await?;
+                samples.push(began.elapsed());
             }
             medians.insert(path, super::percentile(&mut samples, 50));
         }
@@ -104,18 +109,18 @@ impl Site {
     pub(super) async fn browse(self, number: usize) -> anyhow::Result<()> {
         tokio::time::sleep(REFRESH.mul_f64(fastrand::f64())).await;
         loop {
-            // The first job may not have been submitted yet.
-            self.fetch(PAGES[number % PAGES.len()].trim_end_matches("/1")).await?;
-            tokio::time::sleep(REFRESH).await;
+            let size = self.fetch(PAGES[number % PAGES.len()]).await?;
+            tokio::time::sleep(REFRESH.max(Duration::from_millis(size / BYTES_PER_MS))).await;
         }
     }
 
-    async fn fetch(&self, path: &str) -> anyhow::Result<Duration> {
-        let (began, mut stream, mut response) =
-            (Instant::now(), tokio::net::TcpStream::connect(self.address).await?, Vec::new());
+    /// Returns the response's size.
+    async fn fetch(&self, path: &str) -> anyhow::Result<u64> {
+        let (mut stream, mut response) =
+            (tokio::net::TcpStream::connect(self.address).await?, Vec::new());
         stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {}\r\nConnection: close\r\n\r\n", self.token).as_bytes()).await?;
         stream.read_to_end(&mut response).await?;
         ensure!(response.starts_with(b"HTTP/1.1 200"), "{path} failed");
-        Ok(began.elapsed())
+        Ok(response.len() as u64)
     }
 }

@@ -39,7 +39,7 @@ pub(crate) enum ToDirectory {
     Get(JobId, Reply<Option<Arc<JobView>>>),
     Latest(Name, Reply<Option<JobId>>),
     List(ListJobs, Reply<Vec<Arc<JobView>>>),
-    Running(JobId, Reply<Vec<TaskView>>),
+    Running(std::ops::RangeInclusive<JobId>, Reply<Vec<(JobId, TaskView)>>),
     /// Jobs by their state.
     Count(Reply<TaskCounts>),
     Events(Option<Cursor>, Option<JobId>, Reply<EventPage>),
@@ -70,9 +70,9 @@ impl Handler<ToDirectory> for DirectoryActor {
             ToDirectory::Get(job, reply) => reply.send(self.jobs.get(&job).cloned()),
             ToDirectory::Latest(user, reply) => reply.send(self.latest.get(&user).copied()),
             ToDirectory::List(query, reply) => reply.send(self.list(&query)),
-            ToDirectory::Running(job, reply) => {
-                let tasks = self.running.range((job, 0)..=(job, TaskIndex::MAX));
-                reply.send(tasks.map(|(_, task)| task.clone()).collect());
+            ToDirectory::Running(jobs, reply) => {
+                let tasks = self.running.range((*jobs.start(), 0)..=(*jobs.end(), TaskIndex::MAX));
+                reply.send(tasks.map(|(&(job, _), task)| (job, task.clone())).collect());
             }
             ToDirectory::Count(reply) => reply.send(self.counts),
             ToDirectory::Events(after, job, reply) => reply.send(self.events_after(after, job)),

@@ -26,6 +26,9 @@ use crate::session::Notice;
 const SLICE: usize = 2048;
 /// Asks that are taken in before each pass, give or take one batch.
 const INTAKE: usize = 8192;
+/// Between passes that follow each other at once, the other actors get this many turns, so that a
+/// query which goes through several of them waits for one pass and not for one at each.
+const TURNS_UNDER_LOAD: usize = 8;
 
 pub(crate) struct SchedulerActor {
     cluster: Arc<Cluster>,
@@ -297,10 +300,17 @@ impl SchedulerActor {
 
     /// Whatever else arrives before then shares the pass.
     fn pass_soon(&mut self, ctx: &mut Context<Self>) {
+        self.pass_after(1, ctx);
+    }
+
+    fn pass_after(&mut self, turns: usize, ctx: &mut Context<Self>) {
+        let others = async move {
+            for _ in 0..turns {
+                tokio::task::yield_now().await;
+            }
+        };
         if !std::mem::replace(&mut self.pass_is_due, true) {
-            ctx.spawn(
-                tokio::task::yield_now().into_actor(self).map(|(), actor, ctx| actor.pass(ctx)),
-            );
+            ctx.spawn(others.into_actor(self).map(|(), actor, ctx| actor.pass(ctx)));
         }
     }
 
@@ -308,7 +318,7 @@ impl SchedulerActor {
         self.pass_is_due = false;
         self.take_in_asks();
         if !self.intake.is_empty() {
-            self.pass_soon(ctx);
+            self.pass_after(TURNS_UNDER_LOAD, ctx);
         }
         self.strike_lost_nodes();
         if self.cluster.mode().safe {
@@ -316,7 +326,7 @@ impl SchedulerActor {
         }
         let (now, mut decisions) = (self.cluster.clock.now(), Decisions::default());
         if self.core.schedule(now, SLICE, &mut decisions) {
-            self.pass_soon(ctx);
+            self.pass_after(TURNS_UNDER_LOAD, ctx);
         }
         self.deliver(decisions);
 

@@ -7,6 +7,7 @@ mod reservations;
 mod steps;
 mod submit;
 mod tasks;
+mod usage;
 
 use bytes::Bytes;
 use rota_protocol::calls::{self, Call};

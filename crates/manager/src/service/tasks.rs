@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use rota_model::job::List;
-use rota_model::view::{JobKind, JobView, State, TaskView};
-use rota_model::{JobId, Name, TaskIndex};
+use rota_model::view::{JobKind, State, TaskView};
+use rota_model::{JobId, TaskIndex};
 use rota_protocol::agent::{Answer, Query};
-use rota_protocol::calls::{ListJobs, ListTasks, ReadLog, SendInput, TaskPage, Usage, UsageRow};
+use rota_protocol::calls::{ListTasks, ReadLog, SendInput, TaskPage};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 
@@ -72,13 +72,17 @@ async fn known_tasks(
     limit: usize,
 ) -> Result<(BTreeMap<TaskIndex, TaskView>, Option<TaskIndex>), Failure> {
     // In this order, a task that ends meanwhile is seen at least once.
-    let running = ask(&cluster.directory, |reply| ToDirectory::Running(job, reply)).await?;
+    let running = ask(&cluster.directory, |reply| ToDirectory::Running(job..=job, reply)).await?;
     let stored = cluster
         .storage
         .scan(keys::of_job(keys::TASKS, job), keys::task(job, from), limit + 1)
         .await?;
-    let mut known: BTreeMap<_, _> =
-        running.into_iter().filter(|it| it.index >= from).map(|it| (it.index, it)).collect();
+    let mut known: BTreeMap<_, _> = running
+        .into_iter()
+        .map(|(_, task)| task)
+        .filter(|it| it.index >= from)
+        .map(|it| (it.index, it))
+        .collect();
     let mut next = None;
     for (count, (_, value)) in stored.into_iter().enumerate() {
         let TaskRecord { view, .. } = decode(value)?;
@@ -116,55 +120,5 @@ impl Serve for SendInput {
             Answer::Taken(count) => Ok(count),
             _ => Err(failure!(Unavailable, "the agent answered another question; restart it")),
         }
-    }
-}
-
-impl Serve for Usage {
-    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<UsageRow>, Failure> {
-        let now = cluster.clock.wall();
-        let everything = ListJobs { limit: usize::MAX, ..ListJobs::default() };
-        let jobs = ask(&cluster.directory, |reply| ToDirectory::List(everything, reply)).await?;
-        let overlaps = |job: &JobView| {
-            job.started_at.is_some_and(|start| start < self.to)
-                && job.finished_at.is_none_or(|end| end > self.from)
-        };
-        let mut rows = BTreeMap::<(Name, Name), UsageRow>::new();
-        for job in jobs.iter().filter(|job| job.kind == JobKind::Batch && overlaps(job)) {
-            let (user, pool) = (job.user.clone(), job.pool.clone());
-            let row = rows.entry((user.clone(), pool.clone())).or_insert(UsageRow {
-                user,
-                pool,
-                ..UsageRow::default()
-            });
-            let mut count = |task: TaskRecord| {
-                let Some(start) = task.view.started_at else { return };
-                let (start, end) = (
-                    start.0 - (task.earlier_s * 1000.0) as i64,
-                    task.view.finished_at.unwrap_or(now).0,
-                );
-                if start >= self.to.0 || end < self.from.0 {
-                    return;
-                }
-                let within_ms = (end.min(self.to.0) - start.max(self.from.0)).max(0) as f64;
-                let part = if end > start { within_ms / (end - start) as f64 } else { 1.0 };
-                let (seconds, asked) = (within_ms / 1000.0, job.request.amount());
-                row.tasks += 1;
-                row.cpu_requested_s += asked.cpu_milli as f64 / 1000.0 * seconds;
-                row.cpu_used_s += (task.view.cpu_s.unwrap_or(0.0) + task.earlier_cpu_s) * part;
-                row.memory_requested_mib_s += asked.memory_mib as f64 * seconds;
-                row.memory_used_mib_s += task.view.max_rss_mib.unwrap_or(0) as f64 * seconds;
-                row.gpu_requested_s += asked.gpu_milli as f64 / 1000.0 * seconds;
-            };
-            let running =
-                ask(&cluster.directory, |reply| ToDirectory::Running(job.id, reply)).await?;
-            running
-                .into_iter()
-                .for_each(|view| count(TaskRecord { view, ..TaskRecord::default() }));
-            let ended = |_: &[u8], task: TaskRecord| {
-                _ = task.view.finished_at.is_some().then(|| count(task))
-            };
-            cluster.storage.each(&keys::of_job(keys::TASKS, job.id), &[], ended).await?;
-        }
-        Ok(rows.into_values().collect())
     }
 }

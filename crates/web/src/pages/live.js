@@ -1,6 +1,8 @@
 // Keeps every element marked `data-live` up to date, and shows times in the reader's zone.
 
 const PERIOD_MS = 1500;
+// A large page is fetched less often, so that no reader costs the manager much.
+const BYTES_PER_MS = 50;
 
 /** @param {ParentNode} root */
 function localise(root) {
@@ -31,23 +33,24 @@ function replace(old, fresh) {
     ?.focus({ preventScroll: true });
 }
 
-/** @returns {Promise<boolean>} whether the manager answered */
+/** @returns {Promise<number>} the page's size, or 0 if the manager did not answer */
 async function refresh() {
   const response = await fetch(location.href).catch(() => null);
-  if (!response?.ok) return false;
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response?.ok) return 0;
+  const text = await response.text();
+  const page = new DOMParser().parseFromString(text, "text/html");
   localise(page);
   for (const part of document.querySelectorAll("[data-live]")) {
     replace(part, page.getElementById(part.id));
   }
-  return true;
+  return text.length;
 }
 
 /** @returns {Promise<void>} */
 async function keepFresh() {
-  const isConnected = document.hidden || (await refresh().catch(() => false));
-  document.getElementById("offline")?.toggleAttribute("hidden", isConnected);
-  setTimeout(keepFresh, PERIOD_MS);
+  const size = document.hidden ? 1 : await refresh().catch(() => 0);
+  document.getElementById("offline")?.toggleAttribute("hidden", size > 0);
+  setTimeout(keepFresh, Math.max(PERIOD_MS, size / BYTES_PER_MS));
 }
 
 localise(document);
