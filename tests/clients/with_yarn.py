@@ -43,7 +43,8 @@ while yarn.cluster_application_kill(app).data["state"] != "KILLED":
     time.sleep(0.1)
 
 booking = yarn.cluster_new_reservation().data["reservation-id"]
-yarn.cluster_submit_reservation({"queue": "default", "reservation-id": booking, "reservation-definition": definition(2)})
+submission = {"queue": "default", "reservation-id": booking, "reservation-definition": definition(2)}
+yarn.cluster_submit_reservation(submission)
 assert reserved(booking) == [2]
 yarn.cluster_update_reservation({"reservation-id": booking, "reservation-definition": definition(3)})
 assert reserved(booking) == [3]

@@ -50,6 +50,10 @@ pub(super) struct Site {
 
 impl Web {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        ensure!(
+            self.jobs > self.nodes.max(1),
+            "some jobs must wait; give more --jobs than --nodes"
+        );
         let folder = tempfile::tempdir()?;
         let cluster = start_manager(&folder, Default::default()).await?;
         let nodes = try_join_all((0..self.nodes.max(1)).map(|node| join(&cluster, node))).await?;
@@ -76,7 +80,7 @@ impl Web {
         }
         let (site, mut medians) = (Site::open(&cluster).await?, BTreeMap::new());
         // The last job waits. A running one's page would ask its simulated node for output.
-        let last = format!("/jobs/{}", self.jobs.max(self.nodes + 1));
+        let last = format!("/jobs/{}", self.jobs);
         for path in PAGES.into_iter().chain(CALLS).chain([last.as_str()]) {
             let mut samples = Vec::new();
             for _ in 0..9 {
