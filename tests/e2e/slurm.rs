@@ -16,6 +16,12 @@ fn a_script_gets_slurms_variables_files_and_listings() {
     rota.fails(&format!("{SLURM}; scontrol release 1; rota wait 1"), 1, "failed");
     assert_eq!(rota.ok(&format!("{SLURM}; cat out/demo-1_0[34].log; sacct -P -j 1 -o JobID,State,ExitCode; sinfo -h -o %P")), "3 word\n4 word\nJobID|State|ExitCode\n1_3|COMPLETED|0:0\n1_4|FAILED|1:0\ndefault*");
     rota.fails(&format!("{SLURM}; sbatch --begin=noon --wrap true"), 2, "--begin is not supported");
+    rota.write("step.sh", "#SBATCH -J step\nsrun --mem 1G true && srun -t 1 true");
+    rota.fails(
+        &format!("{SLURM}; rota run step.sh"),
+        2,
+        "ignoring --mem; see docs/slurm-and-yarn.md\nrota: --time is not supported",
+    );
     rota.write("native.sh", "#SBATCH -c 2 -J slurm\necho $SLURM_CPUS_PER_TASK $ROTA_CPUS");
     assert_eq!(
         (rota.ok("rota run --name native native.sh"), &rota.json("job last")["name"]),

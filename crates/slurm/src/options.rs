@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use rota_model::{Invalid, invalid};
 
@@ -71,14 +72,25 @@ impl Options {
         })
     }
 
-    /// One line for all of them.
-    pub(crate) fn warn_of_ignored(&self) {
-        let given: Vec<_> = arguments(IGNORED)
-            .filter(|it| self.0.contains_id(it.get_id().as_str()))
-            .map(|it| format!("--{}", it.get_id()))
-            .collect();
+    /// Those of `list` that were given.
+    fn given(&self, list: &'static str) -> Vec<String> {
+        let is_given = |option: &Arg| {
+            self.0.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+        };
+        arguments(list).filter(is_given).map(|option| format!("--{}", option.get_id())).collect()
+    }
+
+    pub(crate) fn refuse(&self, list: &'static str, place: &str) -> Result<(), Invalid> {
+        self.given(list)
+            .first()
+            .map_or(Ok(()), |option| Err(invalid!("{option} is not supported {place}")))
+    }
+
+    /// One line for all of them, and for those of `also`.
+    pub(crate) fn warn_of_ignored(&self, also: &'static str) {
+        let given = [self.given(IGNORED), self.given(also)].concat();
         if !given.is_empty() {
-            eprintln!("rota: ignoring {}, which cannot change the result", given.join(", "));
+            eprintln!("rota: ignoring {}; see docs/slurm-and-yarn.md", given.join(", "));
         }
     }
 

@@ -22,7 +22,8 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     };
     let options =
         Options::for_job("sbatch", directives(&script)?.into_iter().chain(own_arguments()))?;
-    options.warn_of_ignored();
+    options.refuse("label unbuffered overlap exact", "by sbatch; give it to srun")?;
+    options.warn_of_ignored("");
     let mut client = Client::from_env()?;
     let mut job = submission(&options, &script, options.words())?;
     take_whole_nodes(&options, &mut job.spec, &mut client).await?;
@@ -47,7 +48,7 @@ pub fn from_script(script: &[u8], words: &[OsString]) -> Result<Option<Submissio
         return Ok(None);
     }
     let options = Options::for_job("sbatch", directives)?;
-    options.warn_of_ignored();
+    options.warn_of_ignored("wait parsable label");
     if options.is_set("exclusive") || options.read("mem", units::memory_mib)? == Some(0) {
         return Err(invalid!(
             "#SBATCH --exclusive and --mem=0 need sbatch; see `rota slurm install`"
@@ -155,6 +156,7 @@ pub(crate) fn submission(
         name: spec.name.clone(),
         partition: spec.pool.as_deref().unwrap_or("default").to_owned(),
         submit_dir,
+        submit_host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
         layout,
         array: indexes,
         output: Some(options.text("output").unwrap_or(usual).to_owned()),

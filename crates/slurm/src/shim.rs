@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     pub(crate) name: String,
     pub(crate) partition: String,
     pub(crate) submit_dir: String,
+    pub(crate) submit_host: String,
     pub(crate) layout: Layout,
     /// The lowest index, the highest, and how many there are.
     pub(crate) array: Option<[u32; 3]>,
@@ -153,6 +154,7 @@ fn job_variables(settings: &Settings) -> Vec<(&'static str, Option<String>)> {
         ("_JOB_NAME", &settings.name),
         ("_JOB_PARTITION", &settings.partition),
         ("_SUBMIT_DIR", &settings.submit_dir),
+        ("_SUBMIT_HOST", &settings.submit_host),
         ("_CLUSTER_NAME", &"rota".to_owned()),
         ("_JOB_NODELIST", &hosts),
         ("_NODELIST", &hosts),

@@ -16,6 +16,11 @@ use crate::options::{Options, own_arguments};
 use crate::sbatch;
 use crate::shim::{self, Settings};
 
+/// Set when this `srun` is the one for which its job was made, so its options have had their effect.
+const WHOLE_JOB: &str = "ROTA_SRUN_JOB";
+/// A step shares all that its job has.
+const SIZES: &str = "cpus-per-task cpus-per-gpu mem mem-per-cpu mem-per-gpu gres gpus gpus-per-node gpus-per-task \
+    licenses exclusive partition job-name account comment";
 const POLL_PERIOD: Duration = Duration::from_millis(200);
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
@@ -23,6 +28,7 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     if options.words().is_empty() {
         return Err(invalid!("there is no command to run").into());
     }
+    options.refuse("array wrap parsable wait", "by srun; use sbatch")?;
     let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
     let code = match (Settings::inherited(), number("ROTA_JOB_ID"), number("ROTA_TASK_ID")) {
         (Some(settings), Some(job), Some(task)) => {
@@ -35,8 +41,9 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
 
 async fn run_job(options: &Options) -> anyhow::Result<u8> {
     let words = ["srun".into()].into_iter().chain(own_arguments()).collect();
-    let script = b"#!/usr/bin/env bash\nexec -a srun \"$ROTA_PROGRAM\" \"$@\"\n";
-    let mut job = sbatch::submission(options, script, words)?;
+    let script =
+        format!("#!/usr/bin/env bash\n{WHOLE_JOB}=1 exec -a srun \"$ROTA_PROGRAM\" \"$@\"\n");
+    let mut job = sbatch::submission(options, script.as_bytes(), words)?;
     if options.text("job-name").is_none() {
         job.spec.name = options.words()[0].to_string_lossy().into_owned();
     }
@@ -83,7 +90,15 @@ async fn run_steps(
     job: JobId,
     task: TaskIndex,
 ) -> anyhow::Result<u8> {
-    options.warn_of_ignored();
+    if std::env::var_os(WHOLE_JOB).is_some() {
+        options.warn_of_ignored("");
+    } else {
+        options.refuse(
+            "time signal dependency exclude constraint hold reservation",
+            "for a step; give it to sbatch",
+        )?;
+        options.warn_of_ignored(SIZES);
+    }
     let (attempt, mut members) = patient_client()?
         .call(GetAllocation { job, task })
         .await
