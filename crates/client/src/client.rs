@@ -8,7 +8,7 @@ use rota_model::{JobId, Name, ReservationId};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{self, Action, Call, Request, Response};
 use rota_protocol::handshake::{Endpoint, Purpose};
-use rota_protocol::{Code, Document, Wire, failure};
+use rota_protocol::{Code, Document, PAGE_ROWS, Pages, Wire, failure};
 use tokio::time::Instant;
 
 use crate::home::Home;
@@ -20,7 +20,6 @@ pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// No call takes this long unless its connection has died without a word.
 const CALL_TIME: Duration = Duration::from_secs(300);
 const POLL_TIME: Duration = Duration::from_secs(30);
-const PAGE_ROWS: usize = 10_000;
 
 /// A connection to a manager. It connects when it is first used, and again when it must.
 pub struct Client {
@@ -63,18 +62,13 @@ impl Client {
 
     #[doc(hidden)]
     pub async fn find_jobs(&mut self, query: calls::ListJobs) -> Result<Vec<JobView>, Error> {
-        let mut jobs: Vec<JobView> = Vec::new();
-        loop {
-            let (before, limit) =
-                (jobs.last().map(|job| job.id), PAGE_ROWS.min(query.limit - jobs.len()));
-            let page = self.call(calls::ListJobs { before, limit, ..query.clone() }).await?;
-            let is_last = page.len() < PAGE_ROWS;
-            jobs.extend(page);
-            if is_last {
-                jobs.reverse();
-                return Ok(jobs);
-            }
+        let mut jobs = Pages::<JobView>::default();
+        while jobs.has_more() {
+            let before = jobs.rows().last().map(|job| job.id);
+            let limit = PAGE_ROWS.min(query.limit - jobs.rows().len());
+            jobs.add(self.call(calls::ListJobs { before, limit, ..query.clone() }).await?);
         }
+        Ok(jobs.into_rows().into_iter().rev().collect())
     }
 
     /// The job's tasks in any of `states`, or all of them if that is empty.
@@ -133,16 +127,12 @@ impl Client {
     }
 
     pub async fn nodes(&mut self) -> Result<Vec<NodeView>, Error> {
-        let mut nodes: Vec<NodeView> = Vec::new();
-        loop {
-            let after = nodes.last().map(|node| node.name.clone());
-            let page = self.call(calls::ListNodes { after, limit: PAGE_ROWS, only: None }).await?;
-            let is_last = page.len() < PAGE_ROWS;
-            nodes.extend(page);
-            if is_last {
-                return Ok(nodes);
-            }
+        let mut nodes = Pages::<NodeView>::default();
+        while nodes.has_more() {
+            let after = nodes.rows().last().map(|node| node.name.clone());
+            nodes.add(self.call(calls::ListNodes { after, limit: PAGE_ROWS, only: None }).await?);
         }
+        Ok(nodes.into_rows())
     }
 
     /// A refusal is an answer, with `accepted` false, and not an error.
@@ -170,16 +160,12 @@ impl Client {
 
     /// Those that are planned or active, or with `all` also those that are over.
     pub async fn reservations(&mut self, all: bool) -> Result<Vec<ReservationView>, Error> {
-        let mut found: Vec<ReservationView> = Vec::new();
-        loop {
-            let after = found.last().and_then(|view| view.id);
-            let page = self.call(calls::ListReservations { after, limit: PAGE_ROWS, all }).await?;
-            let is_last = page.len() < PAGE_ROWS;
-            found.extend(page);
-            if is_last {
-                return Ok(found);
-            }
+        let mut found = Pages::<ReservationView>::default();
+        while found.has_more() {
+            let after = found.rows().last().and_then(|view| view.id);
+            found.add(self.call(calls::ListReservations { after, limit: PAGE_ROWS, all }).await?);
         }
+        Ok(found.into_rows())
     }
 
     pub async fn cancel_reservation(&mut self, id: ReservationId) -> Result<(), Error> {

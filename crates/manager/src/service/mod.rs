@@ -10,6 +10,7 @@ mod tasks;
 mod usage;
 
 use bytes::Bytes;
+use rota_protocol::PAGE_ROWS;
 use rota_protocol::calls::{self, Call};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Document, Failure, failure};
@@ -54,9 +55,6 @@ async fn answer<C: Serve>(
     let reply = Document::<C>::from_bytes(body).read()?.serve(cluster, caller).await?;
     Ok(Document::new(&reply).0)
 }
-
-/// The most rows in one reply.
-pub const PAGE_ROWS: usize = 10_000;
 
 fn admins_only(caller: &Caller) -> Result<(), Failure> {
     match caller.is_admin() {

@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use rota_manager::service::PAGE_ROWS;
 use rota_model::Name;
 use rota_model::view::{NodeState, NodeView};
 use rota_protocol::Failure;
+use rota_protocol::PAGE_ROWS;
 use rota_protocol::calls::ListNodes;
 
 use super::{Page, Visit, badge, percent, stretch};

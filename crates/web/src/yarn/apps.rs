@@ -1,10 +1,9 @@
 use actix_web::HttpResponse;
-use rota_manager::service::PAGE_ROWS;
 use rota_model::job::{Command, JobSpec, Priority, Submission};
 use rota_model::view::{JobView, State};
 use rota_model::{Amount, JobId};
 use rota_protocol::calls::{Action, Control, GetJob, ListJobs, ListNodes, Submit};
-use rota_protocol::{Failure, failure};
+use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,22 +17,12 @@ const TAGS_TAG: &str = "yarn.tags";
 const PRIORITIES: [Priority; 3] = [Priority::Normal, Priority::High, Priority::VeryHigh];
 
 pub(super) async fn all(call: &Call, query: ListJobs) -> Result<Vec<JobView>, Failure> {
-    let mut jobs: Vec<JobView> = Vec::new();
-    loop {
-        let page = call
-            .visitor
-            .call(ListJobs {
-                before: jobs.last().map(|job| job.id),
-                limit: PAGE_ROWS,
-                ..query.clone()
-            })
-            .await?;
-        let is_last = page.len() < PAGE_ROWS;
-        jobs.extend(page);
-        if is_last {
-            return Ok(jobs);
-        }
+    let mut jobs = Pages::<JobView>::default();
+    while jobs.has_more() {
+        let before = jobs.rows().last().map(|job| job.id);
+        jobs.add(call.visitor.call(ListJobs { before, limit: PAGE_ROWS, ..query.clone() }).await?);
     }
+    Ok(jobs.into_rows())
 }
 
 async fn find(call: &Call) -> Result<JobView, Failure> {

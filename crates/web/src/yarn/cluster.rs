@@ -1,8 +1,8 @@
-use rota_manager::service::PAGE_ROWS;
 use rota_model::Amount;
 use rota_model::view::{JobView, NodeState, NodeView, PoolView, State};
 use rota_protocol::calls::{GetStatus, ListJobs, ListNodes, ListPools};
 use rota_protocol::{Failure, failure};
+use rota_protocol::{PAGE_ROWS, Pages};
 use serde_json::{Value, json};
 
 use super::{CLUSTER_ID, Call, Reply, cores, ok, resource};
@@ -106,23 +106,13 @@ impl Queues {
 }
 
 pub(super) async fn nodes(call: Call) -> Reply {
-    let mut nodes: Vec<NodeView> = Vec::new();
-    while nodes.len().is_multiple_of(PAGE_ROWS) {
-        let page = call
-            .visitor
-            .call(ListNodes {
-                after: nodes.last().map(|it| it.name.clone()),
-                limit: PAGE_ROWS,
-                only: None,
-            })
-            .await?;
-        if page.is_empty() {
-            break;
-        }
-        nodes.extend(page);
+    let mut nodes = Pages::<NodeView>::default();
+    while nodes.has_more() {
+        let after = nodes.rows().last().map(|it| it.name.clone());
+        nodes.add(call.visitor.call(ListNodes { after, limit: PAGE_ROWS, only: None }).await?);
     }
     ok(
-        json!({ "nodes": { "node": nodes.iter().filter(|node| call.allows("states", state(node))).map(describe).collect::<Value>() } }),
+        json!({ "nodes": { "node": nodes.rows().iter().filter(|node| call.allows("states", state(node))).map(describe).collect::<Value>() } }),
     )
 }
 

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use actix_web::HttpResponse;
-use rota_manager::service::{PAGE_ROWS, nonce};
+use rota_manager::service::nonce;
 use rota_model::reservation::{ReservationRequest, ReservationView, Stage, StageOrder};
 use rota_model::{Amount, ReservationId, Timestamp};
 use rota_protocol::calls::{CancelReservation, GetReservation, ListReservations, Reserve};
-use rota_protocol::{Failure, failure};
+use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 use serde_json::{Value, json};
 
 use super::{
@@ -27,21 +27,13 @@ fn id_and_name(view: &ReservationView) -> (String, &str) {
 }
 
 async fn live(call: &Call) -> Result<Vec<ReservationView>, Failure> {
-    let mut found: Vec<ReservationView> = Vec::new();
-    loop {
-        let page = call
-            .visitor
-            .call(ListReservations {
-                after: found.last().and_then(|it| it.id),
-                limit: PAGE_ROWS,
-                all: false,
-            })
-            .await?;
-        if page.is_empty() {
-            return Ok(found);
-        }
-        found.extend(page);
+    let mut found = Pages::<ReservationView>::default();
+    while found.has_more() {
+        let after = found.rows().last().and_then(|it| it.id);
+        let query = ListReservations { after, limit: PAGE_ROWS, all: false };
+        found.add(call.visitor.call(query).await?);
     }
+    Ok(found.into_rows())
 }
 
 pub(super) async fn find(call: &Call, id: &str) -> Result<ReservationId, Failure> {
