@@ -9,7 +9,8 @@ use rota_model::units::Span;
 use rota_model::{Invalid, Name, config, invalid};
 use rota_protocol::Ticket;
 use rota_protocol::calls::{self, CredentialView, NodeChange};
-use rota_protocol::handshake::{Endpoint, Purpose};
+use rota_protocol::endpoint::Endpoint;
+use rota_protocol::handshake::Purpose;
 
 use crate::jobs::key_and_value;
 use crate::output::{self, Format, local_time, or_dash, read_input, table};
@@ -19,8 +20,11 @@ const CONFIG_BYTES: usize = 16 << 20;
 #[derive(clap::Args)]
 pub(crate) struct Invite {
     /// For a machine, which joins with `rota agent --join`
-    #[arg(long, required_unless_present = "user", conflicts_with_all = ["user", "admin"])]
+    #[arg(long, required_unless_present_any = ["user", "router_for"], conflicts_with_all = ["user", "admin"])]
     agent: bool,
+    /// For a router, which may act for these users; '*' is everyone but admins
+    #[arg(long, value_name = "USERS", value_delimiter = ',', conflicts_with_all = ["agent", "user", "admin"])]
+    router_for: Vec<Name>,
     /// For a person, who joins with `rota login`
     #[arg(long, value_name = "NAME")]
     user: Option<Name>,
@@ -41,6 +45,7 @@ impl Invite {
         let invite = calls::Invite {
             user: self.user,
             admin: self.admin,
+            acts_for: self.router_for,
             uses: self.uses,
             expires: self.expires.0,
         };
@@ -95,7 +100,11 @@ impl Credentials {
             let role = format!("{:?}", it.role).to_lowercase();
             [
                 it.id.clone(),
-                it.name.to_string(),
+                if it.acts_for.is_empty() {
+                    it.name.to_string()
+                } else {
+                    format!("for {}", it.acts_for.join(","))
+                },
                 role,
                 local_time(it.created_at),
                 or_dash(it.expires_at.map(local_time)),
@@ -205,20 +214,6 @@ pub(crate) struct SafeMode {
 impl SafeMode {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         Ok(Client::from_env()?.call(calls::SetSafeMode { on: self.state == "on" }).await?)
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Backup {
-    file: PathBuf,
-}
-
-impl Backup {
-    pub(crate) fn run(self) -> anyhow::Result<()> {
-        Ok(rota_store::SqliteStore::backup(
-            &crate::daemons::store_path(&Home::from_env()?),
-            &self.file,
-        )?)
     }
 }
 

@@ -89,6 +89,9 @@ pub(crate) enum Command {
     /// Run the manager alone, in the foreground
     #[command(after_help = example!("manager --config rota.toml --listen 0.0.0.0:7411"))]
     Manager(daemons::Manager),
+    /// Serve several clusters as one, in the foreground
+    #[command(after_help = example!("router --config federation.toml --listen 0.0.0.0:7411"))]
+    Router(daemons::Manager),
     /// Run an agent alone, in the foreground
     #[command(after_help = example!("agent --join TICKET --label disk=ssd"))]
     Agent(daemons::Agent),
@@ -137,7 +140,10 @@ pub(crate) enum Command {
     SafeMode(admin::SafeMode),
     /// Copy the manager's store to a new file, while it runs
     #[command(after_help = example!("backup monday.db"))]
-    Backup(admin::Backup),
+    Backup(daemons::Backup),
+    /// Move the cluster's state between SQLite and etcd
+    #[command(subcommand, after_help = example!("store migrate --to etcd --etcd http://127.0.0.1:2379"))]
+    Store(daemons::Store),
     /// Write a systemd unit that runs a daemon
     #[command(after_help = example!("install-service -- up --listen 0.0.0.0:7411"))]
     InstallService(daemons::InstallService),
@@ -199,7 +205,9 @@ impl Command {
             Self::Signal(signal) => signal.run().await,
             Self::Up(up) => up.run().await,
             Self::Down(down) => down.run().await,
-            Self::Manager(manager) => manager.run().await,
+            Self::Manager(manager) => manager.run(false).await,
+            Self::Router(router) => router.run(true).await,
+            Self::Store(store) => store.run().await,
             Self::Agent(agent) => agent.run().await,
             Self::Status(status) => status.run().await,
             Self::Nodes(nodes) => nodes.run().await,

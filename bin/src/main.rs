@@ -34,14 +34,8 @@ fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::from(141),
         Err(error) => {
-            let code = exit_code(&error);
-            let fix = if code == 3 {
-                "; start one with `rota up --detach`, or use `rota login`"
-            } else {
-                ""
-            };
-            output::note(format_args!("{error:#}{fix}"));
-            ExitCode::from(code)
+            output::note(format_args!("{error:#}"));
+            ExitCode::from(exit_code(&error))
         }
     }
 }

@@ -3,49 +3,23 @@
 
 use std::time::Duration;
 
-use crate::support::{Background, Rota, until};
-
-/// A namespace that lasts as long as the process that holds it.
-struct Namespace(Background);
-
-impl Namespace {
-    fn new(rota: &Rota) -> Self {
-        let holder = rota.background("exec unshare --net sleep 9999");
-        until(|| {
-            std::fs::read_link(format!("/proc/{}/exe", holder.0.id()))
-                .is_ok_and(|it| it.ends_with("sleep"))
-        });
-        Self(holder)
-    }
-
-    fn enter(&self) -> String {
-        format!("nsenter --net --target {}", self.0.0.id())
-    }
-}
+use crate::network::Network;
+use crate::support::{Rota, until};
 
 #[test]
 #[ignore = "needs root and iproute2"]
 fn every_side_effect_happens_exactly_once() {
     let scale = std::env::var("ROTA_CHAOS").map_or(1, |scale| scale.parse().unwrap());
     let (rota, mut rng) = (Rota::new(), fastrand::Rng::with_seed(scale as u64));
-    let spaces = [(); 4].map(|()| Namespace::new(&rota));
-    let hub = spaces[0].enter();
-    rota.ok(&format!("{hub} sh -ec 'ip link add hub type bridge; ip address add 10.9.0.1/24 dev hub; ip link set hub up'"));
-    for (node, space) in spaces.iter().enumerate().skip(1) {
-        rota.ok(&format!("{hub} sh -ec 'ip link add port{node} type veth peer name eth0 netns {}; ip link set port{node} master hub up'", space.0.0.id()));
-        rota.ok(&format!(
-            "{} sh -ec 'ip address add 10.9.0.1{node}/24 dev eth0; ip link set eth0 up'",
-            space.enter()
-        ));
-    }
-
+    let network = Network::new(&rota);
+    let hub = network.enter(0);
     rota.write("rota.toml", "node_timeout = '10s'");
     let start = |daemon: usize| {
         match daemon {
         0 => rota.background(&format!("exec {hub} rota manager --config rota.toml --listen 10.9.0.1:7411 2>>log")),
         _ => rota.background(&format!(
             "ROTA_HOME=node{daemon} exec {} rota agent --name node{daemon} --cpus 4 --allow-root --join $(cat ticket) 2>>log",
-            spaces[daemon].enter()
+            network.enter(daemon)
         )),
     }
     };
@@ -60,7 +34,7 @@ fn every_side_effect_happens_exactly_once() {
         // Faults are spread over the work, whatever this machine's speed.
         until(|| rota.read("effects").lines().count() >= tasks * kill / (kills + 2));
         let port = (kill % 10 == 5).then(|| rng.usize(1..4));
-        port.inspect(|port| drop(rota.ok(&format!("{hub} ip link set port{port} nomaster"))));
+        port.inspect(|port| network.cut(*port));
         let victim = rng.usize(..4);
         daemons[victim].0.kill().unwrap();
         daemons[victim].0.wait().unwrap();
@@ -68,7 +42,8 @@ fn every_side_effect_happens_exactly_once() {
         if let Some(port) = port {
             rota.ok("rota hold 1");
             std::thread::sleep(Duration::from_millis(rng.u64(500..6000)));
-            rota.ok(&format!("{hub} ip link set port{port} master hub; rota release 1"));
+            network.mend(port);
+            rota.ok("rota release 1");
         }
     }
     rota.ok("rota wait 1 --timeout 5m");

@@ -5,7 +5,8 @@ use std::net::TcpStream;
 
 use rota_protocol::Document;
 use rota_protocol::calls::{Call, ListJobs, Request};
-use rota_protocol::handshake::{Endpoint, Purpose};
+use rota_protocol::endpoint::Endpoint;
+use rota_protocol::handshake::Purpose;
 
 use crate::support::{Rota, is_alive, until};
 

@@ -164,7 +164,7 @@ impl Rota {
 impl Drop for Rota {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.read("home/rota.log"));
+            eprintln!("{}", self.run("tail -n 30 home/rota.log $(ls *.log | grep -v etcd)").stdout);
         }
         while let processes @ [_, ..] = &self.processes()[..] {
             processes.iter().for_each(|&(pid, _)| {

@@ -143,6 +143,7 @@ pub(super) async fn start_manager(
         owner: OWNER.into(),
         addresses: Vec::new(),
         web_url: None,
+        has_standbys: false,
         planning: Some(actix_rt::Arbiter::new().handle()),
     };
     Ok(rota_manager::start(setup).await?)

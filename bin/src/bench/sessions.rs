@@ -14,7 +14,7 @@ use rota_manager::{Cluster, FrameworkLink};
 use rota_model::ask::{Ask, AskId, Locality, Shape};
 use rota_model::{Amount, Name, Resources};
 use rota_protocol::Document;
-use rota_protocol::handshake::Endpoint;
+use rota_protocol::endpoint::Endpoint;
 use rota_protocol::session::{Attach, FromFramework, Start, ToFramework};
 use serde::{Deserialize, Serialize};
 

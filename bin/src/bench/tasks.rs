@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rota_client::{Client, JobSpec, State, Submission};
-use rota_protocol::handshake::Endpoint;
+use rota_protocol::endpoint::Endpoint;
 use serde::Serialize;
 
 use crate::output::{self, Format, table};
@@ -22,6 +22,9 @@ pub(crate) struct Tasks {
     /// Jobs to submit one by one, for the figures on a long queue
     #[arg(long, value_name = "N", default_value_t = 100_000)]
     queue: u32,
+    /// Also run the tasks on a cluster that is stored in this etcd on loopback, under a new prefix
+    #[arg(long, value_name = "URLS")]
+    etcd: Option<String>,
     /// Leave out the peers
     #[arg(long)]
     alone: bool,
@@ -42,6 +45,33 @@ struct Figure {
 struct Bench {
     home: tempfile::TempDir,
     figures: Vec<Figure>,
+}
+
+struct OnEtcd {
+    bench: Bench,
+    _daemons: [tokio::process::Child; 2],
+}
+
+impl OnEtcd {
+    fn start(urls: &str) -> anyhow::Result<Self> {
+        let bench = Bench { home: tempfile::tempdir()?, figures: Vec::new() };
+        let start = |arguments: &str| {
+            tokio::process::Command::from(bench.rota(arguments))
+                .stderr(Stdio::null())
+                .kill_on_drop(true)
+                .spawn()
+        };
+        let prefix = uuid::Uuid::new_v4();
+        let manager = start(&format!(
+            "manager --listen 127.0.0.1:0 --etcd {urls} --etcd-prefix /bench-{prefix}"
+        ))?;
+        let _daemons = [manager, start("agent --cpus 2 --allow-root")?];
+        let began = Instant::now();
+        while time(&mut bench.rota("status")).is_err() {
+            ensure!(began.elapsed().as_secs() < 20, "no manager came to lead in etcd at {urls}");
+        }
+        Ok(Self { bench, _daemons })
+    }
 }
 
 impl Tasks {
@@ -94,10 +124,12 @@ impl Tasks {
             ("xargs -P2", shell(&format!("seq {count} | xargs -P2 -n1 /bin/true"))),
             ("rota run --array", bench.rota(&format!("run --array 1-{count} -- /bin/true"))),
         ];
-        bench.race(
-            self.rounds,
-            own.into_iter().chain(peers.map(|(name, _, script)| (name, shell(&script)))),
-        )?;
+        let on_etcd = self.etcd.as_deref().map(OnEtcd::start).transpose()?;
+        let shared = on_etcd.iter().map(|it| {
+            ("the same on etcd", it.bench.rota(&format!("run --array 1-{count} -- /bin/true")))
+        });
+        let peers = peers.map(|(name, _, script)| (name, shell(&script)));
+        bench.race(self.rounds, own.into_iter().chain(shared).chain(peers))?;
         let jobs = bench.client().jobs(&[State::Succeeded], usize::MAX).await?;
         let succeeded: u64 = jobs.iter().map(|job| job.tasks.succeeded).sum();
         ensure!(

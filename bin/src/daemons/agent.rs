@@ -8,7 +8,7 @@ use rota_model::node::{GPU_MODEL_LABEL, NodeSpec};
 use rota_model::units::{Mib, Milli};
 use rota_model::{Amount, Name, Resources, limits};
 use rota_protocol::agent::Runs;
-use rota_protocol::handshake::Endpoint;
+use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Login, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -106,7 +106,9 @@ impl Agent {
             .or(kept.as_ref().map(|it| it.name.clone()))
             .unwrap_or_else(machine::host_name);
         let login = match (ticket, kept.map(|kept| kept.login)) {
-            (Some(ticket), kept) if kept.as_ref().is_none_or(|kept| kept.ticket != ticket) => {
+            (Some(ticket), kept)
+                if kept.as_ref().is_none_or(|kept| kept.ticket.secret != ticket.secret) =>
+            {
                 // Within one cluster the old credential may still be good, where the new ticket is not.
                 let kept = kept.filter(|kept| kept.ticket.fingerprint == ticket.fingerprint);
                 let login = kept.map_or_else(
@@ -143,8 +145,19 @@ impl Agent {
             _ => Runs::Everyone,
         };
         let manager = login.map_or_else(|| Endpoint::Local(home.socket()), Endpoint::Remote);
-        rota_agent::run(rota_agent::Options { folder, manager, spec, gpu_ids: gpus.ids, runs })
-            .await
+        let name = spec.name.clone();
+        let remember = Box::new(move |login: &Login| {
+            _ = write_secret(&file, &Membership { login: login.clone(), name: name.clone() });
+        });
+        rota_agent::run(rota_agent::Options {
+            folder,
+            manager,
+            spec,
+            gpu_ids: gpus.ids,
+            runs,
+            remember,
+        })
+        .await
     }
 }
 

@@ -1,12 +1,12 @@
 use std::fs;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rota_agent::lock::Lock;
 use rota_agent::machine;
 use rota_client::home::Home;
 use rota_manager::service::Serve;
@@ -14,18 +14,24 @@ use rota_manager::{Clock, Cluster, Disk, Setup, server};
 use rota_model::units::Span;
 use rota_model::{Invalid, invalid};
 use rota_protocol::calls::{GetStatus, Shutdown};
-use rota_protocol::handshake::short_path;
 use rota_protocol::tls;
 use rota_store::SqliteStore;
-use tokio::net::{TcpSocket, UnixListener};
 
+use super::etcd::EtcdFlags;
+use super::failover;
+use super::listeners::Listeners;
 use crate::admin::read_config;
 
-/// Every node of a large cluster may dial at once after a restart.
-const BACKLOG: u32 = 4096;
+#[derive(clap::Args)]
+pub(crate) struct Manager {
+    #[command(flatten)]
+    options: ManagerOptions,
+    #[command(flatten)]
+    etcd: EtcdFlags,
+}
 
 #[derive(clap::Args, Default)]
-pub(crate) struct Manager {
+pub(crate) struct ManagerOptions {
     /// [default: rota.toml in ROTA_HOME, if it is there]
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
@@ -51,49 +57,68 @@ fn socket_address(text: &str) -> Result<SocketAddr, Invalid> {
     found.ok_or_else(|| invalid!("write an address and a port, such as 0.0.0.0:7411"))
 }
 
-impl Manager {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        super::start_logging();
-        let home = Home::from_env()?;
-        let config_file = self.config_file(&home)?;
-        let config = config_file.as_deref().map(read_config).transpose()?.unwrap_or_default();
-        home.create("")?;
-        let store = SqliteStore::open(&super::store_path(&home))?;
-        let most_files = getrlimit(Resource::RLIMIT_NOFILE)?.1;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+impl ManagerOptions {
+    pub(super) fn config_file(&self, home: &Home) -> std::io::Result<Option<PathBuf>> {
+        let default = Some(home.0.join("rota.toml")).filter(|path| path.exists());
+        self.config.as_ref().or(default.as_ref()).map(std::path::absolute).transpose()
+    }
+}
 
-        // Clients that connect while the store loads wait in the listeners' queues.
-        let network = self.listen.map(listen).transpose()?;
-        let addresses =
-            network.as_ref().map(|it| it.local_addr()).transpose()?.map(|it| self.addresses(it));
-        let web = self.http.map(listen).transpose()?;
-        let web_url =
-            web.as_ref().map(|it| it.local_addr()).transpose()?.map(|bound| self.web_url(bound));
+impl Manager {
+    pub(crate) async fn run(self, is_router: bool) -> anyhow::Result<()> {
+        super::start_logging();
+        let (options, etcd, home) = (self.options, self.etcd.connect()?, Home::from_env()?);
+        let config_file = options.config_file(&home)?;
+        let config = config_file.as_deref().map(read_config).transpose()?.unwrap_or_default();
+        rota_manager::check_config(&config, is_router)?;
+        if etcd.is_some() && options.listen.is_none() {
+            return Err(
+                invalid!("the other managers must reach this one; add --listen ADDR").into()
+            );
+        }
         let read_pem = |path: &PathBuf| {
             fs::read(path)
                 .and_then(|pem| tls::server_config_from_pem(&pem))
                 .map_err(|it| invalid!("{}: {it}", path.display()))
         };
-        let operators_tls = self.http_cert.as_ref().map(read_pem).transpose()?;
-        let mut sockets = vec![(bind(&home.socket(), 0o600).await?, home.socket())];
-        if let Some(path) = &config.shared_socket {
-            sockets.push((bind(path, 0o666).await?, path.clone()));
-        }
+        let operators_tls = options.http_cert.as_ref().map(read_pem).transpose()?;
+
+        home.create("")?;
+        let _lock = Lock::take(&home.0.join("manager.lock"))?.with_context(|| {
+            format!("{} is in use by a manager that is already running; stop that one, or set ROTA_HOME to another folder", home.0.display())
+        })?;
+        let most_files = getrlimit(Resource::RLIMIT_NOFILE)?.1;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        let open = || Listeners::open(&options, &home, &config);
+        let (disk, listeners) = match &etcd {
+            None => {
+                (Disk::on_thread(SqliteStore::open(&super::store_path(&home))?)?, open().await?)
+            }
+            Some(etcd) => {
+                let listeners = open().await?;
+                let store = failover::stand_by(etcd, &home, &listeners).await?;
+                actix_rt::spawn(failover::step_down_after(store.term()));
+                (Disk::on_thread(store)?, listeners)
+            }
+        };
+        let Listeners { sockets, network, addresses, web, web_url } = listeners;
         let cluster = rota_manager::start(Setup {
-            disk: Disk::on_thread(store)?,
+            disk,
             clock: Clock::system(),
             config,
             config_file,
             owner: super::own_account(),
-            addresses: addresses.unwrap_or_default(),
+            addresses,
             web_url: web_url.clone(),
+            has_standbys: etcd.is_some(),
             planning: Some(actix_rt::Arbiter::new().handle()),
         })
         .await?;
+        etcd.into_iter().for_each(|etcd| failover::follow_managers(etcd, cluster.clone()));
 
-        let (listeners, paths): (Vec<_>, Vec<_>) = sockets.into_iter().unzip();
-        for listener in listeners {
-            actix_rt::spawn(server::serve_unix(cluster.clone(), listener, machine::account_name));
+        let (sockets, paths): (Vec<_>, Vec<_>) = sockets.into_iter().unzip();
+        for socket in sockets {
+            actix_rt::spawn(server::serve_unix(cluster.clone(), socket, machine::account_name));
         }
         if let Some(listener) = network {
             let (cluster, listener) = (cluster.clone(), listener.into_std()?);
@@ -109,68 +134,16 @@ impl Manager {
                 .then(|| operators_tls.map_or_else(|| cluster.identity.server_config(), Ok));
             rota_web::serve(cluster.clone(), listener.into_std()?, tls.transpose()?)?;
         }
-        if let Some(Span(patience)) = self.idle_exit {
+        if let Some(Span(patience)) = options.idle_exit {
             actix_rt::spawn(stop_when_idle(cluster.clone(), patience));
         }
+
         cluster.stopped().await;
         paths.iter().for_each(|path| _ = fs::remove_file(path));
         // Long enough for the last replies, and the keepers' last orders, to be written.
         tokio::time::sleep(Duration::from_millis(30)).await;
         Ok(())
     }
-
-    fn web_url(&self, bound: SocketAddr) -> String {
-        let scheme =
-            if bound.ip().is_loopback() && self.http_cert.is_none() { "http" } else { "https" };
-        match bound.ip().is_unspecified() {
-            true => format!("{scheme}://{}:{}", machine::host_name(), bound.port()),
-            false => format!("{scheme}://{bound}"),
-        }
-    }
-
-    pub(super) fn config_file(&self, home: &Home) -> std::io::Result<Option<PathBuf>> {
-        let default = Some(home.0.join("rota.toml")).filter(|path| path.exists());
-        self.config.as_ref().or(default.as_ref()).map(std::path::absolute).transpose()
-    }
-
-    pub(super) fn addresses(&self, bound: SocketAddr) -> Vec<String> {
-        let with_port = |address: &String| match address
-            .rsplit_once(':')
-            .is_some_and(|it| it.1.parse::<u16>().is_ok())
-        {
-            true => address.clone(),
-            false => format!("{address}:{}", bound.port()),
-        };
-        match &self.advertise[..] {
-            [] if bound.ip().is_unspecified() => {
-                let own = machine::own_addresses()
-                    .into_iter()
-                    .map(|ip| SocketAddr::new(ip, bound.port()).to_string());
-                own.chain([format!("{}:{}", machine::host_name(), bound.port())]).collect()
-            }
-            [] => vec![bound.to_string()],
-            given => given.iter().map(with_port).collect(),
-        }
-    }
-}
-
-fn listen(address: SocketAddr) -> anyhow::Result<tokio::net::TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    let listening = socket.bind(address).and_then(|()| socket.listen(BACKLOG));
-    listening.with_context(|| format!("cannot listen on {address}; choose another port"))
-}
-
-/// Takes the old socket's place in one step, so that no client finds it missing and gives up.
-async fn bind(path: &Path, mode: u32) -> anyhow::Result<UnixListener> {
-    let draft = path.with_extension("new");
-    _ = fs::remove_file(&draft);
-    let bound = async {
-        let listener = short_path(&draft, async |path| UnixListener::bind(path)).await?;
-        fs::set_permissions(&draft, fs::Permissions::from_mode(mode))?;
-        fs::rename(&draft, path).map(|()| listener)
-    };
-    bound.await.with_context(|| format!("cannot make the socket {}", path.display()))
 }
 
 async fn stop_when_idle(cluster: Arc<Cluster>, patience: Duration) -> anyhow::Result<()> {

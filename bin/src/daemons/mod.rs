@@ -1,8 +1,12 @@
 //! The long-lived processes, and starting and stopping them.
 
 mod agent;
+mod etcd;
+mod failover;
+mod listeners;
 mod manager;
 mod service;
+mod store;
 mod supervisor;
 
 use std::path::PathBuf;
@@ -13,11 +17,17 @@ use rota_client::home::Home;
 pub(crate) use agent::Agent;
 pub(crate) use manager::Manager;
 pub(crate) use service::InstallService;
+pub(crate) use store::{Backup, Store};
 pub(crate) use supervisor::{Down, Up, client_or_start};
 
 const AGENT_FOLDER: &str = "agent";
 
-pub(crate) fn store_path(home: &Home) -> PathBuf {
+/// Holds the manager's id, in a home whose cluster is in etcd.
+fn etcd_mark(home: &Home) -> PathBuf {
+    home.0.join("manager.id")
+}
+
+fn store_path(home: &Home) -> PathBuf {
     home.0.join("rota.db")
 }
 

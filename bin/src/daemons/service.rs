@@ -14,7 +14,7 @@ pub(crate) struct InstallService {
     /// Where to write it, or `-` for stdout [default: systemd's folder for this account]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// `up`, `manager` or `agent`, with its options
+    /// `up`, `manager`, `router` or `agent`, with its options
     #[arg(trailing_var_arg = true, default_value = "up")]
     daemon: Vec<String>,
 }
@@ -24,8 +24,11 @@ impl InstallService {
         let parsed =
             Cli::try_parse_from(["rota"].into_iter().chain(self.daemon.iter().map(String::as_str)));
         let command = parsed.map_err(|error| invalid!("{error}"))?.command;
-        if !matches!(command, Command::Up(_) | Command::Manager(_) | Command::Agent(_)) {
-            return Err(invalid!("a service runs `up`, `manager` or `agent`").into());
+        if !matches!(
+            command,
+            Command::Up(_) | Command::Manager(_) | Command::Router(_) | Command::Agent(_)
+        ) {
+            return Err(invalid!("a service runs `up`, `manager`, `router` or `agent`").into());
         }
         if self
             .daemon

@@ -16,13 +16,14 @@ use rota_model::units::Span;
 use rota_model::view::NodeState;
 use rota_protocol::Code;
 use rota_protocol::calls::{GetStatus, Shutdown};
-use rota_protocol::handshake::Endpoint;
+use rota_protocol::endpoint::Endpoint;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::agent::NodeOptions;
-use super::{AGENT_FOLDER, Manager};
+use super::manager::ManagerOptions;
+use super::{AGENT_FOLDER, listeners};
 use crate::output;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
@@ -35,7 +36,7 @@ pub(crate) struct Up {
     #[arg(short, long)]
     detach: bool,
     #[command(flatten)]
-    manager: Manager,
+    manager: ManagerOptions,
     #[command(flatten)]
     node: NodeOptions,
 }
@@ -61,10 +62,9 @@ impl Up {
             .map(str::to_owned)
             .into_iter()
             .chain(self.node.to_arguments());
-        let address = self
-            .manager
-            .listen
-            .and_then(|bound| self.manager.addresses(bound).first()?.parse().ok());
+        let address = self.manager.listen.and_then(|bound| {
+            listeners::addresses(&self.manager.advertise, bound).first()?.parse().ok()
+        });
         let address = address.map(|it: std::net::SocketAddr| format!("--address={}", it.ip()));
         let agent: Vec<_> = agent.chain(address).map(OsString::from).collect();
 
@@ -91,7 +91,7 @@ impl Up {
     }
 
     fn manager_arguments(&self, home: &Home) -> anyhow::Result<Vec<OsString>> {
-        let Manager { listen, advertise, idle_exit, http, http_cert, .. } = &self.manager;
+        let ManagerOptions { listen, advertise, idle_exit, http, http_cert, .. } = &self.manager;
         let flags = (listen.iter().map(|address| format!("--listen={address}")))
             .chain(advertise.iter().map(|address| format!("--advertise={address}")))
             .chain(http.iter().map(|address| format!("--http={address}")))
@@ -193,7 +193,8 @@ async fn keep_running(
 pub(crate) async fn client_or_start() -> anyhow::Result<Client> {
     let home = Home::from_env()?;
     let endpoint = home.endpoint()?;
-    if !matches!(&endpoint, Endpoint::Local(socket) if *socket == home.socket()) {
+    let is_own = matches!(&endpoint, Endpoint::Local(socket) if *socket == home.socket());
+    if !is_own || super::etcd_mark(&home).exists() {
         return Ok(Client::at(endpoint));
     }
     let mut client = Client::at(endpoint);
@@ -208,7 +209,8 @@ pub(crate) async fn client_or_start() -> anyhow::Result<Client> {
             );
         }
         home.create("")?;
-        let manager = Manager { idle_exit: Some(Span::secs(600)), ..Manager::default() };
+        let manager =
+            ManagerOptions { idle_exit: Some(Span::secs(600)), ..ManagerOptions::default() };
         let up = Up { manager, ..Up::default() };
         up.manager.config_file(&home)?.as_deref().map(crate::admin::read_config).transpose()?;
         let began = Instant::now();

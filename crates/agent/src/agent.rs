@@ -10,8 +10,9 @@ use anyhow::{Context, anyhow, bail};
 use rota_model::node::NodeSpec;
 use rota_model::{JobId, ProcessId};
 use rota_protocol::agent::{Answer, FromAgent, Order, Query, Report, Runs, Settings, ToAgent};
-use rota_protocol::handshake::{Endpoint, Purpose};
-use rota_protocol::{Code, Document, Failure, Wire, failure};
+use rota_protocol::endpoint::Endpoint;
+use rota_protocol::handshake::Purpose;
+use rota_protocol::{Code, Document, Failure, Login, Wire, failure};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::{Instant, MissedTickBehavior};
 use uuid::Uuid;
@@ -30,6 +31,8 @@ pub struct Options {
     pub spec: NodeSpec,
     pub gpu_ids: Vec<String>,
     pub runs: Runs,
+    /// Is given the login whenever it gains the addresses of more managers.
+    pub remember: Box<dyn Fn(&Login)>,
 }
 
 /// Returns only if the manager turns the node away, or the folder cannot be used.
@@ -135,11 +138,18 @@ impl Agent {
         let purpose = Purpose::Agent { node: self.options.spec.name.clone() };
         let patience = self.settings.heartbeat.max(Duration::from_secs(1));
         let (mut manager, _) = self.options.manager.connect(purpose, patience).await?;
-        self.settings = match tokio::time::timeout(patience, manager.reader.receive()).await?? {
-            ToAgent::Settings(settings) => settings.read()?,
-            ToAgent::Refused(failure) => return Err(failure.into()),
-            other => bail!("the manager began with {other:?}"),
-        };
+        let settings: Settings =
+            match tokio::time::timeout(patience, manager.reader.receive()).await?? {
+                ToAgent::Settings(settings) => settings.read()?,
+                ToAgent::Refused(failure) => return Err(failure.into()),
+                other => bail!("the manager began with {other:?}"),
+            };
+        let is_older =
+            settings.cluster == self.settings.cluster && settings.epoch < self.settings.epoch;
+        if is_older && !settings.managers.is_empty() {
+            bail!("that manager has been deposed; if etcd was restored, restart this agent");
+        }
+        self.adopt(settings);
         keeper.writer.send(&ToKeeper::Greet(self.greeting())).await?;
         let (keeper, held) = match keeper.reader.receive().await.context("lost the keeper")? {
             FromKeeper::Holding(keeper, held) => (keeper, held.read()?),
@@ -151,6 +161,19 @@ impl Agent {
         manager.writer.send(&FromAgent::Report(Document::new(&report))).await?;
         tracing::info!(node = %spec.name, resources = %spec.resources, "connected to the manager");
         Ok(manager)
+    }
+
+    fn adopt(&mut self, settings: Settings) {
+        if let Endpoint::Remote(login) = &mut self.options.manager {
+            let known = &mut login.ticket.addresses;
+            let new: Vec<_> =
+                settings.managers.iter().filter(|it| !known.contains(it)).cloned().collect();
+            if !new.is_empty() {
+                known.extend(new);
+                (self.options.remember)(login);
+            }
+        }
+        self.settings = settings;
     }
 
     fn greeting(&self) -> Document<Greeting> {
@@ -172,7 +195,8 @@ impl Agent {
             ToAgent::Beat => {}
             ToAgent::Refused(failure) => return Err(failure),
             ToAgent::Settings(settings) => {
-                (self.settings, self.next_expiry) = (settings.read()?, Instant::now());
+                self.adopt(settings.read()?);
+                self.next_expiry = Instant::now();
                 _ = keeper.send(ToKeeper::Update(self.greeting()));
             }
             ToAgent::Order(order) => {

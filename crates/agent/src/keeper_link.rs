@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rota_model::{Name, ProcessId};
 use rota_protocol::agent::{Exit, Held, Order, Settings};
-use rota_protocol::handshake::short_path;
+use rota_protocol::endpoint::short_path;
 use rota_protocol::{Document, Wire};
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;

@@ -7,7 +7,8 @@ use rota_model::view::{Explanation, JobView, NodeView, State, TaskView};
 use rota_model::{JobId, Name, ReservationId};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{self, Action, Call, Request, Response};
-use rota_protocol::handshake::{Endpoint, Purpose};
+use rota_protocol::endpoint::Endpoint;
+use rota_protocol::handshake::Purpose;
 use rota_protocol::{Code, Document, PAGE_ROWS, Pages, Wire, failure};
 use tokio::time::Instant;
 
@@ -19,6 +20,8 @@ pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(6);
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// No call takes this long unless its connection has died without a word.
 const CALL_TIME: Duration = Duration::from_secs(300);
+/// A remote manager that is silent this long is pinged. After three such spells another may lead.
+const QUIET_TIME: Duration = Duration::from_secs(1);
 const POLL_TIME: Duration = Duration::from_secs(30);
 
 /// A connection to a manager. It connects when it is first used, and again when it must.
@@ -180,8 +183,7 @@ impl Client {
     /// Sends the call again, on a new connection, for as long as the client has patience.
     #[doc(hidden)]
     pub async fn call<C: Call>(&mut self, call: C) -> Result<C::Reply, Error> {
-        let request =
-            Request { id: 0, name: Name::new_static(C::NAME), body: Document::new(&call).0 };
+        let request = request(0, &call);
         let (mut first_failure, mut pause) = (None, Duration::from_millis(5));
         loop {
             match self.exchange(&request).await {
@@ -212,7 +214,7 @@ impl Client {
         wire.writer.queue(request).map_err(|error| failure!(Invalid, "{error}"))?;
         let answered = tokio::time::timeout(CALL_TIME, async {
             wire.writer.flush().await?;
-            wire.reader.receive::<Response>().await
+            receive(&mut wire, self.endpoint.is_remote()).await
         });
         let response = answered.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
         let response =
@@ -220,4 +222,25 @@ impl Client {
         self.wire = Some(wire);
         response.body
     }
+}
+
+async fn receive(wire: &mut Wire, is_remote: bool) -> std::io::Result<Response> {
+    let mut silences = 0;
+    while silences < 3 {
+        let in_hand = wire.reader.bytes_in_hand();
+        match tokio::time::timeout(QUIET_TIME, wire.reader.receive::<Response>()).await {
+            Ok(Ok(response)) if response.id != 0 => silences = 0,
+            Ok(response) => return response,
+            Err(_) if !is_remote || wire.reader.bytes_in_hand() != in_hand => {}
+            Err(_) => {
+                silences += 1;
+                wire.writer.send(&request(1, &calls::Ping {})).await?;
+            }
+        }
+    }
+    Err(std::io::ErrorKind::TimedOut.into())
+}
+
+fn request<C: Call>(id: u64, call: &C) -> Request {
+    Request { id, name: Name::new_static(C::NAME), body: Document::new(call).0 }
 }

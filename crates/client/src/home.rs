@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rota_protocol::handshake::Endpoint;
+use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Failure, failure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -27,7 +27,12 @@ pub(crate) struct Credential {
     pub(crate) expires_at: Option<Timestamp>,
     /// Set on a ticket, which is good only for getting a credential.
     pub(crate) uses_left: Option<u32>,
+    /// A router's users. `*` is everyone who is neither root nor an admin.
+    pub(crate) acts_for: Vec<Name>,
 }
+
+/// Names the secret by which a leader knows its standbys.
+pub(crate) const STANDBY: &[u8] = b"standby";
 
 /// Who is calling. `revoked` closes when their credential goes.
 pub struct Admission {
@@ -38,11 +43,14 @@ pub struct Admission {
 pub(crate) struct AccessActor {
     cluster: Arc<Cluster>,
     credentials: HashMap<blake3::Hash, (Credential, watch::Sender<()>)>,
+    /// A standby's secret cannot be revoked.
+    standbys: (blake3::Hash, watch::Sender<()>),
 }
 
 pub(crate) enum ToAccess {
     Issue(Credential, Outcome<()>),
-    Admit(Proof, Purpose, Outcome<Admission>),
+    /// The caller is the one that a router or a standby acts for.
+    Admit(Proof, Purpose, Option<Caller>, Outcome<Admission>),
     List(Caller, Reply<Vec<CredentialView>>),
     Revoke(Caller, String, Outcome<()>),
 }
@@ -64,7 +72,16 @@ impl Handler<ToAccess> for AccessActor {
                 let spent = spent.map(|credential| credential.digest).collect();
                 self.store(vec![credential], spent, reply, ctx, |_| Ok(()));
             }
-            ToAccess::Admit(proof, purpose, reply) => self.admit(proof, purpose, reply, ctx),
+            ToAccess::Admit(proof, _, Some(caller), reply)
+                if proof.credential.digest() == self.standbys.0 =>
+            {
+                let caller =
+                    if caller.is_admin() { caller } else { self.cluster.caller(caller.user) };
+                reply.send(Ok(Admission { caller, revoked: self.standbys.1.subscribe() }));
+            }
+            ToAccess::Admit(proof, purpose, acting_for, reply) => {
+                self.admit(proof, purpose, acting_for.map(|it| it.user), reply, ctx)
+            }
             ToAccess::List(caller, reply) => {
                 let mut views: Vec<_> = self.visible_to(&caller).map(view).collect();
                 views.sort_by_key(|view| view.created_at);
@@ -85,7 +102,8 @@ impl Handler<ToAccess> for AccessActor {
 impl AccessActor {
     pub(crate) fn new(cluster: Arc<Cluster>, stored: Vec<Credential>) -> Self {
         let entries = stored.into_iter().map(|it| (it.digest, (it, watch::Sender::new(()))));
-        Self { cluster, credentials: entries.collect() }
+        let standbys = (cluster.identity.secret_for(STANDBY).digest(), watch::Sender::new(()));
+        Self { cluster, credentials: entries.collect(), standbys }
     }
 
     fn is_live(&self, credential: &Credential) -> bool {
@@ -106,6 +124,7 @@ impl AccessActor {
         &mut self,
         proof: Proof,
         purpose: Purpose,
+        acting_for: Option<Name>,
         reply: Outcome<Admission>,
         ctx: &mut Context<Self>,
     ) {
@@ -113,7 +132,7 @@ impl AccessActor {
         let ticket =
             self.live(&proof.ticket).map(|it| it.0.clone()).filter(|it| it.uses_left.is_some());
         let Some(mut ticket) = ticket.filter(|_| is_new) else {
-            return reply.send(self.recognise(&proof.credential, &purpose));
+            return reply.send(self.recognise(&proof.credential, &purpose, acting_for));
         };
         let name = match (&purpose, ticket.role) {
             (Purpose::Agent { node }, Role::Agent) => node.clone(),
@@ -124,17 +143,23 @@ impl AccessActor {
         let credential = Credential {
             digest,
             name,
-            role: ticket.role,
             created_at,
             expires_at: None,
             uses_left: None,
+            ..ticket.clone()
         };
         ticket.uses_left = ticket.uses_left.map(|uses| uses - 1);
-        let admitted = move |access: &Self| access.recognise(&proof.credential, &purpose);
+        let admitted =
+            move |access: &Self| access.recognise(&proof.credential, &purpose, acting_for);
         self.store(vec![ticket, credential], Vec::new(), reply, ctx, admitted);
     }
 
-    fn recognise(&self, secret: &Secret, purpose: &Purpose) -> Result<Admission, Failure> {
+    fn recognise(
+        &self,
+        secret: &Secret,
+        purpose: &Purpose,
+        acting_for: Option<Name>,
+    ) -> Result<Admission, Failure> {
         let (credential, revoker) =
             self.live(secret).filter(|it| it.0.uses_left.is_none()).ok_or_else(|| {
                 failure!(
@@ -142,7 +167,13 @@ impl AccessActor {
                     "this ticket or credential is spent, expired or revoked; get a new one"
                 )
             })?;
-        let Credential { name, role, .. } = credential.clone();
+        let (name, role) = (credential.name.clone(), credential.role);
+        if let Some(user) = acting_for.filter(|_| !matches!(purpose, Purpose::Agent { .. })) {
+            return Ok(Admission {
+                caller: self.client_of(credential, user)?,
+                revoked: revoker.subscribe(),
+            });
+        }
         let caller = match (purpose, role) {
             (Purpose::Agent { node }, Role::Agent) if *node != name => {
                 return Err(failure!(
@@ -151,14 +182,30 @@ impl AccessActor {
                 ));
             }
             (Purpose::Agent { .. }, Role::Agent)
-            | (Purpose::Calls | Purpose::Session, Role::Admin) => Caller { user: name, role },
-            (Purpose::Agent { .. }, _) | (_, Role::Agent) => return Err(wrong_kind()),
+            | (Purpose::Calls | Purpose::Session, Role::Admin)
+            | (Purpose::Calls, Role::Router) => Caller { user: name, role },
+            (Purpose::Agent { .. }, _) | (_, Role::Agent | Role::Router) => {
+                return Err(wrong_kind());
+            }
             _ if self.cluster.config().admins.contains(&name) => {
                 Caller { user: name, role: Role::Admin }
             }
             _ => Caller { user: name, role },
         };
         Ok(Admission { caller, revoked: revoker.subscribe() })
+    }
+
+    fn client_of(&self, router: &Credential, user: Name) -> Result<Caller, Failure> {
+        let caller = self.cluster.caller(user);
+        let is_ordinary = !caller.is_admin() && caller.user != "root";
+        if !router.acts_for.iter().any(|it| *it == caller.user || it == "*" && is_ordinary) {
+            return Err(failure!(
+                Forbidden,
+                "the router may not act for {}; name them in `rota invite --router-for`",
+                caller.user
+            ));
+        }
+        Ok(caller)
     }
 
     /// The mailbox waits for the commit, so a ticket's last use cannot be spent twice.
@@ -196,7 +243,8 @@ fn wrong_kind() -> Failure {
 }
 
 fn view(credential: &Credential) -> CredentialView {
-    let Credential { digest, name, role, created_at, expires_at, uses_left } = credential.clone();
+    let Credential { digest, name, role, created_at, expires_at, uses_left, acts_for } =
+        credential.clone();
     CredentialView {
         id: digest.to_hex()[..12].to_owned(),
         name,
@@ -204,5 +252,6 @@ fn view(credential: &Credential) -> CredentialView {
         created_at,
         expires_at,
         uses_left,
+        acts_for,
     }
 }

@@ -22,13 +22,14 @@ use crate::scheduler::SchedulerActor;
 use crate::storage::Storage;
 
 pub struct Cluster {
-    pub(crate) id: Uuid,
+    pub id: Uuid,
     pub(crate) epoch: Epoch,
     pub identity: Identity,
     /// The account that the manager runs as.
     pub(crate) owner: Name,
     /// Where tickets say that the manager is.
-    pub(crate) addresses: Vec<String>,
+    pub(crate) addresses: watch::Sender<Vec<String>>,
+    pub(crate) has_standbys: bool,
     pub(crate) web_url: Option<String>,
     pub clock: Clock,
     pub started_at: Timestamp,
@@ -58,6 +59,17 @@ pub(crate) struct Mode {
 impl Cluster {
     pub fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<String> {
+        self.addresses.borrow().clone()
+    }
+
+    /// Where this manager and its standbys are.
+    pub fn set_addresses(&self, addresses: Vec<String>) {
+        if self.addresses.send_replace(addresses.clone()) != addresses {
+            self.fleet.do_send(crate::fleet::ToFleet::Reconfigured);
+        }
     }
 
     pub(crate) fn planner(&self) -> &Addr<ReservationPlanActor> {

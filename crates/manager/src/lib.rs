@@ -19,6 +19,7 @@ mod scheduler;
 pub mod server;
 pub mod service;
 mod session;
+pub mod standby;
 mod startup;
 mod storage;
 #[cfg(test)]
@@ -27,5 +28,5 @@ mod tests;
 pub use cluster::{Clock, Cluster};
 pub use node::AgentLink;
 pub use session::FrameworkLink;
-pub use startup::{Setup, start};
+pub use startup::{Setup, check_config, start};
 pub use storage::Disk;

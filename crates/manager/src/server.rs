@@ -24,9 +24,9 @@ use crate::cluster::ask;
 use crate::{AgentLink, Cluster, FrameworkLink, service};
 
 /// How long a peer may take to say who it is.
-const GREETING_TIME: Duration = Duration::from_secs(10);
+pub(crate) const GREETING_TIME: Duration = Duration::from_secs(10);
 /// Strangers that may be in the middle of that at once. One more turns the oldest away.
-const STRANGERS: usize = 512;
+pub(crate) const STRANGERS: usize = 512;
 /// A connection that is owed this many replies is not read until it has taken some.
 const CALLS_IN_FLIGHT: usize = 64;
 /// A framework's messages that may be in its session's mailbox at once.
@@ -46,15 +46,18 @@ pub async fn serve_unix(cluster: Arc<Cluster>, listener: UnixListener, account: 
             let mut wire = Wire::new(stream);
             let hello = timeout(GREETING_TIME, Hello::receive(&mut wire)).await??;
             let caller = cluster.caller(user);
-            let caller = match hello.purpose {
-                Purpose::Agent { .. } if !caller.is_admin() => Err(failure!(
-                    Forbidden,
-                    "only an admin's agent may join without a ticket; use --join"
-                )),
-                _ => Ok(caller),
-            };
+            let caller = local_refusal(&hello, &caller).map(|()| caller);
             converse(&cluster, wire, hello, caller).await
         });
+    }
+}
+
+pub(crate) fn local_refusal(hello: &Hello, caller: &Caller) -> Result<(), Failure> {
+    match hello.purpose {
+        Purpose::Agent { .. } if !caller.is_admin() => {
+            Err(failure!(Forbidden, "only an admin's agent may join without a ticket; use --join"))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -98,11 +101,12 @@ pub async fn admit(cluster: &Cluster, hello: &Hello) -> Result<Admission, Failur
     let proof = hello
         .proof
         .ok_or_else(|| failure!(Unauthenticated, "there is no credential; run `rota login`"))?;
-    ask(&cluster.access, |reply| ToAccess::Admit(proof, hello.purpose.clone(), reply)).await?
+    let (purpose, acting_for) = (hello.purpose.clone(), hello.acting_for.clone());
+    ask(&cluster.access, |reply| ToAccess::Admit(proof, purpose, acting_for, reply)).await?
 }
 
 /// Out of descriptors, the listener stays ready, so it must not be tried again at once.
-async fn or_pause<T>(accepted: io::Result<T>) -> Option<T> {
+pub(crate) async fn or_pause<T>(accepted: io::Result<T>) -> Option<T> {
     if let Err(error) = &accepted {
         tracing::warn!(%error, "cannot accept a connection");
         tokio::time::sleep(ACCEPT_PAUSE).await;

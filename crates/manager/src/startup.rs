@@ -37,15 +37,35 @@ pub struct Setup {
     /// Where tickets say that the manager is.
     pub addresses: Vec<String>,
     pub web_url: Option<String>,
+    pub has_standbys: bool,
     /// Where planning runs, so that it never delays a grant. With none, it runs here.
     pub planning: Option<actix::ArbiterHandle>,
 }
 
 /// Must be called within a `LocalSet`, on which the actors then run.
 pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
-    let Setup { disk, clock, config, config_file, owner, addresses, web_url, planning } = setup;
+    let Setup {
+        disk,
+        clock,
+        config,
+        config_file,
+        owner,
+        addresses,
+        web_url,
+        has_standbys,
+        planning,
+    } = setup;
     let metrics = crate::metrics::Metrics::default();
     let storage = Storage::start(disk, metrics.commit.clone());
+    if let Some((_, reason)) =
+        storage.scan(rota_store::RETIRED.to_vec(), Vec::new(), 1).await?.pop()
+    {
+        return Err(failure!(
+            Refused,
+            "the store cannot be used: {}",
+            String::from_utf8_lossy(&reason)
+        ));
+    }
     let safe = storage.get(keys::SAFE_MODE.to_vec()).await?.unwrap_or(false);
     let last_job = storage.get(keys::LAST_JOB.to_vec()).await?.unwrap_or_default();
     let (nodes, credentials) =
@@ -67,7 +87,8 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         epoch,
         identity,
         owner,
-        addresses,
+        addresses: watch::Sender::new(addresses),
+        has_standbys,
         web_url,
         started_at: clock.wall(),
         clock,
@@ -98,6 +119,10 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
     fleet.run(FleetActor::new(cluster.clone(), nodes));
     tracing::info!(%epoch, "the manager has started");
     Ok(cluster)
+}
+
+pub fn check_config(_: &Config, _is_router: bool) -> Result<(), rota_model::Invalid> {
+    Ok(())
 }
 
 async fn begin_epoch(storage: &Storage) -> Result<Meta, Failure> {

@@ -1,6 +1,8 @@
 //! StoreActor: one ordered stream of commits, many changes to a sync.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -45,20 +47,31 @@ impl Disk {
 }
 
 #[derive(Clone)]
-pub(crate) struct Storage(Addr<StoreActor>);
+pub(crate) struct Storage(Addr<StoreActor>, Crowding);
+
+/// What the store last said of its room.
+type Crowding = Arc<AtomicBool>;
 
 impl Storage {
     pub(crate) fn start(disk: Disk, commit_seconds: Histogram) -> Self {
-        Self(
-            StoreActor {
-                disk,
-                commit_seconds,
-                waiting: VecDeque::new(),
-                busy: false,
-                trouble: None,
-            }
-            .start(),
-        )
+        let (crowding, waiting) = (Crowding::default(), VecDeque::new());
+        let actor = StoreActor {
+            disk,
+            commit_seconds,
+            waiting,
+            busy: false,
+            trouble: None,
+            crowding: crowding.clone(),
+        };
+        Self(actor.start(), crowding)
+    }
+
+    /// See [`Store::is_crowded`]. Each refusal has the store asked again, so the answer cannot stick.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.1.load(Ordering::Relaxed) && {
+            drop(self.commit(Vec::new()));
+            true
+        }
     }
 
     /// For a request that can still be refused. It joins the stream at once, awaited or not.
@@ -135,6 +148,7 @@ struct StoreActor {
     /// A commit is under way, or is waiting to be tried again.
     busy: bool,
     trouble: Option<StoreError>,
+    crowding: Crowding,
 }
 
 struct Write {
@@ -167,7 +181,11 @@ impl Handler<ToStore> for StoreActor {
                 }
             }
             ToStore::Scan { prefix, from, limit, reply } => drop(self.disk.run(move |store| {
-                reply.send(store.scan(&prefix, &from, limit).map_err(|error| unavailable(&error)));
+                match store.scan(&prefix, &from, limit) {
+                    // Whoever asked waits for the process to end, and concludes nothing.
+                    Err(StoreError::Fenced { .. }) => std::mem::forget(reply),
+                    found => reply.send(found.map_err(|error| unavailable(&error))),
+                }
             })),
         }
     }
@@ -182,7 +200,11 @@ impl StoreActor {
         let writes = std::mem::take(&mut self.waiting);
         let batch =
             Batch { changes: writes.iter().flat_map(|write| write.changes.clone()).collect() };
-        let committed = self.disk.run(move |store| store.commit(&batch));
+        let crowding = self.crowding.clone();
+        let committed = self.disk.run(move |store| {
+            crowding.store(store.is_crowded(), Ordering::Relaxed);
+            store.commit(&batch)
+        });
         let began = tokio::time::Instant::now();
         ctx.spawn(committed.into_actor(self).map(move |result, actor, ctx| {
             actor.commit_seconds.observe(began.elapsed().as_secs_f64());
@@ -195,6 +217,8 @@ impl StoreActor {
                     writes.into_iter().for_each(|write| write.reply.send(Ok(())));
                     actor.commit(ctx);
                 }
+                // These may or may not be stored, so nobody is answered. The next leader will know.
+                Err(StoreError::Fenced { .. }) => actor.waiting.extend(writes),
                 Err(error) => actor.retry(writes, error, ctx),
             }
         }));

@@ -56,6 +56,9 @@ pub struct Settings {
     pub kill_grace: Duration,
     pub keep_logs_mib: u64,
     pub keep_logs_for: Duration,
+    /// Where every manager is, if there are several. An older epoch is then a deposed leader's,
+    /// and never that of a backup.
+    pub managers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

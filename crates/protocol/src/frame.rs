@@ -30,6 +30,20 @@ impl Wire {
     }
 }
 
+impl Wire {
+    /// Passes whatever arrives on either to the other, until one of them ends.
+    pub async fn splice(self, other: Self) -> io::Result<()> {
+        let pour = async |from: Reader, mut to: Writer| {
+            let mut all = AsyncReadExt::chain(&from.buffer[..], from.stream);
+            tokio::io::copy(&mut all, &mut to.stream).await.map(drop)
+        };
+        tokio::select! {
+            ended = pour(self.reader, other.writer) => ended,
+            ended = pour(other.reader, self.writer) => ended,
+        }
+    }
+}
+
 pub struct Reader {
     stream: ReadHalf<Box<dyn Stream>>,
     buffer: BytesMut,
@@ -39,6 +53,11 @@ impl Reader {
     /// The end of the stream is an error. Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.receive_within(FRAME_BYTES).await
+    }
+
+    /// How much of the next message has arrived.
+    pub fn bytes_in_hand(&self) -> usize {
+        self.buffer.len()
     }
 
     pub(crate) async fn receive_greeting<T: DeserializeOwned>(&mut self) -> io::Result<T> {

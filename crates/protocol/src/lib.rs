@@ -8,6 +8,7 @@
 pub mod agent;
 pub mod calls;
 mod document;
+pub mod endpoint;
 mod failure;
 mod frame;
 pub mod handshake;

@@ -34,6 +34,12 @@ impl Secret {
     }
 }
 
+impl From<blake3::Hash> for Secret {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(std::array::from_fn(|at| hash.as_bytes()[at]))
+    }
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")

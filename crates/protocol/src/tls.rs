@@ -22,7 +22,7 @@ const SERVER_NAME: &str = "rota";
 pub struct Fingerprint([u8; 32]);
 
 /// A manager's certificate and private key.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     certificate: Bytes,
     key: Bytes,
@@ -40,6 +40,12 @@ impl Identity {
 
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint(blake3::hash(&self.certificate).into())
+    }
+
+    /// One that every manager of the cluster can work out, and nobody else.
+    pub fn secret_for(&self, purpose: &[u8]) -> crate::Secret {
+        let key = blake3::derive_key("rota 2026 secrets of a cluster", &self.key);
+        blake3::keyed_hash(&key, purpose).into()
     }
 
     pub fn server_config(&self) -> io::Result<ServerConfig> {

@@ -4,6 +4,15 @@ pub enum StoreError {
     #[error("the disk that holds {store} is full; free some space, and work resumes by itself")]
     Full { store: String },
 
+    #[error(
+        "etcd at {store} is past its quota; raise that or defragment it, \
+         then run `etcdctl alarm disarm`, and work resumes by itself"
+    )]
+    OverQuota { store: String },
+
+    #[error("etcd at {store} refuses this manager ({cause}); check --etcd-user and its rights")]
+    Refused { store: String, cause: String },
+
     #[error("cannot use the store {store}: {cause}")]
     Unavailable { store: String, cause: String },
 
@@ -33,6 +42,6 @@ pub enum StoreError {
 impl StoreError {
     /// Whether the process must end rather than try again.
     pub fn is_fatal(&self) -> bool {
-        !matches!(self, Self::Full { .. } | Self::Unavailable { .. })
+        !matches!(self, Self::Full { .. } | Self::OverQuota { .. } | Self::Unavailable { .. })
     }
 }

@@ -5,13 +5,17 @@
 //! Internal to Rota, with no stable API.
 
 mod error;
+mod etcd;
 mod memory;
+mod migration;
 mod sqlite;
 
 use bytes::Bytes;
 
 pub use error::StoreError;
+pub use etcd::{Election, Etcd, EtcdOptions, EtcdStore, Term};
 pub use memory::MemoryStore;
+pub use migration::{RETIRED, migrate};
 pub use sqlite::SqliteStore;
 
 pub trait Store: Send {
@@ -24,6 +28,11 @@ pub trait Store: Send {
     /// The first `limit` records, in key order, whose keys start with `prefix` and are not below `from`.
     fn scan(&mut self, prefix: &[u8], from: &[u8], limit: usize)
     -> Result<Vec<Record>, StoreError>;
+
+    /// Whether the room that is left should be kept for work that has been accepted.
+    fn is_crowded(&self) -> bool {
+        false
+    }
 }
 
 /// A key and its value.

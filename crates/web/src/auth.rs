@@ -66,12 +66,13 @@ impl Visitor {
     }
 
     async fn admit(request: &HttpRequest, proof: Proof) -> Result<Self, Failure> {
-        let cluster = request
-            .app_data::<Data<Cluster>>()
-            .expect("the app is given the cluster")
-            .clone()
-            .into_inner();
-        let hello = Hello { version: VERSION, purpose: Purpose::Calls, proof: Some(proof) };
+        let cluster = cluster_of(request).clone().into_inner();
+        let hello = Hello {
+            version: VERSION,
+            purpose: Purpose::Calls,
+            proof: Some(proof),
+            acting_for: None,
+        };
         let server::Admission { caller, revoked } = server::admit(&cluster, &hello).await?;
         Ok(Self { cluster, caller, revoked })
     }
@@ -87,9 +88,13 @@ impl FromRequest for Visitor {
     }
 }
 
-/// Browsers do not keep the cookies of one host's ports apart.
+/// Browsers do not keep the cookies of one host's ports apart, so each cluster has a name of its own.
 fn cookie_name(request: &HttpRequest) -> String {
-    format!("rota{}", request.app_config().local_addr().port())
+    format!("rota{}", cluster_of(request).id.simple())
+}
+
+fn cluster_of(request: &HttpRequest) -> &Data<Cluster> {
+    request.app_data().expect("the app is given the cluster")
 }
 
 #[derive(serde::Deserialize)]

@@ -17,7 +17,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use rota_protocol::handshake::short_path;
+use rota_protocol::endpoint::short_path;
 use rota_protocol::{Document, Wire};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use rota_model::ask::{self, AskId, RevokeReason, Shape};
 use rota_model::job::Command;
 use rota_model::{JobId, Name};
-use rota_protocol::handshake::{Endpoint, Purpose};
+use rota_protocol::endpoint::Endpoint;
+use rota_protocol::handshake::Purpose;
 use rota_protocol::session::{Attach, FromFramework, Granted, Start, ToFramework};
 use rota_protocol::{Code, Document, Wire, failure};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -24,6 +25,8 @@ const ASKS_PER_FRAME: usize = 4096;
 /// Heartbeats in one timeout, and how many may go unanswered before the client dials again.
 const BEATS: u32 = 8;
 const SILENT_BEATS: u32 = 3;
+/// So that a leader that has been replaced is soon given up.
+const REMOTE_BEAT: Duration = Duration::from_secs(1);
 
 pub(super) enum Wish {
     Ask(AskId, Vec<Ask>),
@@ -131,8 +134,9 @@ impl Driver {
         let (outbox, mut queued) = mpsc::unbounded_channel();
         let send = |message| _ = outbox.send(message);
         self.repeat_everything(&send);
+        let longest = if self.endpoint.is_remote() { REMOTE_BEAT } else { Duration::MAX };
         let mut beats =
-            tokio::time::interval((self.timeout / BEATS).max(Duration::from_millis(10)));
+            tokio::time::interval((self.timeout / BEATS).clamp(Duration::from_millis(10), longest));
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let listen = async {
             let mut silent = 0;

@@ -12,8 +12,8 @@ use rota_model::job::{Command, Priority};
 use rota_model::view::Reason;
 use rota_model::{JobId, Name, Resources, Timestamp};
 use rota_protocol::agent::LogName;
+use rota_protocol::endpoint::Endpoint;
 use rota_protocol::failure;
-use rota_protocol::handshake::Endpoint;
 use rota_protocol::session::Start;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 

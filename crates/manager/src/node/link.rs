@@ -1,6 +1,7 @@
 //! An agent's connection, apart from its bytes.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use actix::Addr;
 use rota_model::Name;
@@ -13,6 +14,9 @@ use super::{Heard, Link, NodeActor};
 use crate::Cluster;
 use crate::cluster::ask;
 use crate::fleet::ToFleet;
+
+/// With standbys, agents give up a silent leader at about the time that its lease ends.
+const WATCHFUL_BEAT: Duration = Duration::from_millis(700);
 
 /// Dropping it tells the NodeActor that the connection has ended.
 pub struct AgentLink {
@@ -63,7 +67,12 @@ pub(super) fn settings(cluster: &Cluster) -> Document<Settings> {
     Document::new(&Settings {
         cluster: cluster.id,
         epoch: cluster.epoch,
-        heartbeat: super::heartbeat(cluster),
+        heartbeat: super::heartbeat(cluster).min(if cluster.has_standbys {
+            WATCHFUL_BEAT
+        } else {
+            Duration::MAX
+        }),
+        managers: if cluster.has_standbys { cluster.addresses() } else { Vec::new() },
         kill_grace: config.kill_grace.0,
         keep_logs_mib: config.keep_logs.0,
         keep_logs_for: config.keep_jobs.0,

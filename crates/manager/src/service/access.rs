@@ -13,7 +13,7 @@ use crate::cluster::ask;
 impl Serve for Invite {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Ticket, Failure> {
         admins_only(caller)?;
-        if cluster.addresses.is_empty() {
+        if cluster.addresses().is_empty() {
             return Err(failure!(
                 Refused,
                 "the manager is not on the network; start it with --listen ADDR"
@@ -25,10 +25,10 @@ impl Serve for Invite {
                 && !name.contains(|it: char| it.is_control() || it.is_whitespace())
         };
         let (name, role) = match self.user {
+            None if self.acts_for.iter().any(|user| user == "root") => return Err(not_for_root()),
+            None if !self.acts_for.is_empty() => (Name::default(), Role::Router),
             None => (Name::default(), Role::Agent),
-            Some(user) if user == "root" => {
-                return Err(failure!(Refused, "no ticket stands for root; name another account"));
-            }
+            Some(user) if user == "root" => return Err(not_for_root()),
             Some(user) if !is_plain(&user) => {
                 return Err(failure!(Invalid, "{user:?} cannot name a user; use no spaces"));
             }
@@ -40,33 +40,44 @@ impl Serve for Invite {
                 "a ticket with no uses is good for nothing; use --uses 1 or more"
             ));
         }
-        let secret = issue(cluster, name, role, Some(self.expires), Some(self.uses)).await?;
+        let holder = (Caller { user: name, role }, self.acts_for);
+        let secret = issue(cluster, holder, Some(self.expires), Some(self.uses)).await?;
         Ok(Ticket {
-            addresses: cluster.addresses.clone(),
+            addresses: cluster.addresses(),
             fingerprint: cluster.identity.fingerprint(),
             secret,
         })
     }
 }
 
+fn not_for_root() -> Failure {
+    failure!(Refused, "no ticket stands for root; name another account")
+}
+
 impl Serve for IssueToken {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Secret, Failure> {
-        issue(cluster, caller.user.clone(), caller.role, self.expires, self.single_use.then_some(1))
+        issue(cluster, (caller.clone(), Vec::new()), self.expires, self.single_use.then_some(1))
             .await
     }
 }
 
 async fn issue(
     cluster: &Cluster,
-    name: Name,
-    role: Role,
+    (Caller { user: name, role }, acts_for): (Caller, Vec<Name>),
     expires: Option<Duration>,
     uses_left: Option<u32>,
 ) -> Result<Secret, Failure> {
     let (secret, created_at) = (Secret::random(), cluster.clock.wall());
     let expires_at = expires.map(|span| created_at + span);
-    let credential =
-        Credential { digest: secret.digest(), name, role, created_at, expires_at, uses_left };
+    let credential = Credential {
+        digest: secret.digest(),
+        name,
+        role,
+        created_at,
+        expires_at,
+        uses_left,
+        acts_for,
+    };
     ask(&cluster.access, |reply| ToAccess::Issue(credential, reply)).await??;
     Ok(secret)
 }

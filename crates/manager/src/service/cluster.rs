@@ -4,8 +4,8 @@ use futures_util::future::try_join_all;
 use rota_model::config::Config;
 use rota_model::view::{NodeView, PoolView};
 use rota_protocol::calls::{
-    Action, ChangeNode, Control, GetStatus, ListNodes, ListPools, ManagerStatus, ReloadConfig,
-    SetSafeMode, ShowConfig, Shutdown, Status,
+    Action, ChangeNode, Control, GetStatus, ListNodes, ListPools, ManagerStatus, Ping,
+    ReloadConfig, SetSafeMode, ShowConfig, Shutdown, Status,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
@@ -20,6 +20,12 @@ use crate::records::keys;
 use crate::scheduler::ToScheduler;
 use crate::storage::put;
 
+impl Serve for Ping {
+    async fn serve(self, _: &Cluster, _: &Caller) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
 impl Serve for GetStatus {
     async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Status, Failure> {
         let mode = cluster.mode();
@@ -29,7 +35,7 @@ impl Serve for GetStatus {
             epoch: cluster.epoch,
             safe_mode: mode.safe || mode.recovering,
             recovering: mode.recovering,
-            addresses: cluster.addresses.clone(),
+            addresses: cluster.addresses(),
             web_url: cluster.web_url.clone(),
         };
         let (nodes, jobs) =

@@ -41,7 +41,7 @@ pub(crate) async fn route(
     }
     routes! {
         Submit GetJob LastJob ListJobs WaitForJob Why ListTasks ReadLog SendInput Control Retry Events Usage
-        GetStatus ListNodes ChangeNode ListPools SetSafeMode ShowConfig ReloadConfig Shutdown
+        Ping GetStatus ListNodes ChangeNode ListPools SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential
         Reserve GetReservation ListReservations CancelReservation GetAllocation StartStep WaitForStep
     }

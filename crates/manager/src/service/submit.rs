@@ -2,9 +2,9 @@ use bytes::Bytes;
 use rota_model::JobId;
 use rota_model::job::Submission;
 use rota_model::view::JobKind;
-use rota_protocol::Failure;
 use rota_protocol::calls::Submit;
 use rota_protocol::handshake::Caller;
+use rota_protocol::{Failure, failure};
 
 use super::{Serve, key_digest};
 use crate::Cluster;
@@ -29,6 +29,12 @@ impl Serve for Submit {
             return Ok(first);
         }
 
+        if cluster.storage.is_crowded() {
+            return Err(failure!(
+                Unavailable,
+                "etcd is past three quarters of --etcd-quota; lower keep_jobs, or raise the quota"
+            ));
+        }
         let is_array = spec.array.take().is_some() || list.is_some() || tasks.count() > 1;
         let (kind, submitter) = (JobKind::Batch, caller.clone());
         let mut spec = ask(&cluster.scheduler, |reply| {

@@ -79,7 +79,7 @@ fn simulate(seed: u64) -> Launches {
 impl Run {
     async fn step(&mut self) {
         let (harness, node) = (self.harness.clone(), self.rng.choice(&self.nodes).unwrap().clone());
-        match self.rng.u8(..12) {
+        match self.rng.u8(..13) {
             0..4 => self.submit().await,
             4 => harness.restart().await,
             5 => {
@@ -115,6 +115,7 @@ impl Run {
                 )
                 .await;
             }
+            11 => harness.fail_over(Duration::from_millis(self.rng.u64(..4000))).await,
             _ => self.observe().await,
         }
         // A few turns of the event loop, or a while: the next fault may come at any step.

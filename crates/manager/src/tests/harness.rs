@@ -65,10 +65,12 @@ impl Harness {
     /// Tries again until the store lets it begin an epoch.
     pub(super) async fn start(&self) {
         self.disk.faults.lock().unwrap().writes_until_death = None;
+        self.disk.faults.lock().unwrap().term += 1;
+        let disk = FaultyDisk { term: self.disk.faults.lock().unwrap().term, ..self.disk.clone() };
         loop {
             let (origin, jump) = (self.origin, self.wall_jump_ms.clone());
             let setup = Setup {
-                disk: Disk::inline(self.disk.clone()),
+                disk: Disk::inline(disk.clone()),
                 clock: Clock::with_wall(move || {
                     Timestamp(1_800_000_000_000 + jump.load(Ordering::Relaxed)) + origin.elapsed()
                 }),
@@ -78,6 +80,7 @@ impl Harness {
                 addresses: vec!["nowhere:1".to_owned()],
                 planning: None,
                 web_url: None,
+                has_standbys: true,
             };
             let ((life, death), (started, outcome)) =
                 (oneshot::channel::<()>(), oneshot::channel());
@@ -106,6 +109,17 @@ impl Harness {
     pub(super) async fn restart(&self) {
         self.crash().await;
         self.start().await;
+    }
+
+    /// Another manager takes the lead. The old one lives on for a while, with its nodes, unaware.
+    pub(super) async fn fail_over(self: &Rc<Self>, unaware_for: Duration) {
+        let (old, harness) = (self.life.take(), self.clone());
+        self.start().await;
+        tokio::task::spawn_local(async move {
+            sleep(unaware_for).await;
+            drop(old);
+            harness.crashed.notify_waiters();
+        });
     }
 
     pub(super) fn cluster(&self) -> Arc<Cluster> {
@@ -180,11 +194,14 @@ pub(super) fn array(tasks: u32) -> JobSpec {
 #[derive(Clone, Default)]
 pub(super) struct FaultyDisk {
     store: MemoryStore,
+    /// Of the manager that was given this handle.
+    term: u32,
     pub(super) faults: Arc<Mutex<DiskFaults>>,
 }
 
 #[derive(Default)]
 pub(super) struct DiskFaults {
+    term: u32,
     pub(super) full: bool,
     /// The last of these writes is stored and not acknowledged, as when the process dies just then.
     pub(super) writes_until_death: Option<u32>,
@@ -194,6 +211,9 @@ impl Store for FaultyDisk {
     fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
         let (mut faults, full) =
             (self.faults.lock().unwrap(), StoreError::Full { store: "test".to_owned() });
+        if faults.term != self.term {
+            return Err(StoreError::Fenced { store: "test".to_owned() });
+        }
         if faults.full || faults.writes_until_death == Some(0) {
             return Err(full);
         }

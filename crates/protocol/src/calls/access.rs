@@ -7,8 +7,8 @@ use crate::handshake::Role;
 use crate::{Secret, Ticket};
 
 super::calls! {
-    /// With no user, the ticket is for agents.
-    Invite { user: Option<Name>, admin: bool, uses: u32, expires: Duration } -> Ticket;
+    /// With no user, the ticket is for agents, or for a router if it `acts_for` anyone.
+    Invite { user: Option<Name>, admin: bool, acts_for: Vec<Name>, uses: u32, expires: Duration } -> Ticket;
     /// A credential of the caller's own, for the REST API or a browser.
     IssueToken { expires: Option<Duration>, single_use: bool } -> Secret;
     /// An admin sees everyone's.
@@ -26,4 +26,6 @@ pub struct CredentialView {
     pub expires_at: Option<Timestamp>,
     /// Set for a ticket.
     pub uses_left: Option<u32>,
+    /// A router's users.
+    pub acts_for: Vec<Name>,
 }

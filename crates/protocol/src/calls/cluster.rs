@@ -4,6 +4,8 @@ use rota_model::{Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
 super::calls! {
+    /// Shows that the connection is alive.
+    Ping {} -> ();
     GetStatus {} -> Status;
     /// By name.
     ListNodes { after: Option<Name>, limit: usize, only: Option<Name> } -> Vec<NodeView>;

@@ -21,6 +21,13 @@ macro_rules! contract {
             }
 
             #[test]
+            #[ignore = "needs etcd"]
+            fn etcd() {
+                let server = crate::etcd::Server::start();
+                $check(&|| Box::new(server.lead()));
+            }
+
+            #[test]
             fn sqlite() {
                 let folder = tempfile::tempdir().unwrap();
                 $check(&|| Box::new(SqliteStore::open(&folder.path().join("store")).unwrap()));
@@ -47,6 +54,9 @@ fn large_batches_survive_reopening(open: Open) {
     commit(&mut *open(), changes.clone());
     let stored = everything(&mut *open()).into_iter().map(|(key, value)| Change::Put(key, value));
     assert!(stored.eq(changes));
+
+    commit(&mut *open(), [put("huge", vec![8; 600 << 10])]);
+    assert!(open().scan(b"huge", b"", 9).unwrap() == [("huge".into(), vec![8; 600 << 10].into())]);
 }
 
 fn random_use_matches_a_sorted_map(open: Open) {

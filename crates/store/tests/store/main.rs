@@ -1,4 +1,6 @@
 mod contract;
+mod etcd;
+mod migration;
 mod sqlite;
 
 use rota_store::{Batch, Change, Record, Store};

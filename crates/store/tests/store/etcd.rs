@@ -1,0 +1,142 @@
+//! What only a shared store must do, and the server that its tests start.
+
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rota_store::{Batch, Election, Etcd, EtcdOptions, EtcdStore, Store, StoreError};
+
+use crate::{commit, everything, put};
+
+pub(crate) struct Server {
+    process: Child,
+    url: String,
+    _folder: tempfile::TempDir,
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [url, peer] = listeners.map(|it| format!("http://{}", it.local_addr().unwrap()));
+        let folder = tempfile::tempdir().unwrap();
+        let mut etcd = Command::new("etcd");
+        etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
+        etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+        etcd.arg(format!("--initial-cluster=default={peer}")).current_dir(&folder);
+        Self { process: etcd.stderr(Stdio::null()).spawn().unwrap(), url, _folder: folder }
+    }
+
+    fn connect(&self, login: Option<(&str, &str)>) -> Etcd {
+        let login = login.map(|(name, password)| (name.to_owned(), password.to_owned()));
+        let (urls, prefix) = (vec![self.url.clone()], "/rota".to_owned());
+        Etcd::new(EtcdOptions { urls, prefix, login, quota_bytes: 2 << 30, ..Default::default() })
+            .unwrap()
+    }
+
+    pub(crate) fn lead(&self) -> EtcdStore {
+        lead(&self.connect(None))
+    }
+
+    fn etcdctl(&self, arguments: &str) -> String {
+        let mut command = Command::new("etcdctl");
+        let output = command.args(["--endpoints", &self.url]).args(arguments.split(' ')).output();
+        String::from_utf8_lossy(&output.unwrap().stdout).into_owned()
+    }
+}
+
+fn lead(etcd: &Etcd) -> EtcdStore {
+    let began = Instant::now();
+    loop {
+        match etcd.campaign(&"card".into()) {
+            Ok(Election::Won(store)) => return store,
+            Err(error) if error.is_fatal() => panic!("{error}"),
+            _ => assert!(began.elapsed().as_secs() < 60, "it never came to lead"),
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_deposed_leader_can_write_nothing() {
+    let server = Server::start();
+    let (mut old, rival) = (server.lead(), server.connect(None));
+    commit(&mut old, [put("key", "old")]);
+    assert!(matches!(rival.campaign(&"rival".into()), Ok(Election::Lost(card)) if card == "card"));
+
+    rival.resign(&"card".into()).unwrap();
+    let mut new = lead(&rival);
+    let late = old.commit(&Batch { changes: vec![put("key", "late")] });
+    assert!(matches!(late, Err(StoreError::Fenced { .. })));
+    assert_eq!(everything(&mut new), [("key".into(), "old".into())]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_large_batch_is_whole_or_absent_whenever_its_leader_falls() {
+    let server = Server::start();
+    let mut store = server.lead();
+    let batch = |round: u8| Batch {
+        changes: (0..3000).map(|number| put(&number.to_string(), vec![round; 1000])).collect(),
+    };
+    store.commit(&batch(0)).unwrap();
+    // Each round deposes the leader at a later write.
+    for round in 1..8 {
+        let mut old = store;
+        let (etcd, writes) = (server.connect(None), || -> u32 {
+            let head = server.etcdctl("get /rota/head --print-value-only");
+            head.split_whitespace().nth(1).unwrap().parse().unwrap()
+        });
+        let until = writes() + 4 * u32::from(round) - 3;
+        let writing = std::thread::spawn(move || old.commit(&batch(round)).is_ok());
+        while writes() < until && !writing.is_finished() {}
+        _ = etcd.resign(&"card".into());
+        let is_acknowledged = writing.join().unwrap();
+
+        store = server.lead();
+        let records = everything(&mut store);
+        assert!(records.len() == 3000 && records.iter().all(|it| it.1 == records[0].1));
+        assert!(!is_acknowledged || records[0].1[0] == round);
+    }
+    assert_eq!(server.etcdctl("get /rota/s --prefix --keys-only").trim(), "");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_user_of_one_prefix_signs_in_and_a_wrong_password_is_refused() {
+    let server = Server::start();
+    drop(server.lead());
+    for step in [
+        "user add root:secret",
+        "user add rota:words",
+        "role add rota",
+        "role grant-permission rota --prefix readwrite /rota/",
+        "user grant-role rota rota",
+        "auth enable",
+    ] {
+        server.etcdctl(step);
+    }
+    for login in [None, Some(("rota", "wrong"))] {
+        let refusal = server.connect(login).campaign(&"card".into()).err().unwrap();
+        assert!(matches!(refusal, StoreError::Refused { .. }), "{refusal}");
+    }
+    let mut store = lead(&server.connect(Some(("rota", "words"))));
+    commit(&mut store, [put("key", "value")]);
+    assert_eq!(everything(&mut store).len(), 1);
+}
+
+#[test]
+fn only_loopback_may_go_without_tls() {
+    let new = |url: &str| Etcd::new(EtcdOptions { urls: vec![url.into()], ..Default::default() });
+    assert!(new("http://[::1]:2379").is_ok());
+    for (url, fix) in [("http://etcd1:2379", "https"), ("https://a", "--etcd-ca"), ("a:1", "URL")] {
+        assert!(new(url).err().unwrap().contains(fix), "{url}");
+    }
+}
