@@ -104,6 +104,9 @@ pub(crate) enum Command {
     /// List the pools, with their shares
     #[command(after_help = example!("pools"))]
     Pools(views::Pools),
+    /// List a router's member clusters
+    #[command(after_help = example!("members --watch"))]
+    Members(views::Members),
     /// Sum CPU, memory and GPU time by user and pool
     #[command(after_help = example!("usage --since 7d --csv"))]
     Usage(views::Usage),
@@ -212,6 +215,7 @@ impl Command {
             Self::Status(status) => status.run().await,
             Self::Nodes(nodes) => nodes.run().await,
             Self::Pools(pools) => pools.run().await,
+            Self::Members(members) => members.run().await,
             Self::Usage(usage) => usage.run().await,
             Self::Events(events) => events.run().await,
             Self::Invite(invite) => invite.run().await,

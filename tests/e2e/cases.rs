@@ -63,6 +63,53 @@ fn each_question_gets_its_answer() {
     );
 }
 
+/// Asks may come in any order, and leftovers may be rounded in more than one way.
+fn check_split(rota: &Rota, case: &Value) {
+    rota.write("case.json", case.to_string());
+    let answer = rota.json("what-if split case.json");
+    let asks = |parts: &Value| -> Vec<(String, Value)> {
+        let parts = parts.as_object().unwrap().iter();
+        let mut asks: Vec<_> = parts
+            .flat_map(|(id, part)| {
+                part.as_array().unwrap().iter().map(|ask| (id.clone(), ask.clone()))
+            })
+            .collect();
+        asks.sort_by_key(|ask| format!("{ask:?}"));
+        asks
+    };
+    if let Some(error) = case.get("expect_error") {
+        assert_eq!(answer, json!({ "error": error }), "{}", case["name"]);
+    } else if let Some(parts) = case.get("expect") {
+        assert_eq!(asks(&answer), asks(parts), "{}", case["name"]);
+    } else {
+        let mut total = 0;
+        for (member, bounds) in case["expect_bounds"].as_object().unwrap() {
+            let own = asks(&answer).into_iter().filter(|(id, _)| id == member);
+            let sum: u64 = own.map(|(_, ask)| ask["count"].as_u64().unwrap()).sum();
+            assert!(
+                (bounds[0].as_u64()..=bounds[1].as_u64()).contains(&Some(sum)),
+                "{}",
+                case["name"]
+            );
+            total += sum;
+        }
+        assert_eq!(case["expect_total"], total, "{}", case["name"]);
+    }
+}
+
+#[test]
+fn a_split_follows_nodes_and_refuses_a_bad_policy() {
+    let ask = |place, count| json!({"id": 4, "place": place, "count": count});
+    let mut case = json!({
+        "members": [{"id": "east", "weight": 1, "nodes": {"e1": "top"}}, {"id": "west", "weight": 5, "nodes": {"w1": "top"}}],
+        "home": "west", "asks": [ask("e1", 3), ask("top", 3), ask("*", 6)],
+        "expect": {"east": [ask("*", 6), ask("e1", 3), ask("top", 3)]},
+    });
+    check_split(&Rota::new(), &case);
+    (case["headroom_alpha"], case["expect_error"]) = (json!(1.5), json!("bad_policy"));
+    check_split(&Rota::new(), &case);
+}
+
 #[test]
 #[ignore = "needs the folder `shared` beside the checkout"]
 fn the_shared_cases_pass() {
@@ -72,12 +119,19 @@ fn the_shared_cases_pass() {
         ("reservation", "reservations"),
         ("replan", "replanner"),
         ("capacity", "capacity"),
+        ("split", "federation"),
     ] {
         let cases: Vec<Value> =
             serde_json::from_slice(&std::fs::read(format!("{SHARED}/cases/{file}.json")).unwrap())
                 .unwrap();
         assert!(!cases.is_empty());
-        cases.iter().for_each(|case| check(&rota, question, case));
+        for case in &cases {
+            if question == "split" {
+                check_split(&rota, case)
+            } else {
+                check(&rota, question, case)
+            }
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod chaos;
 mod cluster;
 mod crashes;
 mod failover;
+mod federation;
 mod frameworks;
 mod input;
 mod interactive;

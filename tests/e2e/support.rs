@@ -156,6 +156,27 @@ impl Rota {
         fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
     }
 
+    /// Kills those of them whose environment is `chosen`.
+    pub(crate) fn kill_all(&self, chosen: impl Fn(&str) -> bool) {
+        let is_chosen = |pid: &i32| {
+            fs::read(format!("/proc/{pid}/environ"))
+                .is_ok_and(|it| chosen(&String::from_utf8_lossy(&it)))
+        };
+        let kill = |pid| {
+            nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL)
+        };
+        while self
+            .processes()
+            .into_iter()
+            .map(|it| it.0)
+            .filter(is_chosen)
+            .map(kill)
+            .filter(Result::is_ok)
+            .count()
+            > 0
+        {}
+    }
+
     pub(crate) fn keeper(&self) -> i32 {
         self.processes().into_iter().find(|(_, line)| line.starts_with("rota keeper")).unwrap().0
     }
@@ -166,14 +187,7 @@ impl Drop for Rota {
         if std::thread::panicking() {
             eprintln!("{}", self.run("tail -n 30 home/rota.log $(ls *.log | grep -v etcd)").stdout);
         }
-        while let processes @ [_, ..] = &self.processes()[..] {
-            processes.iter().for_each(|&(pid, _)| {
-                _ = nix::sys::signal::kill(
-                    nix::unistd::Pid::from_raw(pid),
-                    nix::sys::signal::SIGKILL,
-                )
-            });
-        }
+        self.kill_all(|_| true);
     }
 }
 

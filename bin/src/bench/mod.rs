@@ -4,6 +4,7 @@ mod agents;
 mod grants;
 mod plan;
 mod sessions;
+mod split;
 mod tasks;
 mod web;
 
@@ -19,6 +20,8 @@ pub(crate) enum Bench {
     Tasks(tasks::Tasks),
     /// How long it takes to admit a reservation, as the plan fills
     Plan(plan::PlanBench),
+    /// A router's splitter, on the stress workload of YARN's
+    Split(crate::output::Format),
 }
 
 impl Bench {
@@ -29,6 +32,7 @@ impl Bench {
             Self::Agents(agents) => agents.run().await,
             Self::Web(web) => web.run().await,
             Self::Plan(plan) => plan.run(),
+            Self::Split(format) => split::run(format),
         }
     }
 }

@@ -85,7 +85,7 @@ impl Manager {
 
         home.create("")?;
         let _lock = Lock::take(&home.0.join("manager.lock"))?.with_context(|| {
-            format!("{} is in use by a manager that is already running; stop that one, or set ROTA_HOME to another folder", home.0.display())
+            format!("{} is in use by another manager that is already running; stop that one, or set ROTA_HOME to another folder", home.0.display())
         })?;
         let most_files = getrlimit(Resource::RLIMIT_NOFILE)?.1;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;

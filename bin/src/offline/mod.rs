@@ -36,6 +36,8 @@ enum Question {
     Replan,
     /// How many tasks could run at once
     Capacity,
+    /// How a router would spread asks over its members
+    Split,
 }
 
 impl WhatIf {
@@ -45,6 +47,7 @@ impl WhatIf {
             Question::Reservation => what_if::reservation,
             Question::Replan => what_if::replan,
             Question::Capacity => what_if::capacity,
+            Question::Split => what_if::split,
         };
         output::json(&read_with(&self.file, |file| answer(&text::decode(file)))?)
     }

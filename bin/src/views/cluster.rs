@@ -131,6 +131,32 @@ fn pool_row(pool: &PoolView) -> [String; 7] {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Members {
+    #[command(flatten)]
+    listing: Listing,
+}
+
+impl Members {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let mut client = Client::from_env()?;
+        let header = ["NAME", "STATE", "NODES", "CAPACITY", "USED", "WAITING", "DETAIL"];
+        let row = |member: &calls::MemberView| {
+            [
+                member.name.to_string(),
+                format!("{:?}", member.state).to_lowercase(),
+                member.nodes.to_string(),
+                member.capacity.amount().rounded().to_string(),
+                member.used.amount().to_string(),
+                member.pending_tasks.to_string(),
+                member.message.clone().unwrap_or_default(),
+            ]
+        };
+        let fetch = async || Ok(client.call(calls::ListMembers {}).await?);
+        self.listing.show(fetch, |members| table(Some(header), members.iter().map(row))).await
+    }
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Events {
     /// Go on until interrupted, and not only until the next event
     #[arg(short, long)]

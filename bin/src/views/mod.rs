@@ -4,6 +4,6 @@ mod cluster;
 mod jobs;
 mod usage;
 
-pub(crate) use cluster::{Events, Nodes, Pools, Status};
+pub(crate) use cluster::{Events, Members, Nodes, Pools, Status};
 pub(crate) use jobs::{Job, Jobs, Tasks, Why};
 pub(crate) use usage::Usage;

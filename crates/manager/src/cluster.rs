@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::access::AccessActor;
 use crate::directory::DirectoryActor;
+use crate::federation::Federation;
 use crate::fleet::FleetActor;
 use crate::jobs::JobsActor;
 use crate::planner::ReservationPlanActor;
@@ -45,6 +46,7 @@ pub struct Cluster {
     pub(crate) access: Addr<AccessActor>,
     /// It may run on another thread, so it is started once the cluster exists.
     pub(crate) planner: OnceLock<Addr<ReservationPlanActor>>,
+    pub(crate) federation: OnceLock<Option<Federation>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,6 +76,22 @@ impl Cluster {
 
     pub(crate) fn planner(&self) -> &Addr<ReservationPlanActor> {
         self.planner.wait()
+    }
+
+    /// Set at a router.
+    pub(crate) fn federation(&self) -> Option<&Federation> {
+        self.federation.get()?.as_ref()
+    }
+
+    /// Ends a reservation that was made for jobs that no longer need it.
+    pub(crate) fn give_back(self: &Arc<Self>, id: rota_model::ReservationId) {
+        if self.federation().is_none() {
+            return self.planner().do_send(crate::planner::ToPlanner::GiveBack(id));
+        }
+        let (cluster, owner) = (self.clone(), self.caller(self.owner.clone()));
+        actix_rt::spawn(
+            async move { Some(cluster.federation()?.cancel_reservation(&owner, id).await) },
+        );
     }
 
     pub(crate) fn mode(&self) -> Mode {

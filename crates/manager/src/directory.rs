@@ -21,6 +21,7 @@ pub(crate) struct DirectoryActor {
     running: BTreeMap<(JobId, TaskIndex), TaskView>,
     latest: HashMap<Name, JobId>,
     counts: TaskCounts,
+    pending_tasks: u64,
     events: VecDeque<Event>,
     /// The sequence number of the next event.
     head: u64,
@@ -42,6 +43,7 @@ pub(crate) enum ToDirectory {
     Running(std::ops::RangeInclusive<JobId>, Reply<Vec<(JobId, TaskView)>>),
     /// Jobs by their state.
     Count(Reply<TaskCounts>),
+    PendingTasks(Reply<u64>),
     Events(Option<Cursor>, Option<JobId>, Reply<EventPage>),
     /// Answers once there is an event after the cursor.
     AwaitEvent(Cursor, Option<JobId>, Reply<()>),
@@ -75,6 +77,7 @@ impl Handler<ToDirectory> for DirectoryActor {
                 reply.send(tasks.map(|(&(job, _), task)| (job, task.clone())).collect());
             }
             ToDirectory::Count(reply) => reply.send(self.counts),
+            ToDirectory::PendingTasks(reply) => reply.send(self.pending_tasks),
             ToDirectory::Events(after, job, reply) => reply.send(self.events_after(after, job)),
             ToDirectory::AwaitEvent(cursor, job, reply) if cursor.sequence == self.head => {
                 enqueue(self.followers.entry(job).or_default(), reply);
@@ -104,8 +107,12 @@ impl DirectoryActor {
             self.push(Event::Task { job: id, task });
         }
         *self.counts.of(job.state) += 1;
+        self.pending_tasks += job.tasks.pending;
         match self.jobs.insert(id, job.clone()) {
-            Some(old) => *self.counts.of(old.state) -= 1,
+            Some(old) => {
+                *self.counts.of(old.state) -= 1;
+                self.pending_tasks -= old.tasks.pending;
+            }
             None => {
                 _ = self
                     .latest

@@ -9,6 +9,7 @@ mod access;
 mod blobs;
 mod cluster;
 mod directory;
+mod federation;
 mod fleet;
 mod jobs;
 mod metrics;
@@ -26,7 +27,8 @@ mod storage;
 mod tests;
 
 pub use cluster::{Clock, Cluster};
+pub use federation::check_config;
 pub use node::AgentLink;
 pub use session::FrameworkLink;
-pub use startup::{Setup, check_config, start};
+pub use startup::{Setup, start};
 pub use storage::Disk;

@@ -29,13 +29,29 @@ pub(crate) mod keys {
     pub(crate) const LAST_RESERVATION: &[u8] = b"m/last-reservation";
     pub(crate) const RESERVATIONS: &[u8] = b"r/";
 
-    pub(crate) fn reservation(id: rota_model::ReservationId) -> Vec<u8> {
-        [RESERVATIONS, &id.0.to_be_bytes()].concat()
-    }
+    /// A router's: where each job's work is, and who holds each reservation.
+    pub(crate) const SPREADS: &[u8] = b"f/";
+    pub(crate) const ROUTED: &[u8] = b"v/";
 
     /// Big-endian, so that keys sort as ids do.
+    pub(crate) fn numbered(table: &[u8], id: u64) -> Vec<u8> {
+        [table, &id.to_be_bytes()].concat()
+    }
+
+    pub(crate) fn reservation(id: rota_model::ReservationId) -> Vec<u8> {
+        numbered(RESERVATIONS, id.0)
+    }
+
     pub(crate) fn of_job(table: &[u8], job: JobId) -> Vec<u8> {
-        [table, &job.0.to_be_bytes()].concat()
+        numbered(table, job.0)
+    }
+
+    pub(crate) fn orphans(member: &str) -> Vec<u8> {
+        format!("o/{member}/").into_bytes()
+    }
+
+    pub(crate) fn orphan(member: &str, part: uuid::Uuid) -> Vec<u8> {
+        [&orphans(member)[..], part.as_bytes()].concat()
     }
 
     pub(crate) fn id_in(key: &[u8]) -> u64 {
@@ -110,6 +126,8 @@ pub(crate) struct TaskRecord {
     /// How long its earlier attempts ran, and the CPU time that they used.
     pub(crate) earlier_s: f64,
     pub(crate) earlier_cpu_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<crate::federation::Origin>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -130,6 +148,11 @@ pub(crate) struct NodeRecord {
 impl JobRecord {
     pub(crate) fn blobs(&self) -> impl Iterator<Item = BlobId> + use<> {
         [self.env, self.script, self.list].into_iter().flatten()
+    }
+
+    /// Whether all of its tasks start and end together.
+    pub(crate) fn is_one_turn(&self) -> bool {
+        self.tasks.count() == 1 || self.spec.gang.is_some() && !self.spec.leader_only
     }
 
     pub(crate) fn view(&self, id: JobId, progress: &Progress, running: u64) -> JobView {

@@ -151,11 +151,23 @@ async fn relay_session(cluster: &Cluster, mut wire: Wire, caller: Caller) -> io:
     else {
         return Ok(());
     };
-    let attached = async { FrameworkLink::attach(cluster, caller, attach.read()?).await };
-    let (link, mut pushes) = match attached.await {
+    let (mut attach, federation) = (attach.read().map_err(io::Error::other)?, cluster.federation());
+    // A router's own session holds no grants.
+    let at_members = federation.map(|it| (it, std::mem::take(&mut attach.holding)));
+    let (link, mut pushes) = match FrameworkLink::attach(cluster, caller.clone(), attach).await {
         Ok(attached) => attached,
         Err(refusal) => return wire.writer.send(&ToFramework::Closed(Some(refusal))).await,
     };
+    if let Some((federation, holding)) = at_members {
+        let relay = crate::federation::relay_session(
+            cluster,
+            federation,
+            wire,
+            (link, pushes),
+            (caller, holding),
+        );
+        return Box::pin(relay).await;
+    }
     // While a write waits, nothing is read; so a client that never reads cannot pile up grants.
     let (mut batch, mut turns) = (Vec::new(), (0..UNPACED).cycle());
     loop {

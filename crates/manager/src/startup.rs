@@ -103,12 +103,15 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         directory: DirectoryActor::new(epoch).start(),
         access: access.address(),
         planner: std::sync::OnceLock::new(),
+        federation: std::sync::OnceLock::new(),
     });
     let planner = ReservationPlanActor::new(cluster.clone(), last_reservation, bookings);
     cluster.planner.get_or_init(|| match planning {
         Some(arbiter) => ReservationPlanActor::start_in_arbiter(&arbiter, |_| planner),
         None => planner.start(),
     });
+    let federation = crate::federation::Federation::start(&cluster).await?;
+    cluster.federation.get_or_init(|| federation);
     scheduler.run(SchedulerActor::new(cluster.clone()));
     access.run(AccessActor::new(cluster.clone(), credentials));
     let mut registry = JobsActor::new(cluster.clone(), last_job);
@@ -119,10 +122,6 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
     fleet.run(FleetActor::new(cluster.clone(), nodes));
     tracing::info!(%epoch, "the manager has started");
     Ok(cluster)
-}
-
-pub fn check_config(_: &Config, _is_router: bool) -> Result<(), rota_model::Invalid> {
-    Ok(())
 }
 
 async fn begin_epoch(storage: &Storage) -> Result<Meta, Failure> {

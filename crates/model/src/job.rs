@@ -127,6 +127,9 @@ pub struct Command {
     /// With streamed input: its input and its output go through a terminal.
     #[doc(hidden)]
     pub terminal: Option<TerminalSize>,
+    /// The id that its tasks see, if it is a part of a router's job.
+    #[doc(hidden)]
+    pub alias: Option<JobId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,7 +167,7 @@ impl FromIterator<(ByteString, ByteString)> for Environment {
     }
 }
 
-/// The entries of `--each-line`, each ending with a line feed. Entry N is task N, from 0.
+/// The entries of `--each-line`, each ending with a line feed. Entry N is the job's Nth task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct List(pub Bytes);

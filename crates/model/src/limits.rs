@@ -35,3 +35,5 @@ pub const STAGES: usize = 256;
 pub const RESERVED_GANGS: u64 = 100_000;
 /// How far ahead a reservation's deadline may be.
 pub const RESERVATION_DAYS: i64 = 400;
+/// Clusters behind one router.
+pub const MEMBERS: usize = 256;

@@ -118,6 +118,13 @@ pub struct RunView {
     pub gpus: Milli,
 }
 
+impl ReservationView {
+    /// Whether it is planned or active.
+    pub fn is_live(&self) -> bool {
+        matches!(self.state, Some(ReservationState::Planned | ReservationState::Active))
+    }
+}
+
 impl From<Run> for RunView {
     fn from(Run { start, end, amount }: Run) -> Self {
         let Amount { cpu_milli, memory_mib, gpu_milli } = amount;

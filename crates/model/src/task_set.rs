@@ -65,6 +65,14 @@ impl TaskSet {
         Self { runs: vec![Run { first: 0, last: count.saturating_sub(1), step: 1, position: 0 }] }
     }
 
+    /// `None` if there are none. They must ascend.
+    #[doc(hidden)]
+    pub fn of(indexes: impl Iterator<Item = TaskIndex>) -> Option<Self> {
+        let single = |(index, position)| Run { first: index, last: index, step: 1, position };
+        let runs = join_touching(indexes.zip(0..).map(single).collect());
+        (!runs.is_empty()).then_some(Self { runs })
+    }
+
     pub fn count(&self) -> u32 {
         self.runs.last().map_or(0, |run| run.position + run.count() as u32)
     }

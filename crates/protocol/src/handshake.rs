@@ -5,7 +5,7 @@ use std::io;
 use rota_model::Name;
 use serde::{Deserialize, Serialize};
 
-use crate::{Secret, Wire};
+use crate::{Failure, Secret, Wire, failure};
 
 /// The newest version of the protocol that this build speaks. It speaks every earlier one too.
 pub const VERSION: u32 = 1;
@@ -62,6 +62,17 @@ pub enum Role {
 impl Caller {
     pub fn is_admin(&self) -> bool {
         self.role == Role::Admin
+    }
+
+    /// For what only the owner of a `thing`, or an admin, may do.
+    pub fn may_act_on(&self, thing: impl std::fmt::Display, owner: &Name) -> Result<(), Failure> {
+        match self.user == *owner || self.is_admin() {
+            true => Ok(()),
+            false => Err(failure!(
+                Forbidden,
+                "{thing} belongs to {owner}; only they or an admin may do this"
+            )),
+        }
     }
 }
 

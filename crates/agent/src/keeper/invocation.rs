@@ -55,7 +55,7 @@ pub(super) fn environment(command: &Command, launch: &Launch, node: &Greeting) -
     let tag = &launch.tag;
     let devices = node.gpu_ids.iter().zip(0..u64::BITS).filter(|(_, at)| tag.gpus >> at & 1 == 1);
     let standard = [
-        ("ROTA_JOB_ID", tag.job.to_string()),
+        ("ROTA_JOB_ID", command.alias.unwrap_or(tag.job).to_string()),
         ("ROTA_TASK_ID", task_number(tag).to_string()),
         ("ROTA_ATTEMPT", tag.attempt.to_string()),
         ("ROTA_NODE", node.node.to_string()),

@@ -7,17 +7,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rota_model::ByteString;
+use rota_model::{ByteString, JobId};
 use rota_protocol::agent::{LogName, Tag};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
 /// Expands `%j`, `%a` and `%%`, and says whether there was a `%a`.
-pub(super) fn expand(pattern: &[u8], tag: &Tag) -> (PathBuf, bool) {
+pub(super) fn expand(pattern: &[u8], job: JobId, tag: &Tag) -> (PathBuf, bool) {
     let (mut path, mut by_task, mut rest) = (Vec::new(), false, pattern);
     while let [byte, after @ ..] = rest {
         let (text, after) = match (byte, after) {
-            (b'%', [b'j', after @ ..]) => (tag.job.to_string().into_bytes(), after),
+            (b'%', [b'j', after @ ..]) => (job.to_string().into_bytes(), after),
             (b'%', [b'a', after @ ..]) => {
                 by_task = true;
                 (task_number(tag).to_string().into_bytes(), after)

@@ -188,7 +188,8 @@ fn connect_output(
             Err(error) => Err(failed("cannot make a pipe".to_owned(), &error)),
         },
         Output::File(pattern) => {
-            let (path, by_task) = output::expand(pattern, &launch.tag);
+            let (path, by_task) =
+                output::expand(pattern, command.alias.unwrap_or(launch.tag.job), &launch.tag);
             let path = cwd.as_path().join(path);
             let is_own = (by_task || launch.sole_task) && !command.append_output;
             let truncate = is_own && launch.tag.attempt == 1 && launch.tag.process.step == 0;

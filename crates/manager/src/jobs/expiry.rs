@@ -44,7 +44,7 @@ impl JobsActor {
         // The job's own records go last, so that a crash leaves it to expire again.
         let emptied = delete_tasks(self.cluster.storage.clone(), expired.clone());
         ctx.spawn(emptied.into_actor(self).map(move |(), jobs, ctx| {
-            let tables = [keys::JOBS, keys::PROGRESS, keys::COMMANDS];
+            let tables = [keys::JOBS, keys::PROGRESS, keys::COMMANDS, keys::SPREADS];
             let records = expired
                 .iter()
                 .flat_map(|&job| tables.map(|it| Change::Delete(keys::of_job(it, job))));

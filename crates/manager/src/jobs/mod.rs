@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use bytes::Bytes;
-use rota_model::view::{JobKind, State};
+use rota_model::view::State;
 use rota_model::{JobId, Name, Timestamp};
 use rota_protocol::agent::Held;
 use rota_protocol::calls::Retry;
@@ -210,12 +210,7 @@ impl JobsActor {
             }
         }
         let job = Job::new(self.cluster.clone(), id, record, progress);
-        let session = match job.record.kind {
-            JobKind::Batch => {
-                session::start_batch(job, backlog, parents_left > 0 || failed_parent.is_some())
-            }
-            _ => session::start_framework(job),
-        };
+        let session = session::start(job, backlog, parents_left > 0 || failed_parent.is_some());
         failed_parent.into_iter().for_each(|parent| session.do_send(Notice::ParentFailed(parent)));
         self.jobs.insert(id, Entry { status: Status::Live { session, parents_left }, key, blobs });
     }

@@ -37,6 +37,12 @@ impl AgentLink {
         mut report: Report,
     ) -> Result<(Self, UnboundedReceiver<ToAgent>), Failure> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
+        if cluster.federation().is_some() {
+            return Err(rota_protocol::failure!(
+                Refused,
+                "this is a router; join one of its members"
+            ));
+        }
         report.spec.name = name.clone();
         let node = ask(&cluster.fleet, |reply| ToFleet::Enrol(name, reply)).await??;
         let (outbox, orders) = mpsc::unbounded_channel();

@@ -194,14 +194,10 @@ impl ReservationPlanActor {
     }
 
     fn find_own(&self, caller: &Caller, id: ReservationId) -> Result<&Booking, Failure> {
-        let (booking, owner) = self.find(id).map(|booking| (booking, &booking.reservation.user))?;
-        if *owner != caller.user && !caller.is_admin() {
-            return Err(failure!(
-                Forbidden,
-                "reservation {id} belongs to {owner}; only they or an admin may change it"
-            ));
-        }
-        Ok(booking)
+        let booking = self.find(id)?;
+        caller
+            .may_act_on(format_args!("reservation {id}"), &booking.reservation.user)
+            .map(|()| booking)
     }
 
     /// The answer, and the booking that must be stored before it is given.

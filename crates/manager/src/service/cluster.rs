@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use rota_model::Amount;
 use rota_model::config::Config;
 use rota_model::view::{NodeView, PoolView};
 use rota_protocol::calls::{
-    Action, ChangeNode, Control, GetStatus, ListNodes, ListPools, ManagerStatus, Ping,
-    ReloadConfig, SetSafeMode, ShowConfig, Shutdown, Status,
+    Action, ChangeNode, Control, GetLoad, GetStatus, ListMembers, ListNodes, ListPools, Load,
+    ManagerStatus, MemberState, MemberView, Ping, ReloadConfig, SetSafeMode, ShowConfig, Shutdown,
+    Status,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
@@ -14,6 +16,7 @@ use super::{PAGE_ROWS, Serve, admins_only};
 use crate::Cluster;
 use crate::cluster::ask;
 use crate::directory::ToDirectory;
+use crate::federation::Federation;
 use crate::fleet::ToFleet;
 use crate::node::ToNode;
 use crate::records::keys;
@@ -40,19 +43,50 @@ impl Serve for GetStatus {
         };
         let (nodes, jobs) =
             (ask(&cluster.fleet, ToFleet::Count), ask(&cluster.directory, ToDirectory::Count));
-        let sizes = ask(&cluster.fleet, ToFleet::Sizes).await?;
-        let capacity = sizes
-            .into_iter()
-            .map(|(size, count)| size.times(count))
-            .sum::<rota_model::Amount>()
-            .into();
-        Ok(Status { manager, capacity, nodes: nodes.await?, jobs: jobs.await? })
+        let (mut nodes, mut capacity) = (nodes.await?, capacity(cluster).await?);
+        let members = cluster.federation().map(Federation::views).unwrap_or_default();
+        for member in members.iter().filter(|member| member.state == MemberState::Up) {
+            (nodes.up, nodes.ready) = (nodes.up + member.nodes, nodes.ready + member.nodes);
+            capacity += member.capacity.amount();
+        }
+        Ok(Status { manager, capacity: capacity.into(), nodes, jobs: jobs.await? })
+    }
+}
+
+async fn capacity(cluster: &Cluster) -> Result<Amount, Failure> {
+    let sizes = ask(&cluster.fleet, ToFleet::Sizes).await?;
+    Ok(sizes.into_iter().map(|(size, count)| size.times(count)).sum())
+}
+
+impl Serve for GetLoad {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Load, Failure> {
+        let pools = ask(&cluster.scheduler, ToScheduler::Pools).await?;
+        let used =
+            pools.iter().filter(|pool| !pool.name.contains('.')).map(|pool| pool.used.amount());
+        Ok(Load {
+            nodes: ask(&cluster.fleet, ToFleet::Count).await?.up,
+            capacity: capacity(cluster).await?.into(),
+            used: used.sum::<Amount>().into(),
+            pending_tasks: ask(&cluster.directory, ToDirectory::PendingTasks).await?,
+        })
+    }
+}
+
+impl Serve for ListMembers {
+    async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<MemberView>, Failure> {
+        let views = cluster.federation().map(Federation::views);
+        views.ok_or_else(|| {
+            failure!(Refused, "this is a manager and not a router; see `rota nodes`")
+        })
     }
 }
 
 impl Serve for ListNodes {
     async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<NodeView>, Failure> {
         let query = Self { limit: self.limit.min(PAGE_ROWS), ..self };
+        if let Some(federation) = cluster.federation() {
+            return federation.nodes(query).await;
+        }
         let views = ask(&cluster.fleet, |reply| ToFleet::List(query, reply)).await?;
         ask(&cluster.scheduler, |reply| ToScheduler::Measure(views, reply)).await
     }
@@ -101,6 +135,9 @@ impl Serve for ReloadConfig {
         let config = Config::from_bytes(&bytes).map_err(|error| in_file(&error))?;
         if config.shared_socket != cluster.config().shared_socket {
             return Err(in_file(&"shared_socket can change only when the manager starts"));
+        }
+        if config.members != cluster.config().members {
+            return Err(in_file(&"[members] can change only when the router starts"));
         }
         cluster.config.send_replace(Arc::new(config));
         cluster.scheduler.do_send(ToScheduler::Refresh);

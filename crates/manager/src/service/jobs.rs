@@ -20,7 +20,7 @@ use crate::session::Notice;
 
 pub(super) const LONGEST_POLL: Duration = Duration::from_secs(60);
 
-pub(super) async fn find(cluster: &Cluster, job: JobId) -> Result<Arc<JobView>, Failure> {
+pub(crate) async fn find(cluster: &Cluster, job: JobId) -> Result<Arc<JobView>, Failure> {
     let found = ask(&cluster.directory, |reply| ToDirectory::Get(job, reply)).await?;
     found.ok_or_else(|| failure!(NotFound, "there is no job {job}; see `rota jobs --all`"))
 }
@@ -32,14 +32,19 @@ pub(super) async fn find_own(
     id: JobId,
 ) -> Result<Arc<JobView>, Failure> {
     let job = find(cluster, id).await?;
-    if job.user != caller.user && !caller.is_admin() {
-        return Err(failure!(
-            Forbidden,
-            "job {id} belongs to {}; only they or an admin may do this",
-            job.user
-        ));
-    }
-    Ok(job)
+    caller.may_act_on(format_args!("job {id}"), &job.user).map(|()| job)
+}
+
+/// Checks that the task is the caller's own, and at a router, finds which member has it.
+pub(super) async fn find_remote<'a>(
+    cluster: &'a Cluster,
+    caller: &Caller,
+    (job, task): (JobId, u64),
+    node: &str,
+) -> Result<Option<crate::federation::Remote<'a>>, Failure> {
+    let job = find_own(cluster, caller, job).await?;
+    let Some(federation) = cluster.federation() else { return Ok(None) };
+    federation.locate(cluster, &job, task, node).await.map(Some)
 }
 
 async fn annotate(cluster: &Cluster, jobs: Vec<Arc<JobView>>) -> Result<Vec<JobView>, Failure> {
@@ -105,12 +110,19 @@ impl Serve for Why {
                     .to_owned(),
                 None,
             ),
-            _ => match ask(&cluster.scheduler, |reply| ToScheduler::Explain(id, reply)).await? {
+            _ => match explain(cluster, &job).await? {
                 Some(explanation) => return Ok(explanation),
                 None => ("is running, and waits for nothing".to_owned(), None),
             },
         };
         Ok(Explanation { reason: job.reason, message, advice, estimated_start: None })
+    }
+}
+
+async fn explain(cluster: &Cluster, job: &JobView) -> Result<Option<Explanation>, Failure> {
+    match cluster.federation() {
+        Some(federation) => federation.explain(cluster, job).await,
+        None => ask(&cluster.scheduler, |reply| ToScheduler::Explain(job.id, reply)).await,
     }
 }
 

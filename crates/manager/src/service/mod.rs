@@ -12,10 +12,12 @@ mod usage;
 use bytes::Bytes;
 use rota_protocol::PAGE_ROWS;
 use rota_protocol::calls::{self, Call};
-use rota_protocol::handshake::Caller;
+use rota_protocol::handshake::{Caller, Role};
 use rota_protocol::{Document, Failure, failure};
 
 use crate::Cluster;
+
+pub(crate) use jobs::find;
 
 pub trait Serve: Call {
     fn serve(
@@ -35,11 +37,15 @@ pub(crate) async fn route(
         ($($call:ident)*) => {
             match name {
                 $(calls::$call::NAME => Box::pin(answer::<calls::$call>(cluster, caller, body)).await,)*
-                _ => Err(failure!(Invalid, "this manager does not know the call {name:?}; upgrade it")),
+                _ => Err(failure!(Invalid, "this manager does not take the call {name:?}; upgrade it")),
             }
         };
     }
+    if caller.role == Role::Router {
+        return routes! { Ping GetLoad ListNodes Events };
+    }
     routes! {
+        GetLoad ListMembers
         Submit GetJob LastJob ListJobs WaitForJob Why ListTasks ReadLog SendInput Control Retry Events Usage
         Ping GetStatus ListNodes ChangeNode ListPools SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential

@@ -1,5 +1,5 @@
 use rota_model::job::JobSpec;
-use rota_model::reservation::{ReservationRequest, ReservationState, ReservationView, Stage};
+use rota_model::reservation::{ReservationRequest, ReservationView, Stage};
 use rota_model::{ReservationId, Timestamp};
 use rota_protocol::calls::{CancelReservation, GetReservation, ListReservations, Reserve};
 use rota_protocol::handshake::Caller;
@@ -12,6 +12,9 @@ use crate::planner::ToPlanner;
 
 impl Serve for Reserve {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<ReservationView, Failure> {
+        if let Some(federation) = cluster.federation() {
+            return federation.reserve(cluster, caller, self).await;
+        }
         ask(cluster.planner(), |reply| ToPlanner::Reserve(caller.clone(), Box::new(self), reply))
             .await?
     }
@@ -23,6 +26,9 @@ impl Serve for GetReservation {
         cluster: &Cluster,
         _: &Caller,
     ) -> Result<(ReservationView, ReservationRequest), Failure> {
+        if let Some(federation) = cluster.federation() {
+            return federation.reservation(self.id).await;
+        }
         ask(cluster.planner(), |reply| ToPlanner::Get(self.id, reply)).await?
     }
 }
@@ -34,12 +40,18 @@ impl Serve for ListReservations {
         _: &Caller,
     ) -> Result<Vec<ReservationView>, Failure> {
         self.limit = self.limit.min(PAGE_ROWS);
+        if let Some(federation) = cluster.federation() {
+            return federation.reservations(self).await;
+        }
         ask(cluster.planner(), |reply| ToPlanner::List(self, reply)).await
     }
 }
 
 impl Serve for CancelReservation {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
+        if let Some(federation) = cluster.federation() {
+            return federation.cancel_reservation(caller, self.id).await;
+        }
         ask(cluster.planner(), |reply| ToPlanner::Cancel(caller.clone(), self.id, reply)).await?
     }
 }
@@ -73,16 +85,10 @@ async fn check_usable(
     id: ReservationId,
 ) -> Result<(), Failure> {
     let (view, _) = GetReservation { id }.serve(cluster, caller).await?;
-    if view.user != caller.user && !caller.is_admin() {
-        return Err(failure!(
-            Forbidden,
-            "reservation {id} belongs to {}; only they may use it",
-            view.user
-        ));
-    }
-    match view.state {
-        Some(ReservationState::Planned | ReservationState::Active) => Ok(()),
-        _ => Err(failure!(Refused, "reservation {id} is over; make a new one")),
+    caller.may_act_on(format_args!("reservation {id}"), &view.user)?;
+    match view.is_live() {
+        true => Ok(()),
+        false => Err(failure!(Refused, "reservation {id} is over; make a new one")),
     }
 }
 

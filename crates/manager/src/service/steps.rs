@@ -5,7 +5,7 @@ use rota_protocol::handshake::Caller;
 use rota_protocol::{Document, Failure, failure};
 
 use super::Serve;
-use super::jobs::find_own;
+use super::jobs::find_remote;
 use crate::Cluster;
 use crate::cluster::{Reply, ask};
 use crate::jobs::ToJobs;
@@ -13,15 +13,22 @@ use crate::session::{Notice, StepRequest};
 
 impl Serve for GetAllocation {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(u32, Vec<Name>), Failure> {
-        forward(cluster, caller, self.job, self.task, StepRequest::Allocation).await
+        match find_remote(cluster, caller, (self.job, self.task.into()), "").await? {
+            Some(remote) => remote.allocation(self.task).await,
+            None => forward(cluster, self.job, self.task, StepRequest::Allocation).await,
+        }
     }
 }
 
 impl Serve for StartStep {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<(), Failure> {
         self.command.validate()?;
+        if let Some(remote) = find_remote(cluster, caller, (self.job, self.task.into()), "").await?
+        {
+            return remote.call(Self { job: remote.job(), ..self }).await;
+        }
         let (member, step, command) = (self.member, self.step, Document::new(&self.command));
-        forward(cluster, caller, self.job, self.task, |reply| StepRequest::Start {
+        forward(cluster, self.job, self.task, |reply| StepRequest::Start {
             member,
             step,
             command,
@@ -33,9 +40,12 @@ impl Serve for StartStep {
 
 impl Serve for WaitForStep {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Option<Exit>, Failure> {
-        let exit = forward(cluster, caller, self.job, self.task, |reply| {
-            StepRequest::Wait(self.step, reply)
-        });
+        if let Some(remote) = find_remote(cluster, caller, (self.job, self.task.into()), "").await?
+        {
+            return remote.call(Self { job: remote.job(), ..self }).await;
+        }
+        let exit =
+            forward(cluster, self.job, self.task, |reply| StepRequest::Wait(self.step, reply));
         tokio::time::timeout(self.timeout.min(super::jobs::LONGEST_POLL), exit)
             .await
             .ok()
@@ -45,12 +55,10 @@ impl Serve for WaitForStep {
 
 async fn forward<T>(
     cluster: &Cluster,
-    caller: &Caller,
     job: JobId,
     task: TaskIndex,
     request: impl FnOnce(Reply<T>) -> StepRequest,
 ) -> Result<T, Failure> {
-    find_own(cluster, caller, job).await?;
     let answer =
         ask(&cluster.jobs, |reply| ToJobs::Forward(job, Notice::Step(task, request(reply)))).await;
     answer.map_err(|_| match cluster.mode().recovering {

@@ -66,7 +66,7 @@ impl Serve for Submit {
         let job = Box::new(NewJob { record, command, blobs });
         let stored = ask(&cluster.jobs, |reply| ToJobs::Submit(job, reply)).await?;
         if let Some(id) = own_reservation.filter(|_| stored.is_err()) {
-            cluster.planner().do_send(crate::planner::ToPlanner::GiveBack(id));
+            _ = rota_protocol::calls::CancelReservation { id }.serve(cluster, caller).await;
         }
         stored
     }

@@ -11,7 +11,7 @@ use rota_protocol::calls::{ListTasks, ReadLog, SendInput, TaskPage};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 
-use super::jobs::{find, find_own};
+use super::jobs::{find, find_remote};
 use super::{PAGE_ROWS, Serve};
 use crate::Cluster;
 use crate::cluster::ask;
@@ -54,7 +54,7 @@ impl Serve for ListTasks {
             tasks.iter_mut().for_each(|task| task.message = None);
         } else if let Some(list) = record.list.filter(|_| !tasks.is_empty()) {
             let list = List(list.read(&cluster.storage).await?);
-            let mut entries = list.entries().zip(0..);
+            let mut entries = list.entries().zip(record.tasks.iter());
             for task in &mut tasks {
                 let entry = entries.find(|&(_, index)| index == task.index);
                 task.entry = entry.map(|(entry, _)| String::from_utf8_lossy(entry).into_owned());
@@ -98,7 +98,11 @@ async fn known_tasks(
 impl Serve for ReadLog {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Bytes, Failure> {
         let ReadLog { log, node, offset } = self;
-        find_own(cluster, caller, log.job).await?;
+        if let Some(remote) = find_remote(cluster, caller, (log.job, log.task), &node).await? {
+            return remote
+                .call(ReadLog { log: remote.log(log), node: remote.node(&node), offset })
+                .await;
+        }
         let query = Query::ReadLog { log, offset };
         match ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply)))
             .await??
@@ -112,7 +116,11 @@ impl Serve for ReadLog {
 impl Serve for SendInput {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<Option<usize>, Failure> {
         let SendInput { log, node, data, change } = self;
-        find_own(cluster, caller, log.job).await?;
+        if let Some(remote) = find_remote(cluster, caller, (log.job, log.task), &node).await? {
+            return remote
+                .call(SendInput { log: remote.log(log), node: remote.node(&node), data, change })
+                .await;
+        }
         let query = Query::Input { log, data: data.slice(..data.len().min(1 << 20)), change };
         match ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply)))
             .await??

@@ -20,14 +20,23 @@ const HOSTS_BYTES: usize = 100 * 1024;
 
 /// Read from the store at a job's first grant, so that a waiting job holds none of it.
 pub(super) struct Payload {
-    command: Document<Command>,
+    pub(super) command: Document<Command>,
     list: Bytes,
     /// Where each entry of the list starts.
     entries: Vec<u32>,
 }
 
 impl Payload {
-    pub(super) async fn read(
+    pub(super) fn read(job: &Job) -> impl Future<Output = Result<Self, Failure>> + use<> {
+        let record = &job.record;
+        Self::read_blobs(
+            job.cluster.storage.clone(),
+            job.id,
+            [record.env, record.script, record.list],
+        )
+    }
+
+    async fn read_blobs(
         storage: Storage,
         job: JobId,
         [env, script, list]: [Option<BlobId>; 3],

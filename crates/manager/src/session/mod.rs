@@ -1,21 +1,23 @@
 //! SessionActor: one a job. The manager drives a [`batch`] job itself, by launching a task on each
-//! grant; a [`framework`] is driven by a remote client.
+//! grant; a [`framework`] is driven by a remote client; a router's job is [`routed`] to its members.
 
 mod attempt;
 mod backlog;
 mod batch;
 mod framework;
 mod launch;
+mod progress;
+mod routed;
 
 use std::sync::Arc;
 
 use actix::prelude::*;
 use rota_model::ask::{AskId, RevokeReason, Shape};
-use rota_model::view::{JobView, TaskView};
+use rota_model::view::{JobKind, JobView, TaskView};
 use rota_model::{JobId, Name, ProcessId, TaskIndex};
-use rota_protocol::Failure;
 use rota_protocol::agent::{Exit, Held, Runs};
 use rota_protocol::calls::Action;
+use rota_protocol::{Failure, failure};
 use rota_scheduler::{GpuSet, Request, SessionSpec};
 
 use crate::Cluster;
@@ -28,9 +30,16 @@ use crate::records::{JobRecord, Progress};
 use crate::scheduler::{FromSession, Placement, SessionChange};
 
 pub(crate) use backlog::Backlog;
-pub(crate) use batch::{StepRequest, start as start_batch};
+pub(crate) use batch::StepRequest;
 pub use framework::FrameworkLink;
-pub(crate) use framework::start as start_framework;
+/// A job that is `blocked` waits for its parents.
+pub(crate) fn start(job: Job, backlog: Backlog, blocked: bool) -> Recipient<Notice> {
+    match job.record.kind {
+        JobKind::Session => framework::start(job),
+        _ if job.cluster.federation().is_some() => routed::start(job, backlog, blocked),
+        _ => batch::start(job, backlog, blocked),
+    }
+}
 
 struct SessionActor<Driver> {
     job: Job,
@@ -61,6 +70,7 @@ pub(crate) enum Notice {
     Control(Option<TaskIndex>, Action, Outcome<()>),
     Step(TaskIndex, StepRequest),
     Framework(framework::FromLink),
+    PartChanged(uuid::Uuid),
 }
 
 messages!(Notice);
@@ -117,6 +127,28 @@ impl Job {
         self.tell_scheduler(SessionChange::Adopt { request, ask, node, gpus, since });
     }
 
+    /// The position of the task that an action names, if the action can apply to it.
+    fn position_for(
+        &self,
+        task: Option<TaskIndex>,
+        action: Action,
+    ) -> Result<Option<u32>, Failure> {
+        let Some(index) = task else { return Ok(None) };
+        match self.record.tasks.position_of(index) {
+            None => Err(failure!(NotFound, "job {} has no task {index}", self.id)),
+            Some(_)
+                if matches!(action, Action::Hold | Action::Release)
+                    && !self.record.is_one_turn() =>
+            {
+                Err(failure!(
+                    Invalid,
+                    "only a whole job can be held or released; leave out the task"
+                ))
+            }
+            position => Ok(position),
+        }
+    }
+
     fn tell_scheduler(&self, change: SessionChange) {
         self.cluster.scheduler.do_send(FromSession(self.id, change));
     }
@@ -135,7 +167,7 @@ impl Job {
             let at = view.finished_at.unwrap_or_default();
             self.cluster.jobs.do_send(ToJobs::Ended(self.id, view.state, at));
             if let Some(own) = view.deadline.and(view.reservation) {
-                self.cluster.planner().do_send(crate::planner::ToPlanner::GiveBack(own));
+                self.cluster.give_back(own);
             }
         }
         self.cluster.directory.do_send(ToDirectory::Publish(view, tasks));

@@ -1,5 +1,6 @@
 //! The cluster's one TOML file. Every key is optional, and an unknown key is an error.
 
+mod federation;
 mod nodes;
 mod pools;
 mod reservations;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::units::{Mib, Span};
 use crate::{Invalid, Name, invalid};
 
+pub use federation::{FederationPolicy, MemberConfig, Router, Splitter, Weights};
 pub use nodes::{LocalityConfig, NodesConfig, Slots, SlotsConfig};
 pub use pools::{Bound, DEFAULT_POOL, Order, PoolConfig};
 pub use reservations::{PlanningAgent, Replanner, ReservationsConfig, SharingPolicy};
@@ -23,6 +25,8 @@ pub struct Config {
     pub node_timeout: Span,
     /// Silence before a framework's session ends.
     pub session_timeout: Span,
+    /// Silence before a router gives a member's work to the others.
+    pub member_timeout: Span,
     /// From SIGTERM to SIGKILL.
     pub kill_grace: Span,
     /// How long a finished job is remembered.
@@ -40,6 +44,9 @@ pub struct Config {
     pub slots: SlotsConfig,
     pub locality: LocalityConfig,
     pub reservations: ReservationsConfig,
+    /// With any, this is a router.
+    pub members: BTreeMap<Name, MemberConfig>,
+    pub federation: FederationPolicy,
     /// `a.x` is a child of `a`.
     pub pools: BTreeMap<Name, PoolConfig>,
 }
@@ -64,6 +71,7 @@ impl Default for Config {
         Self {
             node_timeout: Span::secs(30),
             session_timeout: Span::secs(120),
+            member_timeout: Span::secs(30),
             kill_grace: Span::secs(10),
             keep_jobs: Span::secs(30 * 24 * 60 * 60),
             keep_jobs_count: 200_000,
@@ -75,6 +83,8 @@ impl Default for Config {
             slots: SlotsConfig::default(),
             locality: LocalityConfig::default(),
             reservations: ReservationsConfig::default(),
+            members: BTreeMap::new(),
+            federation: FederationPolicy::default(),
             pools: BTreeMap::new(),
         }
     }
@@ -97,16 +107,51 @@ impl Config {
         crate::text::decode(file).parse()
     }
 
+    /// The pool's own policy, or that of the nearest pool above it, or the router's.
+    pub fn federation_of(&self, pool: Option<&Name>) -> &FederationPolicy {
+        let mut lineage =
+            std::iter::successors(pool.map(Name::as_str), |name| Some(name.rsplit_once('.')?.0));
+        lineage
+            .find_map(|name| self.pools.get(name)?.federation.as_ref())
+            .unwrap_or(&self.federation)
+    }
+
+    fn validate_federation(&self) -> Result<(), (Vec<&str>, Invalid)> {
+        if self.members.len() > crate::limits::MEMBERS {
+            return Err((
+                vec!["members"],
+                invalid!("a router has at most {}", crate::limits::MEMBERS),
+            ));
+        }
+        if let Some(name) = self.members.keys().find(|name| name.is_empty() || name.contains('/')) {
+            return Err((
+                vec!["members", name],
+                invalid!("a member's name is a word with no slash"),
+            ));
+        }
+        let own = self
+            .pools
+            .iter()
+            .filter_map(|(name, it)| Some((vec!["pools", name], it.federation.as_ref()?)));
+        own.chain([(Vec::new(), &self.federation)]).try_for_each(|(path, policy)| {
+            let checked = policy.validate(|name| self.members.contains_key(name));
+            checked.map_err(|(key, cause)| ([path, vec!["federation", key]].concat(), cause))
+        })
+    }
+
     /// An error comes with the path of the key at fault.
     fn validate(&self) -> Result<(), (Vec<&str>, Invalid)> {
-        for (key, timeout) in
-            [("node_timeout", self.node_timeout), ("session_timeout", self.session_timeout)]
-        {
+        for (key, timeout) in [
+            ("node_timeout", self.node_timeout),
+            ("session_timeout", self.session_timeout),
+            ("member_timeout", self.member_timeout),
+        ] {
             if timeout.0.as_millis() < 100 {
                 return Err((vec![key], invalid!("it is {timeout}, and must be at least 100ms")));
             }
         }
         self.reservations.validate().map_err(|(key, cause)| (vec!["reservations", key], cause))?;
+        self.validate_federation()?;
         self.pools.iter().try_for_each(|(name, pool)| {
             pool.validate(name).map_err(|(key, cause)| {
                 let path = ["pools", name, key].into_iter().filter(|part| !part.is_empty());

@@ -32,6 +32,8 @@ pub struct PoolConfig {
     pub half_life: Option<Span>,
     /// Gives the pool a plan of its own, over its share of the cluster.
     pub reservations: Option<super::ReservationsConfig>,
+    /// At a router, in place of the policy above it.
+    pub federation: Option<super::FederationPolicy>,
 }
 
 impl Default for PoolConfig {
@@ -52,6 +54,7 @@ impl Default for PoolConfig {
             preemptable: true,
             half_life: None,
             reservations: None,
+            federation: None,
         }
     }
 }

@@ -54,6 +54,9 @@ impl Submission {
             (None, None, None) => Ok(TaskSet::counted(1)),
             (Some(array), None, None) => Ok(array.clone()),
             (None, Some(list), None) => list.validate().map(TaskSet::counted),
+            (Some(array), Some(list), None) if list.validate()? == array.count() => {
+                Ok(array.clone())
+            }
             (None, None, Some(members)) => Ok(TaskSet::counted(members)),
             _ => Err(invalid!(
                 "--array, --each-line and --gang each set the job's tasks; use only one"

@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod federation;
 mod jobs;
 mod reservations;
 mod steps;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::Failure;
 pub use access::*;
 pub use cluster::*;
+pub use federation::*;
 pub use jobs::*;
 pub use reservations::*;
 pub use steps::*;

@@ -9,7 +9,7 @@ use rota_manager::Cluster;
 use rota_manager::service::Serve;
 use rota_model::{Amount, Timestamp};
 use rota_protocol::Failure;
-use rota_protocol::calls::{GetStatus, ListPools};
+use rota_protocol::calls::{GetLoad, GetStatus};
 
 const PERIOD: Duration = Duration::from_secs(5);
 const SAMPLES: usize = 6 * 720;
@@ -25,15 +25,8 @@ pub(crate) struct Sample {
 impl Sample {
     pub(crate) async fn take(cluster: &Cluster) -> Result<Self, Failure> {
         let anyone = cluster.caller(Default::default());
-        let (status, pools) = (
-            GetStatus {}.serve(cluster, &anyone).await?,
-            ListPools {}.serve(cluster, &anyone).await?,
-        );
-        let used = pools
-            .iter()
-            .filter(|pool| !pool.name.contains('.'))
-            .map(|pool| pool.used.amount())
-            .sum();
+        let status = GetStatus {}.serve(cluster, &anyone).await?;
+        let used = GetLoad {}.serve(cluster, &anyone).await?.used.amount();
         // What still runs on a draining node is part of the cluster until it ends.
         let capacity = status.capacity.amount().zip(used, u64::max);
         Ok(Self { at: cluster.clock.wall(), capacity, used, waiting_jobs: status.jobs.pending })

@@ -1,7 +1,7 @@
 //! What a job's owner, or its parents, can do to it.
 
-use rota_model::view::{Reason, State};
-use rota_model::{JobId, TaskIndex};
+use rota_model::TaskIndex;
+use rota_model::view::State;
 use rota_protocol::agent::StopCause;
 use rota_protocol::calls::Action;
 use rota_protocol::{Failure, failure};
@@ -23,12 +23,7 @@ impl Session {
     }
 
     fn apply(&mut self, task: Option<TaskIndex>, action: Action) -> Result<(), Failure> {
-        let id = self.job.id;
-        let position = task.map(|index| {
-            let position = self.job.record.tasks.position_of(index);
-            position.ok_or_else(|| failure!(NotFound, "job {id} has no task {index}"))
-        });
-        let position = position.transpose()?;
+        let (id, position) = (self.job.id, self.job.position_for(task, action)?);
         let turn = position.map_or(0..self.total(), |position| self.turn_of(position));
         let running: Vec<_> =
             self.driver.attempts.range(turn.clone()).map(|(&first, _)| first).collect();
@@ -37,12 +32,7 @@ impl Session {
             Action::Cancel if is_whole => self.cancel_all(),
             Action::Cancel if running.is_empty() => self.cancel_waiting(turn.start),
             Action::Cancel => self.stop(turn.start, StopCause::Cancelled),
-            Action::Hold | Action::Release if !is_whole => {
-                return Err(failure!(
-                    Invalid,
-                    "only a whole job can be held or released; leave out the task"
-                ));
-            }
+
             Action::Hold => self.job.progress.held = true,
             Action::Release => {
                 if std::mem::take(&mut self.job.progress.held) {
@@ -91,12 +81,5 @@ impl Session {
             (record.view.state, record.view.reason) = (State::Cancelled, None);
             self.settle(position, record);
         }
-    }
-
-    pub(super) fn parent_failed(&mut self, parent: JobId) {
-        self.abandon(
-            Reason::DependencyFailed,
-            format!("job {parent}, which it waited for, did not succeed"),
-        );
     }
 }

@@ -74,16 +74,13 @@ impl Session {
             return;
         }
         self.driver.payload = Loading::Underway;
-        let (job, record) = (&self.job, &self.job.record);
-        let payload = Payload::read(
-            job.cluster.storage.clone(),
-            job.id,
-            [record.env, record.script, record.list],
-        );
-        ctx.spawn(payload.into_actor(self).map(|payload, session, ctx| {
+        ctx.spawn(Payload::read(&self.job).into_actor(self).map(|payload, session, ctx| {
             match payload {
                 Ok(payload) => session.driver.payload = Loading::Done(Box::new(payload)),
-                Err(failure) => session.abandon(Reason::LaunchFailed, failure.message),
+                Err(failure) => {
+                    session.job.progress.fail(Reason::LaunchFailed, failure.message);
+                    session.cancel_all();
+                }
             }
             session.advance(ctx);
         }));

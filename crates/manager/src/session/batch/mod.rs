@@ -104,8 +104,14 @@ impl Handler<Notice> for Session {
                 self.job.tell_scheduler(SessionChange::Unblocked);
                 self.driver.journal.touch();
             }
-            Notice::ParentFailed(parent) => self.parent_failed(parent),
-            Notice::Rejected(..) | Notice::Retained(_) | Notice::Framework(_) => {}
+            Notice::ParentFailed(parent) => {
+                self.job.progress.fail_for_parent(parent);
+                self.cancel_all();
+            }
+            Notice::Rejected(..)
+            | Notice::Retained(_)
+            | Notice::Framework(_)
+            | Notice::PartChanged(_) => {}
         }
         self.advance(ctx);
     }

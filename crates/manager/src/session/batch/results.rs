@@ -117,15 +117,10 @@ impl Session {
         record.view.index = self.job.record.tasks.index_at(position).unwrap_or_default();
         self.driver.journal.store(self.job.id, &record);
         self.driver.journal.show(record.view.clone());
-        let progress = &mut self.job.progress;
-        match record.view.state {
-            State::Succeeded => progress.succeeded += 1,
-            State::Failed => progress.failed += 1,
-            State::Cancelled => progress.cancelled += 1,
-            State::Pending | State::Running => {
-                self.driver.backlog.open.insert(position, record);
-                self.driver.journal.then_requeue(position);
-            }
+        self.job.progress.count(record.view.state);
+        if !record.view.state.is_finished() {
+            self.driver.backlog.open.insert(position, record);
+            self.driver.journal.then_requeue(position);
         }
     }
 
@@ -175,28 +170,15 @@ impl Session {
             epoch: old.epoch,
             earlier_s: old.earlier_s + earlier_s.unwrap_or_default().as_secs_f64(),
             earlier_cpu_s: old.earlier_cpu_s + old.view.cpu_s.unwrap_or(0.0),
+            origin: None,
         }
     }
 
-    /// The job shows the cause of its first failure.
     pub(super) fn note_failure(&mut self, position: u32, cause: Option<&Exit>) {
-        let (progress, record) = (&mut self.job.progress, &self.job.record);
-        let Some(cause) = cause.filter(|_| progress.reason.is_none()) else { return };
-        let index = record
-            .tasks
-            .index_at(position)
-            .filter(|_| record.is_array && record.spec.gang.is_none());
-        (progress.reason, progress.exit_code) = (cause.reason(), cause.code);
-        progress.message = cause.message.as_ref().map(|message| match index {
-            Some(index) => format!("task {index}: {message}"),
-            None => message.clone(),
-        });
-    }
-
-    /// Fails the job for a cause that is no task's own.
-    pub(super) fn abandon(&mut self, reason: Reason, message: String) {
-        (self.job.progress.reason, self.job.progress.message) = (Some(reason), Some(message));
-        self.cancel_all();
+        if let Some(exit) = cause {
+            let (cause, message) = ((exit.reason(), exit.code), exit.message.as_deref());
+            self.job.progress.note_failure(&self.job.record, position, cause, message);
+        }
     }
 
     pub(super) fn cancel_all(&mut self) {
@@ -207,35 +189,16 @@ impl Session {
     }
 
     pub(super) fn finish_if_done(&mut self) {
-        let (total, progress) = (u64::from(self.total()), &self.job.progress);
-        let is_broken =
-            self.job.record.spec.max_fails.is_some_and(|most| progress.failed >= most.into());
-        if is_broken && !progress.cancelling {
+        if self.job.progress.is_broken(&self.job.record) && !self.job.progress.cancelling {
             self.cancel_all();
         }
-        let progress = &mut self.job.progress;
-        let left = total - progress.succeeded - progress.failed - progress.cancelled;
-        if !self.driver.attempts.is_empty() || left > 0 && !progress.cancelling {
-            return;
+        let job = &mut self.job;
+        if self.driver.attempts.is_empty()
+            && job.progress.conclude(&job.record, job.cluster.clock.wall())
+        {
+            job.tell_scheduler(SessionChange::Close);
+            self.driver.asked = 0;
+            self.driver.journal.hurry();
         }
-        progress.cancelled += left;
-        let by_its_owner =
-            progress.cancelling && progress.failed > 0 && !is_broken || progress.reason.is_none();
-        progress.state = match () {
-            () if progress.succeeded == total => State::Succeeded,
-            () if by_its_owner && progress.cancelled > 0 => State::Cancelled,
-            () => State::Failed,
-        };
-        match progress.state {
-            State::Succeeded => progress.exit_code = Some(0),
-            State::Cancelled => {
-                (progress.reason, progress.message, progress.exit_code) = (None, None, None)
-            }
-            _ => {}
-        }
-        progress.finished_at = Some(self.job.cluster.clock.wall());
-        self.job.tell_scheduler(SessionChange::Close);
-        self.driver.asked = 0;
-        self.driver.journal.hurry();
     }
 }

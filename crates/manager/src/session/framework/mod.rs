@@ -122,6 +122,7 @@ impl Handler<Notice> for Session {
             Notice::Framework(_)
             | Notice::Recovered(_)
             | Notice::Step(..)
+            | Notice::PartChanged(_)
             | Notice::ParentsDone
             | Notice::ParentFailed(_) => {}
         }

@@ -1,5 +1,7 @@
 //! `rota what-if`: one question as JSON, answered by the code that a live cluster uses.
 
+mod split;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ use rota_scheduler::shares::{Claim, Load};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+pub use split::split;
 
 fn parse<T: DeserializeOwned>(question: &str) -> Result<T, Invalid> {
     serde_json::from_str(question).map_err(|error| invalid!("{error}"))

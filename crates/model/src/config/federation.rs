@@ -1,0 +1,90 @@
+//! `[members.NAME]` and `[federation]`: a router's clusters, and how work is spread over them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, Name, invalid};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MemberConfig {
+    /// From that cluster's `rota invite --router-for`. It is never shown.
+    #[serde(skip_serializing)]
+    pub ticket: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FederationPolicy {
+    pub router: Router,
+    pub splitter: Splitter,
+    /// Unset, every member has 1. Otherwise one that is left out has 0.
+    pub weights: Option<Weights>,
+    /// In place of `weights`, for choosing a job's home.
+    pub routing_weights: Option<Weights>,
+    /// How far free room counts against weight. Unset, it is 0 with `weights` and 1 without.
+    pub headroom_alpha: Option<f64>,
+    /// Asks for a member's nodes may go elsewhere once this many tasks wait there.
+    pub reroute_above: Option<u64>,
+}
+
+pub type Weights = BTreeMap<Name, f64>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Router {
+    #[default]
+    Weighted,
+    Load,
+    Locality,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Splitter {
+    Home,
+    #[default]
+    LocalityMulticast,
+}
+
+impl FederationPolicy {
+    /// An error comes with the key at fault.
+    pub fn validate(
+        &self,
+        is_member: impl Fn(&Name) -> bool,
+    ) -> Result<(), (&'static str, Invalid)> {
+        for (key, weights) in
+            [("weights", &self.weights), ("routing_weights", &self.routing_weights)]
+        {
+            let Some(weights) = weights else { continue };
+            if let Some(name) = weights.keys().find(|name| !is_member(name)) {
+                return Err((key, invalid!("there is no member {name:?}; add [members.{name}]")));
+            }
+            if !weights.values().all(|&it| it == 0.0 || (0.001..=1e6).contains(&it)) {
+                return Err((key, invalid!("each must be 0, or from 0.001 to a million")));
+            }
+            if weights.values().all(|&it| it == 0.0) {
+                return Err((key, invalid!("some member must have a weight above 0")));
+            }
+        }
+        let mut routing = self.for_routing().into_iter().flat_map(Weights::values);
+        if self.router == Router::Load && routing.any(|&it| it != 0.0 && it != 1.0) {
+            return Err((
+                "router",
+                invalid!("`load` takes only weights of 0 and 1; set routing_weights"),
+            ));
+        }
+        if self.headroom_alpha.is_some_and(|alpha| !(0.0..=1.0).contains(&alpha)) {
+            return Err(("headroom_alpha", invalid!("it must be from 0 to 1")));
+        }
+        if self.reroute_above == Some(0) {
+            return Err(("reroute_above", invalid!("it is zero; leave it out instead")));
+        }
+        Ok(())
+    }
+
+    pub fn for_routing(&self) -> Option<&Weights> {
+        self.routing_weights.as_ref().or(self.weights.as_ref())
+    }
+}

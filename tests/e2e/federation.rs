@@ -1,0 +1,199 @@
+//! A router over real clusters. The user is `daemon`, since a router never acts for root.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::json;
+
+use crate::support::{AWAIT_GO, Background, Rota, free_address, until};
+
+const MEMBER: &str =
+    "admins = ['daemon']\nkill_grace = '200ms'\n[slots.by_cpus]\n1 = { map = 1, reduce = 1 }";
+
+struct Federation {
+    rota: Rota,
+    address: String,
+    members: String,
+    router: Option<Background>,
+}
+
+impl Federation {
+    /// Each member is given by its name and its options.
+    fn start(members: &[(&str, &str)], policy: &str) -> Self {
+        let rota = Rota::new();
+        rota.write("member.toml", MEMBER);
+        rota.ok("chmod 777 .");
+        let start = |(name, options): &(&str, &str)| {
+            let listen = format!("--listen {} {options}", free_address());
+            let ticket = rota.ok(&format!(
+                "export ROTA_HOME={name}; rota up --detach --config member.toml --name {name}1 --cpus 2 {listen}
+                 rota invite --router-for daemon"
+            ));
+            format!("members.{name}.ticket = '{ticket}'\n")
+        };
+        let members = members.iter().map(start).collect();
+        let mut federation = Self { rota, address: free_address(), members, router: None };
+        federation.configure(policy);
+        federation.restart();
+        federation.rota.ok("rota login $(ROTA_HOME=router rota invite --user daemon --admin)");
+        federation
+    }
+
+    fn configure(&self, policy: &str) {
+        self.rota.write("router.toml", format!("{}{policy}", self.members));
+    }
+
+    fn restart(&mut self) {
+        self.router = None;
+        let line = format!(
+            "ROTA_HOME=router exec rota router --config router.toml --listen {} 2>>router.log",
+            self.address
+        );
+        self.router = Some(self.rota.background(&line));
+        until(|| self.rota.run("ROTA_HOME=router rota members | grep -w up").code == 0);
+    }
+
+    fn until_all_up(&self) {
+        until(|| {
+            self.rota.json("members").as_array().unwrap().iter().all(|it| it["state"] == "up")
+        });
+    }
+
+    /// How many of the job's tasks last ran at each member.
+    fn spread<const N: usize>(&self, job: u64, members: [&str; N]) -> [usize; N] {
+        let tasks = self.rota.json(&format!("tasks {job}"));
+        let nodes = || tasks.as_array().unwrap().iter().filter_map(|task| task["node"].as_str());
+        members.map(|member| nodes().filter(|node| node.starts_with(member)).count())
+    }
+}
+
+#[test]
+fn an_array_is_spread_by_weight_and_outlives_a_member_and_the_router() {
+    let policy = "member_timeout = '2s'\nfederation.weights = { a = 3, b = 2, c = 1 }";
+    let listen = format!("--listen {}", free_address());
+    let mut federation = Federation::start(&[("a", ""), ("b", &listen), ("c", "")], policy);
+    federation.until_all_up();
+    let rota = &federation.rota;
+    let printed = rota.ok("seq 1000 1119 | rota run --each-line - -- sh -c 'echo $ROTA_JOB_ID $ROTA_TASK_ID {}' | sort -k2n");
+    assert_eq!(printed, rota.ok("seq 0 119 | awk '{print 1, $1, 1000 + $1}'"));
+    assert_eq!(federation.spread(1, ["a", "b", "c"]), [60, 40, 20]);
+
+    rota.ok(&format!(
+        "rota submit --array 1-200 -- sh -c '{AWAIT_GO}; echo $ROTA_TASK_ID >> effects'"
+    ));
+    rota.until_running("2", 6);
+    assert!(rota.ok("rota why 2").contains("at member"));
+    let home = format!("ROTA_HOME={}\0", rota.path("b").display());
+    rota.kill_all(|environment| {
+        environment.contains(&home) || environment.contains("ROTA_NODE=b1")
+    });
+    rota.write("go", "");
+    rota.until_lines("effects", 20);
+    federation.restart();
+    let rota = &federation.rota;
+    rota.ok("rota wait 2");
+    assert_eq!(rota.ok("sort -n effects"), rota.ok("seq 200"));
+    assert_eq!(federation.spread(2, ["a", "b", "c"]), [150, 0, 50]);
+    assert_eq!(rota.json("members")[1]["state"], "lost");
+
+    // What it was given is cancelled when it returns.
+    rota.ok(&format!("ROTA_HOME=b rota up --detach --name b1 --cpus 0.1 {listen}"));
+    until(|| rota.ok("ROTA_HOME=b rota jobs --json") == "[]");
+    assert_eq!(rota.read("effects").lines().count(), 200);
+}
+
+#[test]
+fn the_ordinary_commands_work_through_a_router() {
+    let federation = Federation::start(&[("a", ""), ("b", "")], "federation.router = 'locality'");
+    federation.until_all_up();
+    let rota = &federation.rota;
+    assert_eq!(rota.ok("echo in | rota run --prefer b1 -- sh -c 'cat; echo $ROTA_NODE'"), "in\nb1");
+    assert_eq!(rota.json("nodes")[1]["name"], "b/b1");
+    rota.fails("rota run -- sh -c 'exit 7'", 7, "");
+    rota.fails("rota run --cpus 64 -- true", 1, "member b: ");
+
+    rota.ok(&format!("rota submit --gang 2 --prefer a/a1 -- sh -c 'echo up; {AWAIT_GO}'"));
+    rota.ok(
+        "rota submit --after 4 --hold -- true; rota submit --after 4 --array 1-1000000 -- true",
+    );
+    rota.until_running("4", 2);
+    assert_eq!(rota.ok("rota exec 4.1 -- sh -c 'echo $ROTA_NODE'"), "a1");
+    until(|| rota.ok("rota logs 4") == "up\nup");
+    assert_eq!(rota.json("why 6")["reason"], "dependency");
+    rota.ok("rota cancel 6; touch go; rota wait 4; rota release 5; rota wait 5");
+    rota.ok("rota submit --array 1-50 -- sleep 600");
+    rota.until_running("7", 4);
+    rota.fails("rota cancel 7; rota wait 7", 1, "was cancelled");
+    assert_eq!(rota.ok("ROTA_HOME=a rota jobs --json; ROTA_HOME=b rota jobs --json"), "[]\n[]");
+
+    // Each member has room for one of these.
+    let reserve = "rota reserve --cpus 2 --duration 1h --by +61m";
+    let first = rota.ok(reserve);
+    rota.ok(reserve);
+    rota.fails(reserve, 1, "capacity");
+    assert_eq!(rota.json("reservations").as_array().unwrap().len(), 2);
+    rota.ok(&format!(
+        "rota reservation cancel {first}; rota run --time 1m --deadline +70s -- true"
+    ));
+
+    federation.configure("federation.weights = { a = 0 }");
+    rota.fails("rota config reload", 2, "some member must have a weight");
+    assert_eq!(rota.json("config show")["federation"]["router"], "locality");
+    assert!(!rota.ok("rota config show").contains("rota1_"));
+    rota.fails("export ROTA_HOME=stranger; rota login $(ROTA_HOME=router rota invite --user bin); rota run -- true", 1, "may not act for bin");
+}
+
+#[test]
+fn a_session_gets_grants_from_every_member_and_keeps_them_through_a_restart() {
+    let mut federation =
+        Federation::start(&[("a", ""), ("b", "")], "federation.headroom_alpha = 0");
+    federation.until_all_up();
+    let rota = &federation.rota;
+    rota.ok("cp $(which word_count) count; mkfifo -m 666 slow; for n in 1 2 3 4; do echo common rare$n > $n.txt; done");
+    let mut count = rota.background("umask 0; exec ./count b1:slow ?.txt >counts 2>complaints");
+    until(|| rota.processes().iter().any(|(_, line)| line.contains("--map slow")));
+    federation.restart();
+    let rota = &federation.rota;
+    rota.ok("echo common > slow");
+    assert_eq!(count.code(), 0, "{}", rota.read("complaints"));
+    assert_eq!(rota.read("counts"), "5 common\n1 rare1\n1 rare2\n1 rare3\n1 rare4\n");
+    for home in ["a", "b", "home"] {
+        let jobs: serde_json::Value =
+            rota.ok(&format!("ROTA_HOME={home} rota jobs --all --json")).parse().unwrap();
+        assert_eq!((&jobs[0]["state"], &jobs[1]), (&json!("succeeded"), &json!(null)), "{home}");
+    }
+}
+
+#[test]
+fn a_submit_whose_reply_is_lost_makes_one_job() {
+    let (front, back) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_address());
+    let options = format!("--listen {back} --advertise {}", front.local_addr().unwrap());
+    // Connections that were opened before this last rose pass requests on, and lose the replies.
+    let era = Arc::new(AtomicUsize::new(0));
+    let watched = era.clone();
+    std::thread::spawn(move || {
+        for mut near in front.incoming().flatten() {
+            let (era, born) = (watched.clone(), watched.load(Ordering::Relaxed));
+            let Ok(mut far) = TcpStream::connect(&back) else { continue };
+            let (mut requests, mut onward) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+            std::thread::spawn(move || std::io::copy(&mut requests, &mut onward));
+            std::thread::spawn(move || {
+                let mut buffer = [0; 4096];
+                while let Ok(count @ 1..) = far.read(&mut buffer) {
+                    if era.load(Ordering::Relaxed) == born {
+                        _ = near.write_all(&buffer[..count]);
+                    }
+                }
+            });
+        }
+    });
+    let federation = Federation::start(&[("a", &options)], "");
+    let rota = &federation.rota;
+    rota.ok("rota run -- true");
+    era.fetch_add(1, Ordering::Relaxed);
+    rota.ok("rota run -- sh -c 'echo once >> effects'");
+    assert_eq!(rota.read("effects"), "once\n");
+    assert_eq!(rota.ok("ROTA_HOME=a rota jobs --all | wc -l"), "3");
+}
