@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{admin, bench, daemons, jobs, offline, reservations, views};
+use crate::{admin, bench, daemons, jobs, offline, reservations, schedules, views};
 
 /// Runs jobs on one machine or many, shares the machines fairly, and says why a job waits.
 #[derive(Parser)]
@@ -33,6 +33,12 @@ pub(crate) enum Command {
     /// Run a command inside a running task's allocation
     #[command(after_help = example!("exec --pty 12.3 -- top"))]
     Exec(jobs::Exec),
+    /// Bring a port of a running task's node to this machine's loopback address
+    #[command(after_help = example!("forward 12 8888"))]
+    Forward(jobs::Forward),
+    /// Run a pipeline by the calendar
+    #[command(subcommand, after_help = example!("schedule add --cron '0 1 * * *' --tz Europe/Berlin --by 06:00 --file pipeline.toml"))]
+    Schedule(schedules::Schedule),
     /// List jobs that wait or run
     #[command(after_help = example!("jobs --all --limit 20"))]
     Jobs(views::Jobs),
@@ -195,6 +201,8 @@ impl Command {
             Self::Analyze(analyze) => analyze.run().await,
             Self::Export => offline::export().await,
             Self::Submit(submit) => submit.run().await,
+            Self::Forward(forward) => forward.run().await,
+            Self::Schedule(schedule) => schedule.run().await,
             Self::Jobs(jobs) => jobs.run().await,
             Self::Job(job) => job.run().await,
             Self::Tasks(tasks) => tasks.run().await,

@@ -8,6 +8,7 @@ mod jobs;
 mod offline;
 mod output;
 mod reservations;
+mod schedules;
 mod views;
 
 use std::process::ExitCode;

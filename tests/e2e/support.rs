@@ -63,6 +63,7 @@ impl Rota {
             .env("PATH", path)
             .env("ROTA_HOME", self.path("home"))
             .env("LC_ALL", "C")
+            .env("TMPDIR", self.folder.path())
             .env("TEST_FOLDER", self.folder.path());
         command.env_remove("ROTA_SOCKET").env_remove("CUDA_VISIBLE_DEVICES");
         command

@@ -258,7 +258,7 @@ impl Bench {
         let mut job = Submission {
             command: rota_client::command(["/bin/true"]),
             spec: JobSpec { wait_for_node: true, ..JobSpec::default() },
-            list: None,
+            ..Submission::default()
         };
         job.spec.shape.resources.amount.cpu_milli = 3000;
         let submit = async |first: u32| {

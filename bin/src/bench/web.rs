@@ -68,7 +68,7 @@ impl Web {
         let job = Submission {
             spec,
             command: Command { argv: vec!["true".into()], ..Command::default() },
-            list: None,
+            ..Submission::default()
         };
         for first in (0..self.jobs).step_by(1000) {
             try_join_all(

@@ -13,7 +13,7 @@ use rota_manager::service::Serve;
 use rota_manager::{Clock, Cluster, Disk, Setup, server};
 use rota_model::units::Span;
 use rota_model::{Invalid, invalid};
-use rota_protocol::calls::{GetStatus, Shutdown};
+use rota_protocol::calls::{GetStatus, ListSchedules, Shutdown};
 use rota_protocol::tls;
 use rota_store::SqliteStore;
 
@@ -47,7 +47,7 @@ pub(crate) struct ManagerOptions {
     /// A PEM file with the certificates and the key for HTTPS [default: the cluster's own]
     #[arg(long, value_name = "FILE", requires = "http")]
     pub(super) http_cert: Option<PathBuf>,
-    /// Stop after this long with no job
+    /// Stop after this long with no job and no schedule
     #[arg(long, value_name = "DURATION")]
     pub(super) idle_exit: Option<Span>,
 }
@@ -152,7 +152,9 @@ async fn stop_when_idle(cluster: Arc<Cluster>, patience: Duration) -> anyhow::Re
     loop {
         tokio::time::sleep(patience / CHECKS).await;
         let jobs = GetStatus {}.serve(&cluster, &owner).await?.jobs;
-        let is_idle = jobs.pending + jobs.running == 0 && last_seen.replace(jobs) == Some(jobs);
+        let has_plans = ListSchedules {}.serve(&cluster, &owner).await?.iter().any(|it| !it.paused);
+        let is_idle =
+            !has_plans && jobs.pending + jobs.running == 0 && last_seen.replace(jobs) == Some(jobs);
         idle_checks = if is_idle { idle_checks + 1 } else { 0 };
         if idle_checks >= CHECKS && (Shutdown { kill: false }).serve(&cluster, &owner).await.is_ok()
         {

@@ -17,7 +17,7 @@ use crate::output::{parse_time, read_input};
 #[derive(clap::Args)]
 pub(crate) struct JobOptions {
     #[command(flatten)]
-    flags: Flags,
+    pub(super) flags: Flags,
     /// A script and its arguments, or `--` and then a command
     #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT | -- COMMAND")]
     words: Vec<OsString>,
@@ -31,11 +31,11 @@ struct Directive {
     flags: Flags,
 }
 
-#[derive(clap::Args, Default)]
-struct Flags {
+#[derive(clap::Args, Clone, Default)]
+pub(crate) struct Flags {
     /// [default: the program's name]
     #[arg(long)]
-    name: Option<String>,
+    pub(super) name: Option<String>,
     #[arg(long)]
     pool: Option<Name>,
     /// very-low, low, normal, high or very-high
@@ -76,13 +76,16 @@ struct Flags {
     per_node: Option<u32>,
     /// Start after these jobs succeed
     #[arg(long, value_name = "IDS")]
-    after: Vec<TargetList>,
+    pub(super) after: Vec<TargetList>,
     /// Start after these jobs end, in any way
     #[arg(long, value_name = "IDS")]
-    after_any: Vec<TargetList>,
+    pub(super) after_any: Vec<TargetList>,
     /// Run a failed task again, up to N times
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
+    /// Run a task that ran out of memory again, with this many times as much; needs --mem
+    #[arg(long, value_name = "FACTOR")]
+    retry_mem: Option<Milli>,
     /// Cancel the rest once N tasks have failed
     #[arg(long, value_name = "N")]
     max_fails: Option<u32>,
@@ -107,12 +110,18 @@ struct Flags {
     /// The tasks' working folder [default: this one]
     #[arg(long, value_name = "DIR")]
     chdir: Option<PathBuf>,
+    /// Copy this folder now, less what .gitignore lists, and run the tasks in that copy
+    #[arg(long, value_name = "DIR")]
+    pub(super) send: Option<PathBuf>,
+    /// A line of shell to run, with the event as JSON on stdin, when the job ends or is at risk
+    #[arg(long, value_name = "COMMAND")]
+    notify: Option<String>,
     /// Set a variable
     #[arg(long, value_name = "K=V")]
     env: Vec<OsString>,
     /// The same key from the same user returns the first job's id
     #[arg(long, value_name = "TEXT")]
-    key: Option<String>,
+    pub(super) key: Option<String>,
     /// Start out held, until `rota release`
     #[arg(long)]
     hold: bool,
@@ -121,7 +130,7 @@ struct Flags {
     reservation: Option<ReservationId>,
     /// Reserve for this job so that it ends by then, or refuse it; needs --time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    deadline: Option<Timestamp>,
+    pub(super) deadline: Option<Timestamp>,
 }
 
 pub(crate) fn key_and_value<T: std::str::FromStr<Err: std::fmt::Display>>(
@@ -150,51 +159,88 @@ impl Draft {
 impl JobOptions {
     /// Reads the files that the options name, and checks all that needs no cluster.
     pub(crate) fn into_draft(self) -> Result<Draft, Invalid> {
-        let Self { mut flags, words } = self;
-        let before_words = std::env::args_os().rev().nth(words.len());
-        let script = if before_words.is_some_and(|it| it == "--") {
-            None
-        } else {
-            read_script(words[0].as_ref())?
-        };
-        if let Some(script) = &script {
-            flags = flags.over(directives(script, words[0].as_ref())?);
-        }
-        let from_slurm = script
-            .as_ref()
-            .map(|script| rota_slurm::from_script(script, &words))
-            .transpose()?
-            .flatten();
-        let Submission { spec, mut command, .. } = from_slurm.unwrap_or_else(|| {
-            let name =
-                Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let command =
-                Command { script: script.map(Into::into), ..rota_client::command(&words) };
-            Submission { spec: JobSpec { name, ..JobSpec::default() }, command, list: None }
-        });
-        command.stdout = match flags.output.take() {
-            None => Output::Keep,
-            Some(pattern) if pattern == "none" => Output::Discard,
-            Some(pattern) => Output::File(pattern.into()),
-        };
-        if let Some(folder) = &flags.chdir {
-            command.cwd = command.cwd.as_path().join(folder).into();
-        }
-        command.env = with_variables(&command.env, &flags.env)?;
-
-        let list = flags.each_line.as_deref().map(read_list).transpose()?;
-
-        let (after, after_any) =
-            (std::mem::take(&mut flags.after), std::mem::take(&mut flags.after_any));
-        let job = Submission { spec: flags.apply_to(spec)?, command, list };
-        job.validate()?;
-        Ok(Draft { job, after, after_any })
+        let before_words = std::env::args_os().rev().nth(self.words.len());
+        self.flags.into_draft(&self.words, before_words.is_none_or(|it| it != "--"), false)
     }
 }
 
 impl Flags {
+    pub(super) fn parse(words: impl IntoIterator<Item = String>) -> Result<Self, String> {
+        let first_line = |error: clap::Error| {
+            error.to_string().lines().next().unwrap_or("").replacen("error: ", "", 1)
+        };
+        Directive::try_parse_from(words).map(|parsed| parsed.flags).map_err(first_line)
+    }
+
+    /// For a job of a pipeline, whose folder `is_sent` with the whole.
+    pub(super) fn into_job(
+        self,
+        words: &[OsString],
+        is_script: bool,
+        is_sent: bool,
+    ) -> Result<Submission, Invalid> {
+        match self.into_draft(words, is_script, is_sent)? {
+            Draft { job, after, after_any } if after.is_empty() && after_any.is_empty() => Ok(job),
+            _ => Err(invalid!("its script waits for jobs by id; name them in `after`")),
+        }
+    }
+
+    fn into_draft(
+        mut self,
+        words: &[OsString],
+        is_script: bool,
+        is_sent: bool,
+    ) -> Result<Draft, Invalid> {
+        let program = Path::new(words.first().ok_or_else(|| {
+            invalid!("there is no command; give a script, or a program after `--`")
+        })?);
+        let script = if is_script { read_script(program)? } else { None };
+        if let Some(script) = &script {
+            self = self.over(directives(script, program)?);
+        }
+        let from_slurm = script
+            .as_ref()
+            .map(|script| rota_slurm::from_script(script, words))
+            .transpose()?
+            .flatten();
+        let Submission { spec, mut command, .. } = from_slurm.unwrap_or_else(|| {
+            let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let command = Command { script: script.map(Into::into), ..rota_client::command(words) };
+            Submission {
+                spec: JobSpec { name, ..JobSpec::default() },
+                command,
+                ..Submission::default()
+            }
+        });
+        command.stdout = match self.output.take() {
+            None => Output::Keep,
+            Some(pattern) if pattern == "none" => Output::Discard,
+            Some(pattern) => Output::File(pattern.into()),
+        };
+        match self.chdir.take() {
+            None => {}
+            Some(folder) if !is_sent && self.send.is_none() => {
+                command.cwd = command.cwd.as_path().join(folder).into()
+            }
+            Some(folder) if folder.is_relative() => command.cwd = folder.into(),
+            Some(_) => {
+                return Err(invalid!(
+                    "with --send, --chdir names a folder within the one that is sent"
+                ));
+            }
+        }
+        command.env = with_variables(&command.env, &self.env)?;
+        let list = self.each_line.as_deref().map(read_list).transpose()?;
+        let snapshot = self.send.as_deref().map(super::snapshot::pack).transpose()?.map(Into::into);
+        let (after, after_any) =
+            (std::mem::take(&mut self.after), std::mem::take(&mut self.after_any));
+        let job = Submission { spec: self.apply_to(spec)?, command, list, snapshot };
+        job.validate()?;
+        Ok(Draft { job, after, after_any })
+    }
+
     /// The command line wins over the script.
-    fn over(self, script: Self) -> Self {
+    pub(super) fn over(self, script: Self) -> Self {
         macro_rules! merge {
             (one: $($one:ident)*; many: $($many:ident)*; either: $($either:ident)*) => {
                 Self {
@@ -205,8 +251,7 @@ impl Flags {
             };
         }
         merge! {
-            one: name pool priority cpus mem gpus time signal array each_line max_running gang per_node retries max_fails
-                output chdir key reservation deadline;
+            one: name pool priority cpus mem gpus time signal array each_line max_running gang per_node retries retry_mem max_fails output chdir send notify key reservation deadline;
             many: resource after after_any prefer require exclude env;
             either: no_requeue wait_for_node hold
         }
@@ -234,7 +279,9 @@ impl Flags {
             max_running: self.max_running.or(spec.max_running),
             gang: gang.or(spec.gang),
             retries: self.retries.unwrap_or(0),
+            retry_mem: self.retry_mem,
             max_fails: self.max_fails,
+            notify: self.notify,
             no_requeue: self.no_requeue || spec.no_requeue,
             prefer: self.prefer,
             wait_for_node: self.wait_for_node,
@@ -279,10 +326,7 @@ fn directives(script: &[u8], path: &Path) -> Result<Flags, Invalid> {
         if marker.eq_ignore_ascii_case("#ROTA") {
             let at = |cause: &str| invalid!("{}, line {number}: {cause}", path.display());
             let words = shlex::split(options).ok_or_else(|| at("a quote is not closed"))?;
-            let parsed = Directive::try_parse_from(words).map_err(|error| {
-                at(error.to_string().lines().next().unwrap_or("").trim_start_matches("error: "))
-            })?;
-            flags = parsed.flags.over(flags);
+            flags = Flags::parse(words).map_err(|cause| at(&cause))?.over(flags);
         }
     }
     Ok(flags)

@@ -22,6 +22,9 @@ pub(crate) struct Reserve {
     /// Say where it would go, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// A line of shell to run, with the event as JSON on stdin, if it is moved, dropped or at risk
+    #[arg(long, value_name = "COMMAND", conflicts_with = "dry_run")]
+    notify: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -34,8 +37,10 @@ impl Reserve {
             None => None,
         };
         let (request, nonce) = (self.request.over(old)?, Some(uuid::Uuid::new_v4()));
-        let view =
-            client.call(calls::Reserve { request, replaces, dry_run: self.dry_run, nonce }).await?;
+        let notify = self.notify.map(|line| rota_client::command([""]).hook(&line));
+        let view = client
+            .call(calls::Reserve { request, replaces, dry_run: self.dry_run, nonce, notify })
+            .await?;
         match (view.reason, view.id) {
             _ if self.format.json => output::json(&view)?,
             (Some(reason), _) => {

@@ -121,12 +121,23 @@ fn describe(job: &JobView) -> String {
         ),
         ("deadline", job.deadline.map(local_time)),
         ("reservation", job.reservation.map(|id| id.to_string())),
+        ("at risk", job.at_risk.clone()),
         ("submitted", Some(local_time(job.submitted_at))),
         ("starts by", job.estimated_start.map(local_time)),
         ("started", job.started_at.map(local_time)),
         ("finished", job.finished_at.map(local_time)),
     ];
-    table(None, facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
+    let notified = job.notifications.iter().map(|it| {
+        let reason = it.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        ("notify", Some(format!("{}: job {} {}{reason}", it.event, it.job, it.state)))
+    });
+    table(
+        None,
+        facts
+            .into_iter()
+            .chain(notified)
+            .filter_map(|(label, value)| Some([label.to_owned(), value?])),
+    )
 }
 
 #[derive(clap::Args)]

@@ -2,23 +2,26 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::net::{IpAddr, TcpListener};
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use rota_model::node::NodeSpec;
 use rota_model::{JobId, ProcessId};
-use rota_protocol::agent::{Answer, FromAgent, Order, Query, Report, Runs, Settings, ToAgent};
+use rota_protocol::agent::{FromAgent, Order, Report, Runs, Settings, ToAgent};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
-use rota_protocol::{Code, Document, Failure, Login, Wire, failure};
-use tokio::sync::mpsc::{self, UnboundedSender};
+use rota_protocol::{Code, Document, Failure, Login, Wire};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 use uuid::Uuid;
 
 use crate::keeper_link::{self, FromKeeper, Greeting, ToKeeper};
 use crate::logs::Logs;
+use crate::queries::Answerer;
+use crate::snapshots::{Folders, Snapshots};
+use crate::tunnels::Tunnels;
 
 /// Heartbeats without an echo before the agent dials again.
 const SILENT_BEATS: u32 = 3;
@@ -92,6 +95,15 @@ impl Agent {
         let mut manager = self.join(&mut keeper).await?;
         let (to_manager, mut manager_outbox) = mpsc::unbounded_channel();
         let (to_keeper, mut keeper_outbox) = mpsc::unbounded_channel();
+        let mut snapshots = Snapshots::new(self.folders(), to_manager.clone());
+        let (address, tunnels) = (self.options.spec.address, Tunnels::default());
+        let answerer = Answerer {
+            logs: self.logs(),
+            address,
+            tunnels,
+            keeper: to_keeper.clone(),
+            manager: to_manager.clone(),
+        };
         let relay = async {
             let (mut beats, mut silent) = (self.beats(), 0);
             loop {
@@ -99,7 +111,7 @@ impl Agent {
                     message = manager.reader.receive() => {
                         silent = 0;
                         let heartbeat = self.settings.heartbeat;
-                        self.obey(message.context("lost the manager")?, &to_manager, &to_keeper)?;
+                        self.obey(message.context("lost the manager")?, &answerer, &mut snapshots)?;
                         if heartbeat != self.settings.heartbeat {
                             beats = self.beats();
                         }
@@ -109,11 +121,15 @@ impl Agent {
                             _ = to_manager.send(FromAgent::Exited(process, exit));
                         }
                     }
+                    launch = snapshots.next_ready() => {
+                        _ = to_keeper.send(ToKeeper::Order(Order::Launch(Document::new(&launch))));
+                    }
                     _ = beats.tick() => {
                         silent += 1;
                         anyhow::ensure!(silent <= SILENT_BEATS, "the manager is silent");
                         _ = to_manager.send(FromAgent::Beat);
-                        self.expire_logs();
+                        self.expire_files();
+                        answerer.tunnels.close_idle().await;
                     }
                 }
             }
@@ -188,10 +204,12 @@ impl Agent {
     fn obey(
         &mut self,
         message: ToAgent,
-        manager: &UnboundedSender<FromAgent>,
-        keeper: &UnboundedSender<ToKeeper>,
+        answerer: &Answerer,
+        snapshots: &mut Snapshots,
     ) -> Result<(), Failure> {
+        let keeper = &answerer.keeper;
         match message {
+            ToAgent::Chunk(chunk) => snapshots.receive(chunk),
             ToAgent::Beat => {}
             ToAgent::Refused(failure) => return Err(failure),
             ToAgent::Settings(settings) => {
@@ -202,25 +220,28 @@ impl Agent {
             ToAgent::Order(order) => {
                 match &order {
                     Order::Launch(launch) => {
-                        self.jobs.extend(launch.read().map(|it| (it.tag.process, it.tag.job)));
+                        let Ok(launch) = launch.read() else { return Ok(()) };
+                        self.jobs.insert(launch.tag.process, launch.tag.job);
+                        if let Some(snapshot) = launch.snapshot.filter(|_| launch.command.is_some())
+                        {
+                            snapshots.prepare(launch, snapshot);
+                            return Ok(());
+                        }
+                    }
+                    Order::Stop(process, _) => {
+                        let hollow = snapshots
+                            .withdraw(*process)
+                            .map(|it| Order::Launch(Document::new(&it)));
+                        hollow.into_iter().for_each(|it| _ = keeper.send(ToKeeper::Order(it)));
                     }
                     Order::Forget(processes) => {
                         processes.iter().for_each(|it| _ = self.jobs.remove(it))
                     }
-                    Order::Stop(..) | Order::Signal(..) | Order::Input(_) => {}
+                    Order::Signal(..) | Order::Input(_) => {}
                 }
                 _ = keeper.send(ToKeeper::Order(order));
             }
-            ToAgent::Query(id, query) => {
-                let (logs, address, manager) =
-                    (self.logs(), self.options.spec.address, manager.clone());
-                let keeper = keeper.clone();
-                tokio::task::spawn_blocking(move || {
-                    let answer =
-                        query.read().and_then(|query| answer(&query, &logs, address, &keeper));
-                    _ = manager.send(FromAgent::Answer(id, answer.map(|it| Document::new(&it))));
-                });
-            }
+            ToAgent::Query(id, query) => _ = tokio::spawn(answerer.clone().answer(id, query)),
         }
         Ok(())
     }
@@ -229,7 +250,11 @@ impl Agent {
         Logs::new(&self.options.folder, self.settings.cluster)
     }
 
-    fn expire_logs(&mut self) {
+    fn folders(&self) -> Folders {
+        Folders::new(&self.options.folder, self.id, self.settings.cluster)
+    }
+
+    fn expire_files(&mut self) {
         if Instant::now() < self.next_expiry {
             return;
         }
@@ -237,28 +262,10 @@ impl Agent {
         let (logs, active): (_, HashSet<_>) = (self.logs(), self.jobs.values().copied().collect());
         let Settings { keep_logs_mib, keep_logs_for, .. } = self.settings;
         let keep_bytes = keep_logs_mib.saturating_mul(1 << 20);
-        tokio::task::spawn_blocking(move || logs.expire(keep_bytes, keep_logs_for, &active));
+        let folders = self.folders();
+        tokio::task::spawn_blocking(move || {
+            logs.expire(keep_bytes, keep_logs_for, &active);
+            folders.expire(keep_logs_for, &active);
+        });
     }
-}
-
-fn answer(
-    query: &Query,
-    logs: &Logs,
-    address: Option<IpAddr>,
-    keeper: &UnboundedSender<ToKeeper>,
-) -> Result<Answer, Failure> {
-    match *query {
-        Query::Input { log, ref data, change } => {
-            let taken = logs.write_input(log, data);
-            if let Some(change) = change.filter(|_| taken.is_some()) {
-                _ = keeper.send(ToKeeper::Order(Order::Input(Document::new(&(log, change)))));
-            }
-            Ok(Answer::Taken(taken))
-        }
-        Query::ReadLog { log, offset } => logs.read(log, offset).map(Answer::Log),
-        Query::FreePort => (TcpListener::bind((address.unwrap_or([127, 0, 0, 1].into()), 0)))
-            .and_then(|listener| listener.local_addr())
-            .map(|bound| Answer::Port { address, port: bound.port() }),
-    }
-    .map_err(|error| failure!(Unavailable, "the agent could not answer: {error}"))
 }

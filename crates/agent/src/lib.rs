@@ -10,7 +10,10 @@ pub mod lock;
 mod logs;
 pub mod machine;
 mod procfs;
+mod queries;
 mod roster;
+mod snapshots;
+mod tunnels;
 
 pub use agent::{Options, run};
 

@@ -5,42 +5,45 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use rota_protocol::{Failure, failure};
 use rota_store::Change;
-use serde::{Deserialize, Serialize};
 
 use crate::records::keys;
 use crate::storage::Storage;
 
+pub(crate) use rota_protocol::agent::BlobId;
+
 const CHUNK_BYTES: usize = 256 * 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct BlobId {
-    digest: blake3::Hash,
-    chunks: u32,
+pub(crate) fn id_of(content: &[u8]) -> BlobId {
+    BlobId { digest: blake3::hash(content), chunks: content.len().div_ceil(CHUNK_BYTES) as u32 }
 }
 
-impl BlobId {
-    pub(crate) fn of(content: &[u8]) -> Self {
-        Self { digest: blake3::hash(content), chunks: content.len().div_ceil(CHUNK_BYTES) as u32 }
-    }
+fn prefix(id: BlobId) -> Vec<u8> {
+    [keys::BLOBS, id.digest.as_bytes()].concat()
+}
 
-    fn prefix(&self) -> Vec<u8> {
-        [keys::BLOBS, self.digest.as_bytes()].concat()
-    }
+fn chunk_key(id: BlobId, chunk: u32) -> Vec<u8> {
+    [&prefix(id)[..], &chunk.to_be_bytes()].concat()
+}
 
-    fn keys(self) -> impl Iterator<Item = Vec<u8>> {
-        (0..self.chunks).map(move |chunk| [&self.prefix()[..], &chunk.to_be_bytes()].concat())
-    }
+fn chunk_keys(id: BlobId) -> impl Iterator<Item = Vec<u8>> {
+    (0..id.chunks).map(move |chunk| chunk_key(id, chunk))
+}
 
-    pub(crate) async fn read(self, storage: &Storage) -> Result<Bytes, Failure> {
-        let chunks = storage.scan(self.prefix(), Vec::new(), self.chunks as usize).await?;
+impl Storage {
+    pub(crate) async fn blob(&self, id: BlobId) -> Result<Bytes, Failure> {
+        let chunks = self.scan(prefix(id), Vec::new(), id.chunks as usize).await?;
         let content = chunks.into_iter().map(|(_, chunk)| chunk).collect::<Vec<_>>().concat();
-        if Self::of(&content) != self {
+        if id_of(&content) != id {
             return Err(failure!(
                 Unavailable,
                 "the store has lost part of this job; submit it again"
             ));
         }
         Ok(content.into())
+    }
+
+    pub(crate) async fn chunk(&self, id: BlobId, number: u32) -> Option<Bytes> {
+        Some(self.scan(chunk_key(id, number), Vec::new(), 1).await.ok()?.pop()?.1)
     }
 }
 
@@ -54,7 +57,7 @@ impl Blobs {
         let (users, stored) = self.0.entry(id).or_default();
         *users += 1;
         let chunks = content.chunks(CHUNK_BYTES).map(|chunk| content.slice_ref(chunk));
-        id.keys()
+        chunk_keys(id)
             .zip(chunks)
             .filter(|_| !*stored)
             .map(|(key, chunk)| Change::Put(key, chunk))
@@ -74,7 +77,7 @@ impl Blobs {
             }
             _ => {
                 self.0.remove(&id);
-                id.keys().map(Change::Delete).collect()
+                chunk_keys(id).map(Change::Delete).collect()
             }
         }
     }

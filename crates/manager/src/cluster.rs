@@ -44,6 +44,8 @@ pub struct Cluster {
     pub(crate) jobs: Addr<JobsActor>,
     pub(crate) directory: Addr<DirectoryActor>,
     pub(crate) access: Addr<AccessActor>,
+    pub(crate) notifier: Addr<crate::notifier::NotifierActor>,
+    pub(crate) schedules: Addr<crate::schedules::ScheduleActor>,
     /// It may run on another thread, so it is started once the cluster exists.
     pub(crate) planner: OnceLock<Addr<ReservationPlanActor>>,
     pub(crate) federation: OnceLock<Option<Federation>>,

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use actix::prelude::*;
-use rota_model::view::{JobView, State, TaskCounts, TaskView};
+use rota_model::view::{JobView, NotificationView, State, TaskCounts, TaskView};
 use rota_model::{Epoch, JobId, Name, TaskIndex};
 use rota_protocol::calls::{Cursor, Event, EventPage, ListJobs};
 
 use crate::cluster::{Reply, messages};
+use crate::notifier::{ABOUT_TAG, EVENT_TAG};
 
 /// Events that are kept for followers who have fallen behind.
 const BACKLOG: usize = 1 << 15;
@@ -97,7 +98,22 @@ impl DirectoryActor {
         Self { epoch, ..Self::default() }
     }
 
-    fn publish(&mut self, job: JobView, tasks: Vec<TaskView>) {
+    /// Shows a job that runs a `--notify` command in the record of the job that it is about.
+    fn link_notification(&mut self, job: &JobView) -> Option<()> {
+        let (event, about) =
+            (job.tags.get(EVENT_TAG)?.clone(), job.tags.get(ABOUT_TAG)?.parse().ok()?);
+        let all = &mut Arc::make_mut(self.jobs.get_mut(&about).filter(|it| it.user == job.user)?)
+            .notifications;
+        all.retain(|it| it.job != job.id);
+        all.push(NotificationView { event, job: job.id, state: job.state, reason: job.reason });
+        all.sort_by_key(|it| it.job);
+        Some(())
+    }
+
+    fn publish(&mut self, mut job: JobView, tasks: Vec<TaskView>) {
+        self.link_notification(&job);
+        job.notifications =
+            self.jobs.get(&job.id).map(|old| old.notifications.clone()).unwrap_or_default();
         let (id, job) = (job.id, Arc::new(job));
         for task in tasks {
             match task.state {
@@ -113,6 +129,7 @@ impl DirectoryActor {
                 *self.counts.of(old.state) -= 1;
                 self.pending_tasks -= old.tasks.pending;
             }
+            None if job.tags.contains_key(EVENT_TAG) => {}
             None => {
                 _ = self
                     .latest

@@ -6,6 +6,7 @@ use rota_model::node::NodeSpec;
 use rota_model::view::{JobKind, JobView, Reason, State, TaskCounts, TaskView};
 use rota_model::{Epoch, JobId, Name, TaskIndex, TaskSet, Timestamp};
 use rota_protocol::agent::Runs;
+use rota_protocol::handshake::{Caller, Role};
 use rota_protocol::tls::Identity;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -29,6 +30,10 @@ pub(crate) mod keys {
     pub(crate) const LAST_RESERVATION: &[u8] = b"m/last-reservation";
     pub(crate) const RESERVATIONS: &[u8] = b"r/";
 
+    pub(crate) const LAST_SCHEDULE: &[u8] = b"m/last-schedule";
+    pub(crate) const SCHEDULES: &[u8] = b"s/";
+    /// Each schedule's.
+    pub(crate) const PIPELINES: &[u8] = b"l/";
     /// A router's: where each job's work is, and who holds each reservation.
     pub(crate) const SPREADS: &[u8] = b"f/";
     pub(crate) const ROUTED: &[u8] = b"v/";
@@ -86,6 +91,7 @@ pub(crate) struct JobRecord {
     pub(crate) env: Option<BlobId>,
     pub(crate) script: Option<BlobId>,
     pub(crate) list: Option<BlobId>,
+    pub(crate) snapshot: Option<BlobId>,
 }
 
 /// A command whose environment and script are blobs.
@@ -103,6 +109,8 @@ pub(crate) struct Progress {
     pub(crate) succeeded: u64,
     pub(crate) failed: u64,
     pub(crate) cancelled: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) at_risk: Option<String>,
     pub(crate) held: bool,
     pub(crate) cancelling: bool,
     pub(crate) started_at: Option<Timestamp>,
@@ -126,6 +134,9 @@ pub(crate) struct TaskRecord {
     /// How long its earlier attempts ran, and the CPU time that they used.
     pub(crate) earlier_s: f64,
     pub(crate) earlier_cpu_s: f64,
+    /// What `--retry-mem` has raised its memory to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) memory_mib: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<crate::federation::Origin>,
 }
@@ -147,7 +158,19 @@ pub(crate) struct NodeRecord {
 
 impl JobRecord {
     pub(crate) fn blobs(&self) -> impl Iterator<Item = BlobId> + use<> {
-        [self.env, self.script, self.list].into_iter().flatten()
+        [self.env, self.script, self.list, self.snapshot].into_iter().flatten()
+    }
+
+    pub(crate) fn owner(&self) -> Caller {
+        Caller {
+            user: self.user.clone(),
+            role: if self.by_admin { Role::Admin } else { Role::User },
+        }
+    }
+
+    /// One that was made for its deadline.
+    pub(crate) fn own_reservation(&self) -> Option<rota_model::ReservationId> {
+        self.spec.deadline.and(self.spec.reservation)
     }
 
     /// Whether all of its tasks start and end together.
@@ -187,6 +210,8 @@ impl JobRecord {
             time_limit_s: spec.shape.time_limit.map(|limit| limit.as_secs_f64()),
             deadline: spec.deadline,
             reservation: spec.reservation,
+            at_risk: progress.at_risk.clone(),
+            notifications: Vec::new(),
             tags: spec.tags.clone(),
         }
     }

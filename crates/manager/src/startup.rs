@@ -19,9 +19,11 @@ use crate::cluster::Mode;
 use crate::directory::DirectoryActor;
 use crate::fleet::FleetActor;
 use crate::jobs::JobsActor;
+use crate::notifier::NotifierActor;
 use crate::planner::ReservationPlanActor;
 use crate::records::{JobRecord, Meta, Progress, keys};
 use crate::scheduler::SchedulerActor;
+use crate::schedules::ScheduleActor;
 use crate::session::Backlog;
 use crate::storage::{Storage, put};
 use crate::{Clock, Cluster, Disk};
@@ -78,10 +80,13 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
             bookings.push((ReservationId(keys::id_in(key)), it))
         })
         .await?;
+    let last_schedule = storage.get(keys::LAST_SCHEDULE.to_vec()).await?.unwrap_or_default();
+    let stored_schedules = all(&storage, keys::SCHEDULES).await?;
     let Meta { cluster: id, epoch, identity } = begin_epoch(&storage).await?;
 
     let (scheduler, fleet, jobs, access) =
         (Context::new(), Context::new(), Context::new(), Context::new());
+    let (notifier, schedules) = (Context::new(), Context::new());
     let cluster = Arc::new(Cluster {
         id,
         epoch,
@@ -102,6 +107,8 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         jobs: jobs.address(),
         directory: DirectoryActor::new(epoch).start(),
         access: access.address(),
+        notifier: notifier.address(),
+        schedules: schedules.address(),
         planner: std::sync::OnceLock::new(),
         federation: std::sync::OnceLock::new(),
     });
@@ -120,6 +127,8 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
     }
     jobs.run(registry);
     fleet.run(FleetActor::new(cluster.clone(), nodes));
+    notifier.run(NotifierActor(cluster.clone()));
+    schedules.run(ScheduleActor::new(cluster.clone(), last_schedule, stored_schedules));
     tracing::info!(%epoch, "the manager has started");
     Ok(cluster)
 }

@@ -43,6 +43,11 @@ counted_id! {
     ReservationId
 }
 counted_id! {
+    /// Counts from 1 and is never reused.
+    ScheduleId
+}
+
+counted_id! {
     /// One life of a cluster's manager. Every start, and every change of leader, stores a higher one.
     Epoch
 }

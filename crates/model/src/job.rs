@@ -11,6 +11,8 @@ use crate::{Amount, ByteString, JobId, Name, ReservationId, TaskSet, Timestamp};
 
 mod validate;
 
+pub use validate::validate_snapshot;
+
 /// What the manager must know to schedule a job. It is small, and stays in memory while the job waits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,6 +33,10 @@ pub struct JobSpec {
     /// Jobs that must end first, in any way.
     pub after_any: Vec<JobId>,
     pub retries: u32,
+    /// A task that runs out of memory runs again with this many times as much.
+    pub retry_mem: Option<crate::units::Milli>,
+    /// A line of shell that is run, with the event as JSON on stdin, when the job ends or is at risk.
+    pub notify: Option<String>,
     /// Once this many tasks have failed, the rest are cancelled.
     pub max_fails: Option<u32>,
     /// Never start a task a second time after preemption or the loss of its node.
@@ -64,6 +70,8 @@ impl Default for JobSpec {
             after: Vec::new(),
             after_any: Vec::new(),
             retries: 0,
+            retry_mem: None,
+            notify: None,
             max_fails: None,
             no_requeue: false,
             prefer: Vec::new(),
@@ -130,6 +138,20 @@ pub struct Command {
     /// The id that its tasks see, if it is a part of a router's job.
     #[doc(hidden)]
     pub alias: Option<JobId>,
+    /// All that it reads, unless that is streamed.
+    #[doc(hidden)]
+    pub input: Option<Bytes>,
+}
+
+impl Command {
+    /// Runs a line of shell in this command's environment, and in its folder if the node has that.
+    #[doc(hidden)]
+    pub fn hook(&self, line: &str) -> Self {
+        let shell =
+            ["/bin/sh", "-c", "cd \"$1\" 2>/dev/null; eval \"$2\"", "notify"].map(ByteString::from);
+        let argv = shell.into_iter().chain([self.cwd.clone(), line.into()]).collect();
+        Self { argv, env: self.env.clone(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,6 +207,16 @@ pub struct Submission {
     pub spec: JobSpec,
     pub command: Command,
     pub list: Option<List>,
+    /// A folder, as a gzipped tar archive. The tasks run in a copy of it, or with a relative `cwd`,
+    /// in that part of the copy.
+    pub snapshot: Option<Bytes>,
+}
+
+impl Submission {
+    #[doc(hidden)]
+    pub fn hook(&self) -> Option<Command> {
+        self.spec.notify.as_ref().map(|line| self.command.hook(line))
+    }
 }
 
 /// A signal some time before the time limit, so that a task can save its state.

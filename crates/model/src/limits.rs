@@ -37,3 +37,8 @@ pub const RESERVED_GANGS: u64 = 100_000;
 pub const RESERVATION_DAYS: i64 = 400;
 /// Clusters behind one router.
 pub const MEMBERS: usize = 256;
+/// A folder that is sent with a job: its files, and their compressed archive.
+pub const SNAPSHOT_FILES_BYTES: u64 = 512 * MIB as u64;
+pub const SNAPSHOT_BYTES: usize = 48 * MIB;
+pub const PIPELINE_JOBS: usize = 1000;
+pub const SCHEDULES: usize = 10_000;

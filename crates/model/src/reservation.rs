@@ -142,5 +142,22 @@ impl From<Run> for RunView {
 #[serde(default)]
 pub struct ReservationChange {
     pub at: Timestamp,
+    pub kind: ChangeKind,
     pub message: String,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ChangeKind {
+    #[default]
+    Updated,
+    Moved,
+    /// The cluster has shrunk below what is booked for its time, which is too far off to replan yet.
+    AtRisk,
+    Dropped,
+    /// It was cancelled, or given back.
+    Closed,
 }

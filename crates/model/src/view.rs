@@ -144,7 +144,21 @@ pub struct JobView {
     pub time_limit_s: Option<f64>,
     pub deadline: Option<Timestamp>,
     pub reservation: Option<ReservationId>,
+    /// Why it may miss its deadline.
+    pub at_risk: Option<String>,
+    /// Each run of its `--notify` command.
+    pub notifications: Vec<NotificationView>,
     pub tags: BTreeMap<Name, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+pub struct NotificationView {
+    pub event: String,
+    /// The job that runs the command, and how that stands.
+    pub job: JobId,
+    pub state: State,
+    pub reason: Option<Reason>,
 }
 
 #[derive(

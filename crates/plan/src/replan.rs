@@ -64,6 +64,18 @@ impl Plan {
         outcome
     }
 
+    /// The reservations that hold anything at an instant of `span` at which too much is booked.
+    pub fn overbooked(&self, span: Range<i64>) -> Vec<ReservationId> {
+        let Some(start) = self.first_overbooked(&span) else { return Vec::new() };
+        let load = self.load_in(start..span.end);
+        let is_hit = |run: rota_model::Run| {
+            load.cover(run.span()).any(|it| !it.amount.fits_in(self.capacity))
+        };
+        let hit =
+            self.reservations.iter().filter(|(_, it)| it.runs_in(start..span.end).any(is_hit));
+        hit.map(|(&id, _)| id).collect()
+    }
+
     fn first_overbooked(&self, window: &Range<i64>) -> Option<i64> {
         if self.periodic.is_empty() && self.load.peak(window.clone()).fits_in(self.capacity) {
             return None;

@@ -23,6 +23,8 @@ pub enum ToAgent {
     Query(u64, Document<Query>),
     /// The node may not join. The connection ends.
     Refused(Failure),
+    /// Answers a fetch. `None` if there is no such chunk.
+    Chunk(Option<Bytes>),
 }
 
 /// The agent passes these on to its keeper.
@@ -45,6 +47,8 @@ pub enum FromAgent {
     /// The process and all its descendants are gone.
     Exited(ProcessId, Document<Exit>),
     Answer(u64, Result<Document<Answer>, Failure>),
+    /// For one chunk of the snapshot that this process was launched with.
+    Fetch(ProcessId, u32),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -123,6 +127,17 @@ pub struct Launch {
     pub warning: Option<(i32, Duration)>,
     /// The job has no other task, so an output file needs no `%a` to be this task's own.
     pub sole_task: bool,
+    /// It runs in a copy of this folder.
+    pub snapshot: Option<BlobId>,
+    /// Set by the agent: where that copy is, or why there is none.
+    pub copy: Option<Result<ByteString, String>>,
+}
+
+/// Names what is stored by its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlobId {
+    pub digest: blake3::Hash,
+    pub chunks: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,6 +213,18 @@ pub enum Query {
     ReadLog { log: LogName, offset: u64 },
     FreePort,
     Input { log: LogName, data: Bytes, change: Option<InputChange> },
+    Tunnel { job: JobId, id: Uuid, step: TunnelStep },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum TunnelStep {
+    Open(u16),
+    /// Gives nothing if nothing comes for a while, and no bytes at the end.
+    Read,
+    /// No bytes say that no more will come.
+    Write(Bytes),
+    #[default]
+    Close,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -210,6 +237,7 @@ pub enum Answer {
         address: Option<std::net::IpAddr>,
         port: u16,
     },
+    Tunnel(Option<Bytes>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

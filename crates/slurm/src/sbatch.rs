@@ -164,7 +164,7 @@ pub(crate) fn submission(
         append: options.text("open-mode") == Some("append"),
     };
     shim::wrap(&mut command, script, &settings);
-    Ok(Submission { spec, command, list: None })
+    Ok(Submission { spec, command, ..Submission::default() })
 }
 
 fn read_array(text: &str, spec: &mut JobSpec) -> Result<(), Invalid> {

@@ -98,7 +98,11 @@ fn spawn(
     let refuse = |message: String| LaunchError { message, node_at_fault: false };
     let command =
         launch.command.as_ref().ok_or_else(|| refuse("there is no command".to_owned()))?;
-    let command = command.read().map_err(|failure| refuse(failure.message))?;
+    let mut command = command.read().map_err(|failure| refuse(failure.message))?;
+    if let Some(copy) = launch.copy.clone().transpose().map_err(refuse)? {
+        let within = Some(command.cwd.as_path()).filter(|folder| folder.is_relative());
+        command.cwd = within.map_or(copy.clone(), |folder| copy.as_path().join(folder).into());
+    }
     command.validate().map_err(|invalid| refuse(invalid.0))?;
     let account = Account::for_task(&launch.user, node.allow_root).map_err(refuse)?;
 
@@ -115,8 +119,10 @@ fn spawn(
     let opened = command.streams_input.then(open_feed).transpose();
     let (feed, stdin) =
         opened.map_err(|error| failed("cannot open its input".to_owned(), &error))?.unzip();
+    let given = command.input.as_deref().map(memory_file).transpose();
+    let given = given.map_err(|error| failed("cannot hold its input".to_owned(), &error))?;
     let (stdin, screen) =
-        (stdin.map_or_else(null_device, Ok)?, feed.as_ref().and_then(Feed::screen));
+        (stdin.or(given).map_or_else(null_device, Ok)?, feed.as_ref().and_then(Feed::screen));
     let has_terminal = screen.is_some();
     let mut connect = |target, screen| match has_terminal {
         true => Ok((

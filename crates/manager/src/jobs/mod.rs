@@ -3,13 +3,13 @@
 mod expiry;
 mod retry;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use actix::prelude::*;
 use bytes::Bytes;
 use rota_model::view::State;
-use rota_model::{JobId, Name, Timestamp};
+use rota_model::{JobId, Name, ReservationId, Timestamp};
 use rota_protocol::agent::Held;
 use rota_protocol::calls::Retry;
 use rota_protocol::failure;
@@ -34,6 +34,8 @@ pub(crate) struct JobsActor {
     dependants: HashMap<JobId, Vec<(JobId, bool)>>,
     finished: BTreeSet<(Timestamp, JobId)>,
     blobs: Blobs,
+    /// How many jobs still need each reservation that was made for them.
+    reservations: HashMap<ReservationId, usize>,
 }
 
 struct Entry {
@@ -46,6 +48,7 @@ enum Status {
     Live {
         session: Recipient<Notice>,
         parents_left: usize,
+        reservation: Option<ReservationId>,
     },
     Ended(State, Timestamp),
     /// `rota retry` is storing it as unfinished.
@@ -56,10 +59,13 @@ pub(crate) struct NewJob {
     pub(crate) record: JobRecord,
     pub(crate) command: CommandRecord,
     pub(crate) blobs: Vec<(BlobId, Bytes)>,
+    /// The jobs of its submission that it waits for, by position, and whether each must succeed.
+    pub(crate) siblings: Vec<(usize, bool)>,
 }
 
 pub(crate) enum ToJobs {
-    Submit(Box<NewJob>, Outcome<JobId>),
+    /// All or none. The first has the key, and the others' ids follow its own.
+    Submit(Vec<NewJob>, Outcome<JobId>),
     FindKey(blake3::Hash, Reply<Option<JobId>>),
     /// Dropped, with any reply in it, if the job has ended.
     Forward(JobId, Notice),
@@ -89,7 +95,7 @@ impl Handler<ToJobs> for JobsActor {
 
     fn handle(&mut self, message: ToJobs, ctx: &mut Context<Self>) {
         match message {
-            ToJobs::Submit(job, reply) => self.submit(*job, reply, ctx),
+            ToJobs::Submit(job, reply) => self.submit(job, reply, ctx),
             ToJobs::FindKey(key, reply) => {
                 reply.send(self.keys.get(&key).copied().filter(|id| self.jobs.contains_key(id)));
             }
@@ -119,6 +125,7 @@ impl JobsActor {
             dependants: HashMap::new(),
             finished: BTreeSet::new(),
             blobs: Blobs::default(),
+            reservations: HashMap::new(),
         }
     }
 
@@ -138,43 +145,57 @@ impl JobsActor {
         self.enter(id, record, progress, backlog);
     }
 
-    fn submit(&mut self, job: NewJob, reply: Outcome<JobId>, ctx: &mut Context<Self>) {
-        let NewJob { record, command, blobs } = job;
-        if let Some(&first) = record.key.and_then(|key| self.keys.get(&key)) {
-            return match self.storing.get_mut(&first) {
+    fn submit(&mut self, mut jobs: Vec<NewJob>, reply: Outcome<JobId>, ctx: &mut Context<Self>) {
+        let (key, first) = (jobs[0].record.key, JobId(self.last_id.0 + 1));
+        if let Some(&earlier) = key.and_then(|key| self.keys.get(&key)) {
+            return match self.storing.get_mut(&earlier) {
                 Some(waiting) => waiting.push(reply),
-                None => reply.send(Ok(first)),
+                None => reply.send(Ok(earlier)),
             };
         }
-        let mut parents = record.spec.after.iter().chain(&record.spec.after_any);
+        let mut parents = jobs
+            .iter()
+            .flat_map(|job| job.record.spec.after.iter().chain(&job.record.spec.after_any));
         if let Some(parent) = parents.find(|parent| !self.jobs.contains_key(parent)) {
             return reply.send(Err(failure!(NotFound, "there is no job {parent} to wait for")));
         }
 
-        self.last_id.0 += 1;
-        let (id, progress) =
-            (self.last_id, Progress { held: record.spec.hold, ..Progress::default() });
-        let mut changes: Vec<_> =
-            blobs.iter().flat_map(|(id, content)| self.blobs.acquire(*id, content)).collect();
-        changes.extend([
-            put(keys::LAST_JOB.to_vec(), &id),
-            put(keys::of_job(keys::JOBS, id), &record),
-            put(keys::of_job(keys::COMMANDS, id), &command),
-            put(keys::of_job(keys::PROGRESS, id), &progress),
-        ]);
-        self.keys.extend(record.key.map(|key| (key, id)));
-        self.storing.insert(id, vec![reply]);
+        let begun = |record: &JobRecord| Progress { held: record.spec.hold, ..Progress::default() };
+        let (mut changes, mut written) = (Vec::new(), HashSet::new());
+        for NewJob { record, command, blobs, siblings } in &mut jobs {
+            self.last_id.0 += 1;
+            for &(sibling, strict) in siblings.iter() {
+                let parents =
+                    if strict { &mut record.spec.after } else { &mut record.spec.after_any };
+                parents.push(JobId(first.0 + sibling as u64));
+            }
+            for (id, content) in blobs.drain(..) {
+                let chunks = self.blobs.acquire(id, &content);
+                changes.extend(written.insert(id).then_some(chunks).unwrap_or_default());
+            }
+            changes.extend([
+                put(keys::of_job(keys::JOBS, self.last_id), record),
+                put(keys::of_job(keys::COMMANDS, self.last_id), command),
+                put(keys::of_job(keys::PROGRESS, self.last_id), &begun(record)),
+            ]);
+        }
+        changes.push(put(keys::LAST_JOB.to_vec(), &self.last_id));
+        self.keys.extend(key.map(|key| (key, first)));
+        self.storing.insert(first, vec![reply]);
         ctx.spawn(self.cluster.storage.commit(changes).into_actor(self).map(
-            move |stored, jobs, _| {
-                if stored.is_ok() {
-                    record.blobs().for_each(|blob| jobs.blobs.mark_stored(blob));
-                    jobs.enter(id, record, progress, Backlog::default());
-                } else {
-                    record.blobs().for_each(|blob| drop(jobs.blobs.release(blob)));
-                    record.key.map(|key| jobs.keys.remove(&key));
+            move |stored, actor, _| {
+                for (NewJob { record, .. }, id) in jobs.into_iter().zip(first.0..) {
+                    if stored.is_ok() {
+                        record.blobs().for_each(|blob| actor.blobs.mark_stored(blob));
+                        let progress = begun(&record);
+                        actor.enter(JobId(id), record, progress, Backlog::default());
+                    } else {
+                        record.blobs().for_each(|blob| drop(actor.blobs.release(blob)));
+                        record.key.map(|key| actor.keys.remove(&key));
+                    }
                 }
-                let waiting = jobs.storing.remove(&id).unwrap_or_default();
-                waiting.into_iter().for_each(|reply| reply.send(stored.clone().map(|()| id)));
+                let waiting = actor.storing.remove(&first).unwrap_or_default();
+                waiting.into_iter().for_each(|reply| reply.send(stored.clone().map(|()| first)));
             },
         ));
     }
@@ -185,9 +206,9 @@ impl JobsActor {
         if progress.state.is_finished() {
             let at = progress.finished_at.unwrap_or_default();
             self.finished.insert((at, id));
-            self.cluster
-                .directory
-                .do_send(ToDirectory::Publish(record.view(id, &progress, 0), Vec::new()));
+            let view = record.view(id, &progress, 0);
+            crate::notifier::report_job(&self.cluster, &record, &view);
+            self.cluster.directory.do_send(ToDirectory::Publish(view, Vec::new()));
             self.jobs.insert(id, Entry { status: Status::Ended(progress.state, at), key, blobs });
             return;
         }
@@ -209,10 +230,15 @@ impl JobsActor {
                 _ => {}
             }
         }
+        let reservation =
+            record.own_reservation().inspect(|&id| *self.reservations.entry(id).or_default() += 1);
         let job = Job::new(self.cluster.clone(), id, record, progress);
         let session = session::start(job, backlog, parents_left > 0 || failed_parent.is_some());
         failed_parent.into_iter().for_each(|parent| session.do_send(Notice::ParentFailed(parent)));
-        self.jobs.insert(id, Entry { status: Status::Live { session, parents_left }, key, blobs });
+        self.jobs.insert(
+            id,
+            Entry { status: Status::Live { session, parents_left, reservation }, key, blobs },
+        );
     }
 
     fn forward(&self, job: JobId, notice: Notice) {
@@ -224,10 +250,19 @@ impl JobsActor {
     fn ended(&mut self, job: JobId, state: State, at: Timestamp) {
         tracing::debug!(%job, %state, "the job has ended");
         self.finished.insert((at, job));
-        self.jobs.entry(job).and_modify(|entry| entry.status = Status::Ended(state, at));
+        let old = self
+            .jobs
+            .get_mut(&job)
+            .map(|entry| std::mem::replace(&mut entry.status, Status::Ended(state, at)));
+        if let Some(Status::Live { reservation: Some(id), .. }) = old
+            && *self.reservations.entry(id).and_modify(|jobs| *jobs -= 1).or_default() == 0
+        {
+            self.reservations.remove(&id);
+            self.cluster.give_back(id);
+        }
         for (dependant, strict) in self.dependants.remove(&job).unwrap_or_default() {
             let status = self.jobs.get_mut(&dependant).map(|entry| &mut entry.status);
-            let Some(Status::Live { session, parents_left }) = status else { continue };
+            let Some(Status::Live { session, parents_left, .. }) = status else { continue };
             if strict && state != State::Succeeded {
                 session.do_send(Notice::ParentFailed(job));
             } else {

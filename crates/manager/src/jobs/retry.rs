@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use rota_model::view::{JobKind, State};
 use rota_protocol::calls::Retry;
-use rota_protocol::handshake::{Caller, Role};
+
 use rota_protocol::{Failure, failure};
 
 use super::{JobsActor, Status};
@@ -73,10 +73,7 @@ async fn revive(
         retry.memory_mib.unwrap_or(shape.resources.amount.memory_mib);
     shape.time_limit = retry.time_limit.or(shape.time_limit);
     shape.validate()?;
-    let owner = Caller {
-        user: record.user.clone(),
-        role: if record.by_admin { Role::Admin } else { Role::User },
-    };
+    let owner = record.owner();
     let spec = Box::new(record.spec);
     record.spec =
         ask(&cluster.scheduler, |reply| ToScheduler::Admit(owner, JobKind::Batch, spec, reply))
@@ -93,7 +90,7 @@ async fn revive(
     ];
     let reopen = |_: &[u8], mut task: TaskRecord| {
         if task.view.state != State::Succeeded || is_gang {
-            (task.view.state, task.retries_used) = (State::Pending, 0);
+            (task.view.state, task.retries_used, task.memory_mib) = (State::Pending, 0, None);
             changes.push(put(keys::task(id, task.view.index), &task));
         }
     };

@@ -169,6 +169,20 @@ impl Handler<Heard> for NodeActor {
                     reply.send(answer.and_then(|answer| answer.read()));
                 }
             }
+            Some(FromAgent::Fetch(process, number)) => {
+                let snapshot = self
+                    .processes
+                    .get(&process)
+                    .and_then(|it| it.launch.as_ref()?.read().ok()?.snapshot);
+                let (storage, outbox) =
+                    (self.cluster.storage.clone(), self.link.as_ref().map(|it| it.outbox.clone()));
+                let chunk = async move { storage.chunk(snapshot?, number).await };
+                ctx.spawn(
+                    chunk
+                        .into_actor(self)
+                        .map(|chunk, _, _| _ = outbox.map(|it| it.send(ToAgent::Chunk(chunk)))),
+                );
+            }
             Some(FromAgent::Report(_)) | None => {
                 self.disconnect();
                 self.publish();

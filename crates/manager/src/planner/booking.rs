@@ -1,12 +1,16 @@
 //! A reservation as it is stored and shown.
 
+use rota_model::job::Command;
 use rota_model::reservation::{
-    ReservationChange, ReservationRequest, ReservationState, ReservationView,
+    ChangeKind, ReservationChange, ReservationRequest, ReservationState, ReservationView,
 };
 use rota_model::{Name, ReservationId, Timeline, Timestamp};
 use rota_plan::{Refusal, Reservation};
+use rota_protocol::handshake::Caller;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use crate::notifier::{Notification, Subject};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,6 +22,8 @@ pub(crate) struct Booking {
     pub(super) closed: Option<(ReservationState, Timestamp)>,
     pub(super) history: Vec<ReservationChange>,
     pub(super) nonce: Option<Uuid>,
+    /// What to run when it changes unasked, and as whom.
+    pub(super) notify: Option<(Command, Caller)>,
 }
 
 impl Booking {
@@ -45,18 +51,61 @@ impl Booking {
         let past: Timeline = self.reservation.runs_in(now.0 - 24 * 60 * 60 * 1000..now.0).collect();
         let reservation =
             Reservation { request: None, allocation: past.into(), ..self.reservation.clone() };
-        Self { closed: Some((state, now)), ..self.changed(now, reservation, message) }
+        let kind = if state == ReservationState::Dropped {
+            ChangeKind::Dropped
+        } else {
+            ChangeKind::Closed
+        };
+        Self { closed: Some((state, now)), ..self.changed(now, reservation, kind, message) }
     }
 
     pub(super) fn changed(
         &self,
         now: Timestamp,
         reservation: Reservation,
+        kind: ChangeKind,
         message: String,
     ) -> Self {
         let mut changed = Self { reservation, ..self.clone() };
-        changed.history.push(ReservationChange { at: now, message });
+        changed.history.push(ReservationChange { at: now, kind, message });
         changed
+    }
+
+    /// For each change since `since` that its owner did not ask for.
+    pub(super) fn notifications(
+        &self,
+        id: ReservationId,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> Vec<Notification> {
+        let Some((hook, owner)) = &self.notify else { return Vec::new() };
+        let report = |(at, change): (usize, &ReservationChange)| {
+            let event = match change.kind {
+                ChangeKind::Moved => "reservation-moved",
+                ChangeKind::Dropped => "reservation-dropped",
+                ChangeKind::AtRisk => "deadline-at-risk",
+                _ => return None,
+            };
+            let view = ReservationView {
+                history: self.history[..=at].to_vec(),
+                ..self.view(Some(id), now)
+            };
+            let (subject, message) =
+                (Subject::Reservation(Box::new(view)), Some(change.message.clone()));
+            Some(Notification {
+                event,
+                message,
+                subject,
+                owner: owner.clone(),
+                hook: Some(hook.clone()),
+            })
+        };
+        self.history
+            .iter()
+            .enumerate()
+            .filter(|(_, change)| change.at >= since)
+            .filter_map(report)
+            .collect()
     }
 
     pub(super) fn view(&self, id: Option<ReservationId>, now: Timestamp) -> ReservationView {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix::prelude::*;
-use rota_model::reservation::ReservationState;
+use rota_model::reservation::{ChangeKind, ReservationState};
 use rota_model::{Amount, Name, Run, Timeline, Timestamp};
 use rota_protocol::Failure;
 
@@ -89,6 +89,11 @@ impl ReservationPlanActor {
             if let Some(survey) = survey.ok().filter(|_| !mode.recovering && !mode.safe) {
                 planner.resize_plans(&survey);
                 planner.replan(now, ctx);
+                if std::mem::replace(&mut planner.checked_capacity, survey.capacity())
+                    != survey.capacity()
+                {
+                    planner.warn_of_overbooking(now, ctx);
+                }
             }
             planner.expire(now);
             planner.send_promises(now);
@@ -113,6 +118,7 @@ impl ReservationPlanActor {
                     self.bookings[&id].changed(
                         now,
                         moved,
+                        ChangeKind::Moved,
                         format!("moved to {start}, since {cause}"),
                     ),
                 ));
@@ -125,6 +131,37 @@ impl ReservationPlanActor {
         }
         for (id, booking) in &changed {
             tracing::warn!(reservation = %id, change = booking.history.last().map(|it| it.message.as_str()), "replanned");
+        }
+        if !changed.is_empty() {
+            self.record(changed, ctx);
+        }
+    }
+
+    /// What lies past the enforcement window is left in place, but its owners should know now.
+    fn warn_of_overbooking(&mut self, now: Timestamp, ctx: &mut Context<Self>) {
+        let mut changed = Vec::new();
+        for plan in self.plans.values() {
+            let message = format!(
+                "at risk, since the plan shrank to {}, below what is booked for its time",
+                plan.capacity()
+            );
+            for (id, booking) in plan
+                .overbooked(now.0..now.0 + PROMISED_MS)
+                .into_iter()
+                .map(|id| (id, &self.bookings[&id]))
+            {
+                if booking.history.last().is_none_or(|last| last.kind != ChangeKind::AtRisk) {
+                    changed.push((
+                        id,
+                        booking.changed(
+                            now,
+                            booking.reservation.clone(),
+                            ChangeKind::AtRisk,
+                            message.clone(),
+                        ),
+                    ));
+                }
+            }
         }
         if !changed.is_empty() {
             self.record(changed, ctx);

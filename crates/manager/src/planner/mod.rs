@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use rota_model::reservation::{
-    ReservationChange, ReservationRequest, ReservationState, ReservationView,
+    ChangeKind, ReservationChange, ReservationRequest, ReservationState, ReservationView,
 };
 use rota_model::{Name, ReservationId, Timeline, Timestamp};
 use rota_plan::{Follower, Plan, Reservation};
@@ -37,6 +37,8 @@ pub(crate) struct ReservationPlanActor {
     follower: Follower,
     /// The scheduler has not seen the plan as it is now.
     promises_changed: bool,
+    /// The cluster's size when the plan was last searched for overbooking.
+    checked_capacity: rota_model::Amount,
     timer: Option<SpawnHandle>,
 }
 
@@ -56,6 +58,12 @@ impl Actor for ReservationPlanActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
+        // The manager may have died between storing a change and reporting it.
+        let now = self.cluster.clock.wall();
+        let since = now.before(self.cluster.config().keep_jobs.0);
+        let reports =
+            self.bookings.iter().flat_map(|(&id, booking)| booking.notifications(id, since, now));
+        reports.for_each(|it| self.cluster.notifier.do_send(it));
         self.tick(ctx);
     }
 }
@@ -136,6 +144,7 @@ impl ReservationPlanActor {
             last_id,
             follower: Follower::default(),
             promises_changed: false,
+            checked_capacity: Default::default(),
             timer: None,
         };
         planner.build_plans();
@@ -207,7 +216,7 @@ impl ReservationPlanActor {
         call: Reserve,
         survey: Survey,
     ) -> Result<(ReservationView, Option<Booking>), Failure> {
-        let (Reserve { request, replaces, dry_run, nonce }, now) =
+        let (Reserve { request, replaces, dry_run, nonce, notify }, now) =
             (call, self.cluster.clock.wall());
         if let Some(&id) = nonce.and_then(|nonce| self.nonces.get(&nonce)) {
             return Ok((self.find_own(caller, id)?.view(Some(id), now), None));
@@ -241,9 +250,15 @@ impl ReservationPlanActor {
         let accepted_at = old.as_ref().map_or(now, |old| old.reservation.accepted_at);
         let reservation =
             Reservation { user, accepted_at, request: Some(request.clone()), allocation };
-        let update = ReservationChange { at: now, message: format!("updated by {}", caller.user) };
+        let notify =
+            notify.map(|hook| (hook, caller.clone())).or_else(|| old.as_ref()?.notify.clone());
+        let update = ReservationChange {
+            at: now,
+            kind: ChangeKind::Updated,
+            message: format!("updated by {}", caller.user),
+        };
         let history = old.map(|old| [old.history, vec![update]].concat()).unwrap_or_default();
-        let booking = Booking { reservation, request, closed: None, history, nonce };
+        let booking = Booking { reservation, request, closed: None, history, nonce, notify };
         if dry_run {
             return Ok((booking.view(None, now), None));
         }
@@ -299,7 +314,15 @@ impl ReservationPlanActor {
     fn record(&mut self, changed: Vec<(ReservationId, Booking)>, ctx: &mut Context<Self>) {
         let changes =
             changed.iter().map(|(id, booking)| put(keys::reservation(*id), booking)).collect();
-        ctx.wait(self.cluster.storage.persist(changes).into_actor(self));
+        let now = self.cluster.clock.wall();
+        let latest = |(id, it): &(_, Booking)| {
+            it.notifications(*id, it.history.last().map_or(now, |last| last.at), now)
+        };
+        let reports: Vec<_> = changed.iter().flat_map(latest).collect();
+        let stored = self.cluster.storage.persist(changes).into_actor(self);
+        ctx.wait(stored.map(|(), planner, _| {
+            reports.into_iter().for_each(|it| planner.cluster.notifier.do_send(it))
+        }));
         changed.into_iter().for_each(|(id, booking)| self.enter(id, booking));
     }
 

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod jobs;
+mod pipelines;
 mod reservations;
 mod steps;
 mod submit;
@@ -18,6 +19,8 @@ use rota_protocol::{Document, Failure, failure};
 use crate::Cluster;
 
 pub(crate) use jobs::find;
+pub(crate) use pipelines::Chain;
+pub(crate) use submit::{store, submitted_before};
 
 pub trait Serve: Call {
     fn serve(
@@ -45,7 +48,7 @@ pub(crate) async fn route(
         return routes! { Ping GetLoad ListNodes Events };
     }
     routes! {
-        GetLoad ListMembers
+        GetLoad ListMembers Tunnel SubmitPipeline AddSchedule ListSchedules ChangeSchedule
         Submit GetJob LastJob ListJobs WaitForJob Why ListTasks ReadLog SendInput Control Retry Events Usage
         Ping GetStatus ListNodes ChangeNode ListPools SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential

@@ -1,6 +1,7 @@
-use rota_model::job::JobSpec;
+use rota_model::config::PlanningAgent;
+use rota_model::job::{Command, JobSpec};
 use rota_model::reservation::{ReservationRequest, ReservationView, Stage};
-use rota_model::{ReservationId, Timestamp};
+use rota_model::{Name, ReservationId, Timestamp};
 use rota_protocol::calls::{CancelReservation, GetReservation, ListReservations, Reserve};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
@@ -12,6 +13,7 @@ use crate::planner::ToPlanner;
 
 impl Serve for Reserve {
     async fn serve(self, cluster: &Cluster, caller: &Caller) -> Result<ReservationView, Failure> {
+        self.notify.as_ref().map(Command::validate).transpose()?;
         if let Some(federation) = cluster.federation() {
             return federation.reserve(cluster, caller, self).await;
         }
@@ -56,30 +58,7 @@ impl Serve for CancelReservation {
     }
 }
 
-/// Checks the reservation that the job names, or makes one for its deadline.
-pub(super) async fn reserve_for(
-    cluster: &Cluster,
-    caller: &Caller,
-    job: &mut JobSpec,
-    tasks: u32,
-) -> Result<(), Failure> {
-    match (job.reservation, job.deadline) {
-        (Some(_), Some(_)) => {
-            return Err(failure!(
-                Invalid,
-                "--deadline makes its own reservation; leave out --reservation"
-            ));
-        }
-        (Some(id), None) => check_usable(cluster, caller, id).await?,
-        (None, Some(deadline)) => {
-            job.reservation = book(cluster, caller, job, tasks, deadline).await?
-        }
-        (None, None) => {}
-    }
-    Ok(())
-}
-
-async fn check_usable(
+pub(super) async fn check_usable(
     cluster: &Cluster,
     caller: &Caller,
     id: ReservationId,
@@ -92,53 +71,72 @@ async fn check_usable(
     }
 }
 
-async fn book(
-    cluster: &Cluster,
-    caller: &Caller,
-    job: &JobSpec,
-    tasks: u32,
-    deadline: Timestamp,
-) -> Result<Option<ReservationId>, Failure> {
+/// Room for each of the job's tasks, and for their retries.
+pub(super) fn stage_for(job: &JobSpec, tasks: u32) -> Result<Stage, Failure> {
     let limit = job
         .shape
         .time_limit
         .ok_or_else(|| failure!(Invalid, "--deadline needs --time, to know how much to reserve"))?;
-    if job.max_running.is_some_and(|most| most < tasks)
-        || job.hold
-        || !job.after.is_empty()
-        || !job.after_any.is_empty()
-    {
+    let waits =
+        job.hold || !job.after.is_empty() || !job.after_any.is_empty() || job.reservation.is_some();
+    if job.max_running.is_some_and(|most| most < tasks) || waits {
         return Err(failure!(
             Invalid,
-            "a deadline cannot be promised with --max-running, --hold or --after; use `rota reserve`"
+            "a deadline cannot be promised with --max-running, --hold, --after or --reservation; use `rota reserve`"
         ));
     }
     let gang = job.gang.map_or(1, |gang| gang.size.into());
     let count = if job.leader_only { gang * u64::from(tasks) } else { tasks.into() };
-    let stage = Stage {
-        container: job.shape.resources.amount,
-        count,
-        gang,
-        duration: limit.saturating_mul(job.retries.saturating_add(1)),
-    };
-    let request = ReservationRequest {
-        deadline,
-        stages: vec![stage],
-        pool: job.pool.clone(),
-        ..ReservationRequest::default()
-    };
-    let view = Reserve { request, ..Reserve::default() }.serve(cluster, caller).await?;
-    match view.reason {
-        None => Ok(view.id),
-        Some(reason) => {
+    let duration = limit.saturating_mul(job.retries.saturating_add(1));
+    Ok(Stage { container: job.shape.resources.amount, count, gang, duration })
+}
+
+/// The reservation that a deadline calls for.
+#[derive(Default)]
+pub(crate) struct Promise {
+    pub(super) name: String,
+    pub(super) stages: Vec<Stage>,
+    pub(crate) arrival: Timestamp,
+    pub(super) deadline: Timestamp,
+    pub(super) pool: Option<Name>,
+    pub(super) agent: Option<PlanningAgent>,
+    /// The submission's, so that a repeat of it finds the same reservation.
+    pub(super) key: Option<blake3::Hash>,
+    pub(super) hook: Option<Command>,
+}
+
+impl Promise {
+    pub(crate) async fn book(
+        self,
+        cluster: &Cluster,
+        caller: &Caller,
+    ) -> Result<ReservationId, Failure> {
+        let Self { name, stages, arrival, deadline, pool, agent, key, hook } = self;
+        let request = ReservationRequest {
+            name,
+            arrival,
+            deadline,
+            stages,
+            pool,
+            agent,
+            ..Default::default()
+        };
+        let nonce = key.map(|key| super::nonce(&caller.user, &key.to_hex()));
+        let call = Reserve { request, nonce, notify: hook, ..Reserve::default() };
+        let mut view = call.clone().serve(cluster, caller).await?;
+        if view.accepted && !view.is_live() {
+            view = Reserve { nonce: None, ..call }.serve(cluster, caller).await?;
+        }
+        view.id.ok_or_else(|| {
             let advice = view.earliest_deadline.map_or("no deadline would do".to_owned(), |it| {
                 format!("the earliest deadline is {it}")
             });
-            Err(failure!(
+            let reason = view.reason.map(|it| it.to_string()).unwrap_or_default();
+            failure!(
                 Refused,
                 "the deadline cannot be promised ({reason}): {}; {advice}",
                 view.message.unwrap_or_default()
-            ))
-        }
+            )
+        })
     }
 }

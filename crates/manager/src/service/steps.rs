@@ -1,6 +1,6 @@
 use rota_model::{JobId, Name, TaskIndex};
-use rota_protocol::agent::Exit;
-use rota_protocol::calls::{GetAllocation, StartStep, WaitForStep};
+use rota_protocol::agent::{Answer, Exit, Query};
+use rota_protocol::calls::{GetAllocation, StartStep, Tunnel, WaitForStep};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Document, Failure, failure};
 
@@ -50,6 +50,32 @@ impl Serve for WaitForStep {
             .await
             .ok()
             .transpose()
+    }
+}
+
+impl Serve for Tunnel {
+    async fn serve(
+        self,
+        cluster: &Cluster,
+        caller: &Caller,
+    ) -> Result<Option<bytes::Bytes>, Failure> {
+        let Tunnel { job, task, id, step } = self;
+        if let Some(remote) = find_remote(cluster, caller, (job, task.into()), "").await? {
+            return remote.call(Tunnel { job: remote.job(), task, id, step }).await;
+        }
+        let (_, nodes) = forward(cluster, job, task, StepRequest::Allocation).await?;
+        // A gang's tasks are its members, in order.
+        let is_gang = super::find(cluster, job).await?.tasks.total() == nodes.len() as u64;
+        let node = nodes
+            .get(task as usize)
+            .filter(|_| is_gang)
+            .or(nodes.first())
+            .cloned()
+            .unwrap_or_default();
+        match super::tasks::query(cluster, node, Query::Tunnel { job, id, step }).await? {
+            Answer::Tunnel(data) => Ok(data),
+            _ => Err(super::tasks::confused()),
+        }
     }
 }
 

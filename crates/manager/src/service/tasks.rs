@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use rota_model::job::List;
 use rota_model::view::{JobKind, State, TaskView};
-use rota_model::{JobId, TaskIndex};
+use rota_model::{JobId, Name, TaskIndex};
 use rota_protocol::agent::{Answer, Query};
 use rota_protocol::calls::{ListTasks, ReadLog, SendInput, TaskPage};
 use rota_protocol::handshake::Caller;
@@ -53,7 +53,7 @@ impl Serve for ListTasks {
         if job.user != caller.user && !caller.is_admin() {
             tasks.iter_mut().for_each(|task| task.message = None);
         } else if let Some(list) = record.list.filter(|_| !tasks.is_empty()) {
-            let list = List(list.read(&cluster.storage).await?);
+            let list = List(cluster.storage.blob(list).await?);
             let mut entries = list.entries().zip(record.tasks.iter());
             for task in &mut tasks {
                 let entry = entries.find(|&(_, index)| index == task.index);
@@ -103,12 +103,9 @@ impl Serve for ReadLog {
                 .call(ReadLog { log: remote.log(log), node: remote.node(&node), offset })
                 .await;
         }
-        let query = Query::ReadLog { log, offset };
-        match ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply)))
-            .await??
-        {
+        match query(cluster, node, Query::ReadLog { log, offset }).await? {
             Answer::Log(bytes) => Ok(bytes),
-            _ => Err(failure!(Unavailable, "the agent answered another question; restart it")),
+            _ => Err(confused()),
         }
     }
 }
@@ -121,12 +118,18 @@ impl Serve for SendInput {
                 .call(SendInput { log: remote.log(log), node: remote.node(&node), data, change })
                 .await;
         }
-        let query = Query::Input { log, data: data.slice(..data.len().min(1 << 20)), change };
-        match ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply)))
-            .await??
-        {
+        let data = data.slice(..data.len().min(1 << 20));
+        match query(cluster, node, Query::Input { log, data, change }).await? {
             Answer::Taken(count) => Ok(count),
-            _ => Err(failure!(Unavailable, "the agent answered another question; restart it")),
+            _ => Err(confused()),
         }
     }
+}
+
+pub(super) async fn query(cluster: &Cluster, node: Name, query: Query) -> Result<Answer, Failure> {
+    ask(&cluster.fleet, |reply| ToFleet::Forward(node, ToNode::Query(query, reply))).await?
+}
+
+pub(super) fn confused() -> Failure {
+    failure!(Unavailable, "the agent answered another question; restart it")
 }

@@ -10,12 +10,17 @@ use rota_protocol::agent::{Exit, StopCause};
 use crate::cluster::Reply;
 use crate::scheduler::Placement;
 
+/// The retries that `--retry-mem` gives, unless `--retries` gives more.
+const RAISES: u32 = 3;
+
 pub(super) struct Attempt {
     /// From 1.
     pub(super) number: u32,
     /// By rank. After a restart, those that have not been found yet are missing.
     pub(super) members: BTreeMap<u32, Member>,
     pub(super) started_at: Timestamp,
+    /// In place of the job's own.
+    pub(super) memory_mib: Option<u64>,
     /// False while its launch waits for the store, or for a free port.
     pub(super) launched: bool,
     pub(super) stopping: Option<StopCause>,
@@ -63,6 +68,7 @@ impl Attempt {
             number,
             members: BTreeMap::new(),
             started_at,
+            memory_mib: None,
             launched,
             stopping: None,
             cause: None,
@@ -93,6 +99,11 @@ impl Attempt {
         exits.chain(&self.cause).any(|exit| exit.lost || exit.code.is_some())
     }
 
+    pub(super) fn needs_more_memory(&self, spec: &JobSpec) -> bool {
+        spec.retry_mem.is_some()
+            && self.cause.as_ref().and_then(Exit::reason) == Some(Reason::OutOfMemory)
+    }
+
     pub(super) fn verdict(&self, spec: &JobSpec, retries_used: u32) -> Verdict {
         let Some(cause) = &self.cause else { return Verdict::End(State::Succeeded) };
         let interrupted = matches!(cause.reason(), Some(Reason::Preempted | Reason::NodeLost));
@@ -103,7 +114,9 @@ impl Attempt {
         } else if interrupted || cause.node_at_fault || self.stopping == Some(StopCause::Preempted)
         {
             Verdict::Requeue
-        } else if retries_used < spec.retries {
+        } else if retries_used
+            < spec.retries.max(if self.needs_more_memory(spec) { RAISES } else { 0 })
+        {
             Verdict::Retry
         } else {
             Verdict::End(State::Failed)

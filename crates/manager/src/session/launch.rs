@@ -21,6 +21,7 @@ const HOSTS_BYTES: usize = 100 * 1024;
 /// Read from the store at a job's first grant, so that a waiting job holds none of it.
 pub(super) struct Payload {
     pub(super) command: Document<Command>,
+    pub(super) snapshot: Option<Bytes>,
     list: Bytes,
     /// Where each entry of the list starts.
     entries: Vec<u32>,
@@ -28,21 +29,22 @@ pub(super) struct Payload {
 
 impl Payload {
     pub(super) fn read(job: &Job) -> impl Future<Output = Result<Self, Failure>> + use<> {
-        let record = &job.record;
+        // A node fetches the snapshot for itself, but a router must pass it on.
+        let (record, snapshot) = (&job.record, job.cluster.federation().and(job.record.snapshot));
         Self::read_blobs(
             job.cluster.storage.clone(),
             job.id,
-            [record.env, record.script, record.list],
+            [record.env, record.script, record.list, snapshot],
         )
     }
 
     async fn read_blobs(
         storage: Storage,
         job: JobId,
-        [env, script, list]: [Option<BlobId>; 3],
+        [env, script, list, snapshot]: [Option<BlobId>; 4],
     ) -> Result<Self, Failure> {
         let read = async |blob: Option<BlobId>| match blob {
-            Some(blob) => blob.read(&storage).await.map(Some),
+            Some(blob) => storage.blob(blob).await.map(Some),
             None => Ok(None),
         };
         let (command, env, script, list) = tokio::try_join!(
@@ -60,6 +62,7 @@ impl Payload {
             command: Document::new(&command),
             entries: list.entries().map(start).collect(),
             list: list.0,
+            snapshot: read(snapshot).await?,
         })
     }
 
@@ -77,7 +80,8 @@ impl Payload {
         attempt: &Attempt,
         meeting: Option<(Option<IpAddr>, u16)>,
     ) -> Vec<Launch> {
-        let (record, spec) = (&job.record, &job.record.spec);
+        let (record, spec, amount) =
+            (&job.record, &job.record.spec, job.record.spec.shape.resources.amount);
         let mut gang = meeting.map(|meeting| GangVariables::new(attempt, meeting));
         let launch = |(&rank, member): (&u32, &super::attempt::Member)| Launch {
             tag: Tag {
@@ -99,10 +103,12 @@ impl Payload {
                 .as_mut()
                 .map(|it| it.of(rank, &member.placement.node))
                 .unwrap_or_default(),
-            amount: spec.shape.resources.amount,
+            amount: amount.with_memory_mib(attempt.memory_mib.unwrap_or(amount.memory_mib)),
             time_limit: spec.shape.time_limit,
             warning: rota_model::job::Warning::for_process(spec, false, std::time::Duration::ZERO),
             sole_task: record.tasks.count() == 1,
+            snapshot: record.snapshot,
+            copy: None,
         };
         attempt.members.iter().map(launch).collect()
     }

@@ -166,10 +166,8 @@ impl Job {
         if view.state.is_finished() {
             let at = view.finished_at.unwrap_or_default();
             self.cluster.jobs.do_send(ToJobs::Ended(self.id, view.state, at));
-            if let Some(own) = view.deadline.and(view.reservation) {
-                self.cluster.give_back(own);
-            }
         }
+        crate::notifier::report_job(&self.cluster, &self.record, &view);
         self.cluster.directory.do_send(ToDirectory::Publish(view, tasks));
     }
 }

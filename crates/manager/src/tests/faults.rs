@@ -10,6 +10,7 @@ use fastrand::Rng;
 use rota_model::JobId;
 use rota_model::ask::Gang;
 use rota_model::job::JobSpec;
+use rota_model::units::Milli;
 use rota_model::view::{Reason, State};
 use rota_protocol::calls::{Action, Control};
 use tokio::time::{sleep, timeout};
@@ -138,8 +139,12 @@ impl Run {
             .into_iter()
             .collect();
         let mut script = format!("{}", rng.f64() * 2.0);
-        match rng.u8(..5) {
+        match rng.u8(..6) {
             0 => spec.no_requeue = true,
+            3 => {
+                spec.shape.resources.amount.memory_mib = 300;
+                (spec.retry_mem, spec.retries, script) = (Some(Milli(2500)), 1, script + " 137 0");
+            }
             1 => (spec.retries, script) = (1, script + " 1 0"),
             2 => (spec.array, spec.gang) = (None, Some(Gang { size: 3, per_node: None })),
             _ => {}

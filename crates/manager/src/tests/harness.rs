@@ -31,6 +31,8 @@ pub(super) struct Harness {
     pub(super) manager: RefCell<Option<Arc<Cluster>>>,
     pub(super) crashed: Notify,
     pub(super) launches: Rc<RefCell<Launches>>,
+    /// What each `--notify` command has read.
+    pub(super) notified: RefCell<Vec<serde_json::Value>>,
     pub(super) rng: RefCell<fastrand::Rng>,
     /// The longest that a message to or from a node may take.
     pub(super) latency_ms: Cell<u64>,
@@ -53,6 +55,7 @@ pub(super) fn with_manager(config: &str, seed: u64, test: impl AsyncFnOnce(Rc<Ha
             manager: RefCell::default(),
             crashed: Notify::new(),
             launches: Rc::default(),
+            notified: RefCell::default(),
             rng: RefCell::new(fastrand::Rng::with_seed(seed)),
             latency_ms: Cell::new(0),
         });
@@ -184,7 +187,7 @@ impl Harness {
 pub(super) fn submission(script: &str, spec: JobSpec) -> Submit {
     let command =
         Command { argv: script.split(' ').map(Into::into).collect(), ..Command::default() };
-    Submit { job: Submission { spec, command, list: None }, nonce: None }
+    Submit { job: Submission { spec, command, ..Submission::default() }, nonce: None }
 }
 
 pub(super) fn array(tasks: u32) -> JobSpec {

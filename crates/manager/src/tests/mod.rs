@@ -4,6 +4,7 @@ mod faults;
 mod harness;
 mod jobs;
 mod nodes;
+mod pipelines;
 mod reservations;
 mod scripted_node;
 mod sessions;

@@ -1,11 +1,13 @@
 //! An agent and its keeper that run no processes. A command's words are its script:
 //! `SECONDS [CODE]...` runs that long, and exits with the code for its attempt, or the last, or 0.
+//! Code 137 stands for running out of memory.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
+use rota_model::job::Command;
 use rota_model::node::NodeSpec;
 use rota_model::{Amount, Name, ProcessId};
 use rota_protocol::Document;
@@ -35,7 +37,7 @@ pub(super) struct ScriptedNode {
 
 struct Process {
     tag: Tag,
-    cpu_milli: u64,
+    amount: Amount,
     started: Instant,
     ends: Instant,
     exit: Exit,
@@ -52,7 +54,7 @@ impl ScriptedNode {
             harness,
             spec: NodeSpec {
                 name: name.into(),
-                resources: Amount::cpus(cpus).into(),
+                resources: Amount::cpus(cpus).with_memory_mib(1024).into(),
                 ..NodeSpec::default()
             },
             agent: Uuid::new_v4(),
@@ -209,14 +211,19 @@ impl ScriptedNode {
         if processes.contains_key(&tag.process) {
             return;
         }
-        let busy: u64 = processes.values().filter(|it| it.ends > now).map(|it| it.cpu_milli).sum();
+        let busy: Amount = processes.values().filter(|it| it.ends > now).map(|it| it.amount).sum();
         assert!(
-            busy + amount.cpu_milli <= self.spec.resources.amount.cpu_milli,
+            (busy + amount).fits_in(self.spec.resources.amount),
             "node {} is overcommitted",
             self.spec.name
         );
 
-        let words = command.map(|it| it.read().unwrap().argv).unwrap_or_default();
+        let Command { argv: mut words, input, .. } =
+            command.map(|it| it.read().unwrap()).unwrap_or_default();
+        if let Some(event) = input {
+            self.harness.notified.borrow_mut().push(serde_json::from_slice(&event).unwrap());
+            words.drain(..words.len() - 1);
+        }
         let numbers: Vec<f64> =
             words.iter().map(|word| word.to_string().parse().unwrap()).collect();
         let code = numbers
@@ -238,19 +245,16 @@ impl ScriptedNode {
             self.harness.launches.borrow_mut().push((self.spec.name.clone(), tag.clone()));
             (
                 numbers.first().map_or(FOREVER, |&it| Duration::from_secs_f64(it)),
-                Exit { code: Some(code), ..Exit::default() },
+                Exit {
+                    code: Some(code),
+                    stopped: (code == 137).then_some(StopCause::OutOfMemory),
+                    ..Exit::default()
+                },
             )
         };
         processes.insert(
             tag.process,
-            Process {
-                tag,
-                cpu_milli: amount.cpu_milli,
-                started: now,
-                ends: now + time,
-                exit,
-                reported: false,
-            },
+            Process { tag, amount, started: now, ends: now + time, exit, reported: false },
         );
     }
 }

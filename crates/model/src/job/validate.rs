@@ -33,9 +33,24 @@ impl Submission {
         if spec.max_fails == Some(0) {
             return Err(invalid!("--max-fails 0 would never run a task; use 1 or more"));
         }
-        if spec.no_requeue && spec.retries > 0 {
+        validate_snapshot(self.snapshot.as_ref())?;
+        at_most(
+            "the --notify command",
+            spec.notify.as_ref().map_or(0, String::len),
+            limits::ENTRY_BYTES,
+            "bytes",
+        )?;
+        if spec
+            .retry_mem
+            .is_some_and(|factor| factor.0 <= 1000 || spec.shape.resources.amount.memory_mib == 0)
+        {
             return Err(invalid!(
-                "--no-requeue never starts a task twice, so it cannot go with --retries"
+                "--retry-mem takes a factor above 1, and needs a --mem to multiply"
+            ));
+        }
+        if spec.no_requeue && (spec.retries > 0 || spec.retry_mem.is_some()) {
+            return Err(invalid!(
+                "--no-requeue never starts a task twice, so it cannot go with --retries or --retry-mem"
             ));
         }
         self.tasks()
@@ -101,6 +116,12 @@ impl Command {
         at_most("the working folder", self.cwd.len(), limits::ENTRY_BYTES, "bytes")?;
         at_most("the environment", self.env.0.len(), limits::ENVIRONMENT_BYTES, "bytes")?;
 
+        at_most(
+            "the input",
+            self.input.as_ref().map_or(0, |it| it.len()),
+            limits::SCRIPT_BYTES,
+            "bytes",
+        )?;
         let script_bytes = self.script.as_ref().map_or(0, |script| script.len());
         at_most("the script", script_bytes, limits::SCRIPT_BYTES, "bytes")
     }
@@ -124,6 +145,15 @@ impl List {
         }
         Ok(count)
     }
+}
+
+pub fn validate_snapshot(snapshot: Option<&bytes::Bytes>) -> Result<(), Invalid> {
+    at_most(
+        "the folder that is sent",
+        snapshot.map_or(0, |it| it.len()),
+        limits::SNAPSHOT_BYTES,
+        "bytes",
+    )
 }
 
 fn names<'a>(what: &str, names: impl Iterator<Item = &'a Name>) -> Result<(), Invalid> {

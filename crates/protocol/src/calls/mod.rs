@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod federation;
 mod jobs;
+mod pipelines;
 mod reservations;
 mod steps;
 
@@ -17,6 +18,7 @@ pub use access::*;
 pub use cluster::*;
 pub use federation::*;
 pub use jobs::*;
+pub use pipelines::*;
 pub use reservations::*;
 pub use steps::*;
 

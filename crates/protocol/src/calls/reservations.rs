@@ -10,6 +10,8 @@ super::calls! {
         dry_run: bool,
         /// So that a request whose reply was lost can be sent again.
         nonce: Option<uuid::Uuid>,
+        /// Is run if the reservation is moved, dropped or at risk.
+        notify: Option<rota_model::job::Command>,
     } -> ReservationView;
     GetReservation { id: ReservationId } -> (ReservationView, ReservationRequest);
     /// By id.

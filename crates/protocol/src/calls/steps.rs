@@ -5,7 +5,7 @@ use std::time::Duration;
 use rota_model::job::Command;
 use rota_model::{JobId, Name, TaskIndex};
 
-use crate::agent::Exit;
+use crate::agent::{Exit, TunnelStep};
 
 super::calls! {
     /// The running attempt's number, and the node of each of its grants.
@@ -19,6 +19,8 @@ super::calls! {
         step: u32,
         command: Command,
     } -> ();
+    /// One step on a connection to a port of the task's node. The caller makes up its id.
+    Tunnel { job: JobId, task: TaskIndex, id: uuid::Uuid, step: TunnelStep } -> Option<bytes::Bytes>;
     /// `None` at the timeout.
     WaitForStep { job: JobId, task: TaskIndex, step: u32, timeout: Duration } -> Option<Exit>;
 }

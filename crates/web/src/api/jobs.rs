@@ -241,6 +241,6 @@ impl NewJob {
             env: self.env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             ..Command::default()
         };
-        Ok(Submission { spec, command, list })
+        Ok(Submission { spec, command, list, snapshot: None })
     }
 }

@@ -212,7 +212,7 @@ pub(super) async fn submit(call: Call) -> Reply {
         ..Command::default()
     };
     call.visitor
-        .call(Submit { job: Submission { spec, command, list: None }, nonce: None })
+        .call(Submit { job: Submission { spec, command, ..Submission::default() }, nonce: None })
         .await?;
     Ok(HttpResponse::Accepted()
         .insert_header(("Location", format!("/ws/v1/cluster/apps/{id}")))

@@ -20,6 +20,9 @@ const MARK_AHEAD: u32 = 64;
 
 impl Session {
     pub(super) fn take_grants(&mut self, placements: &[Placement]) {
+        if self.driver.resizes > 0 {
+            return;
+        }
         for turn in placements.chunks(self.grants_per_turn()) {
             self.driver.asked = self.driver.asked.saturating_sub(1);
             self.driver.granted.push_back(turn.to_vec());
@@ -35,6 +38,9 @@ impl Session {
                 let unused = std::mem::take(&mut self.driver.granted);
                 return self.release(unused.into_iter().flatten());
             };
+            if self.resize_for(position, ctx) {
+                return;
+            }
             let turn = self.turn_of(position);
             self.move_mark(turn.end);
             self.load_payload(ctx);
@@ -88,9 +94,10 @@ impl Session {
 
     fn begin(&mut self, position: u32, placements: Vec<Placement>, ctx: &mut Context<Self>) {
         let number = self.driver.backlog.open[&position].view.attempt + 1;
+        let attempt = Attempt::new(number, self.job.cluster.clock.wall(), false);
         self.driver
             .attempts
-            .insert(position, Attempt::new(number, self.job.cluster.clock.wall(), false));
+            .insert(position, Attempt { memory_mib: self.driver.memory_mib, ..attempt });
         for (placement, rank) in placements.into_iter().zip(0..) {
             self.enrol(position, rank, placement);
         }

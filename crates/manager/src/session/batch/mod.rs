@@ -4,6 +4,7 @@ mod control;
 mod dispatch;
 mod journal;
 mod recovery;
+mod resize;
 mod results;
 mod steps;
 
@@ -22,6 +23,9 @@ use crate::scheduler::{Placement, SessionChange};
 use journal::Journal;
 pub(crate) use steps::StepRequest;
 
+/// A task that starts within this of its last chance is on time.
+const LAUNCH_TIME: std::time::Duration = std::time::Duration::from_secs(1);
+
 type Session = SessionActor<Batch>;
 
 struct Batch {
@@ -32,6 +36,10 @@ struct Batch {
     asked: u64,
     /// Turns that wait for the payload to be read, or for the mark to be stored.
     granted: VecDeque<Vec<Placement>>,
+    /// The size that it asks for, if that is not the job's own.
+    memory_mib: Option<u64>,
+    /// Changes of that which the scheduler has not confirmed. Grants meanwhile are of an old size.
+    resizes: u32,
     payload: Loading,
     /// The part of `progress.mark` that has reached the store.
     stored_mark: u32,
@@ -59,6 +67,8 @@ pub(crate) fn start(job: Job, backlog: Backlog, blocked: bool) -> Recipient<Noti
         blocked,
         asked: 0,
         granted: VecDeque::new(),
+        memory_mib: None,
+        resizes: 0,
         payload: Loading::NotYet,
         stored_mark: job.progress.mark,
         attempts: BTreeMap::new(),
@@ -73,6 +83,7 @@ pub(crate) fn start(job: Job, backlog: Backlog, blocked: bool) -> Recipient<Noti
         session.job.open(ctx.address().recipient());
         session.job.publish(session.view(), Vec::new());
         session.advance(ctx);
+        session.watch_deadline(ctx);
         session
     });
     address.recipient()
@@ -108,10 +119,8 @@ impl Handler<Notice> for Session {
                 self.job.progress.fail_for_parent(parent);
                 self.cancel_all();
             }
-            Notice::Rejected(..)
-            | Notice::Retained(_)
-            | Notice::Framework(_)
-            | Notice::PartChanged(_) => {}
+            Notice::Retained(_) => self.driver.resizes -= 1,
+            Notice::Rejected(..) | Notice::Framework(_) | Notice::PartChanged(_) => {}
         }
         self.advance(ctx);
     }
@@ -123,21 +132,46 @@ impl Session {
         if !self.job.progress.state.is_finished() {
             self.finish_if_done();
             self.dispatch(ctx);
+            if let Some(next) = self.driver.backlog.peek(self.total()) {
+                self.resize_for(next, ctx);
+            }
             self.adjust_demand();
         }
         self.flush_when_due(ctx);
     }
 
+    fn watch_deadline(&self, ctx: &mut Context<Self>) {
+        let spec = &self.job.record.spec;
+        let Some(deadline) = spec.deadline else { return };
+        let last_start = deadline.before(spec.shape.time_limit.unwrap_or_default());
+        ctx.run_later(
+            last_start.since(self.job.cluster.clock.wall()) + LAUNCH_TIME,
+            |session, ctx| {
+                if session.driver.backlog.startable(session.total()) > 0
+                    && !session.job.progress.cancelling
+                {
+                    session.put_at_risk(
+                        "a task has not started, and its time limit now runs past the deadline",
+                    );
+                    session.advance(ctx);
+                }
+            },
+        );
+    }
+
     fn adjust_demand(&mut self) {
         let startable = self.driver.backlog.startable(self.total()) / self.tasks_per_turn();
+        let startable = startable.min(self.turns_of_this_size());
         let wanted = if self.may_start() {
             startable.saturating_sub(self.driver.granted.len() as u64)
         } else {
             0
         };
         if wanted > self.driver.asked {
-            self.job
-                .tell_scheduler(SessionChange::Want(self.request(), wanted - self.driver.asked));
+            self.job.tell_scheduler(SessionChange::Want(
+                self.request(self.driver.memory_mib),
+                wanted - self.driver.asked,
+            ));
             self.driver.asked = wanted;
         } else if wanted == 0 && std::mem::take(&mut self.driver.asked) > 0 {
             self.job.tell_scheduler(SessionChange::Withdraw);
@@ -145,10 +179,12 @@ impl Session {
     }
 
     /// Made afresh each time, since a waiting job should keep as little as it can.
-    fn request(&self) -> Box<Request> {
+    fn request(&self, memory_mib: Option<u64>) -> Box<Request> {
         let spec = &self.job.record.spec;
         let (prefer, exclude) = (spec.prefer.clone(), spec.exclude.clone());
         let mut request = Request { shape: spec.shape.clone(), gang: spec.gang, prefer, exclude };
+        let amount = &mut request.shape.resources.amount;
+        amount.memory_mib = memory_mib.unwrap_or(amount.memory_mib);
         self.job.restrict(&mut request.shape);
         Box::new(request)
     }

@@ -45,7 +45,7 @@ impl Session {
 
         // The scheduler numbers a batch job's grants from 0, so these count down from the top.
         let ask = u64::MAX - (u64::from(position) << 32 | u64::from(tag.member));
-        self.job.adopt(self.request(), ask, node.clone(), held);
+        self.job.adopt(self.request(self.memory_of(position)), ask, node.clone(), held);
         let (grant, gpus) = (tag.process.grant, GpuSet(tag.gpus));
         self.enrol(
             position,

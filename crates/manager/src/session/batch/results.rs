@@ -119,6 +119,9 @@ impl Session {
         self.driver.journal.show(record.view.clone());
         self.job.progress.count(record.view.state);
         if !record.view.state.is_finished() {
+            if record.view.reason == Some(Reason::NodeLost) {
+                self.put_at_risk("a task was lost with its node, and must start again");
+            }
             self.driver.backlog.open.insert(position, record);
             self.driver.journal.then_requeue(position);
         }
@@ -132,7 +135,7 @@ impl Session {
         verdict: Verdict,
         old: TaskRecord,
     ) -> TaskRecord {
-        let member = attempt.members.get(&rank);
+        let (member, spec) = (attempt.members.get(&rank), &self.job.record.spec);
         let own = member.and_then(|member| member.exit.as_ref());
         let exit = own.or(attempt.cause.as_ref()).cloned().unwrap_or_default();
         let stopped_by_gang = exit.stopped == Some(StopCause::Gang);
@@ -170,6 +173,18 @@ impl Session {
             epoch: old.epoch,
             earlier_s: old.earlier_s + earlier_s.unwrap_or_default().as_secs_f64(),
             earlier_cpu_s: old.earlier_cpu_s + old.view.cpu_s.unwrap_or(0.0),
+            memory_mib: match spec
+                .retry_mem
+                .filter(|_| verdict == Verdict::Retry && attempt.needs_more_memory(spec))
+            {
+                Some(factor) => Some(
+                    old.memory_mib
+                        .unwrap_or(spec.shape.resources.amount.memory_mib)
+                        .saturating_mul(factor.0)
+                        .div_ceil(1000),
+                ),
+                None => old.memory_mib,
+            },
             origin: None,
         }
     }
@@ -178,6 +193,14 @@ impl Session {
         if let Some(exit) = cause {
             let (cause, message) = ((exit.reason(), exit.code), exit.message.as_deref());
             self.job.progress.note_failure(&self.job.record, position, cause, message);
+        }
+    }
+
+    /// Only the first cause is kept.
+    pub(super) fn put_at_risk(&mut self, cause: &str) {
+        if self.job.record.spec.deadline.is_some() && self.job.progress.at_risk.is_none() {
+            self.job.progress.at_risk = Some(cause.to_owned());
+            self.driver.journal.hurry();
         }
     }
 

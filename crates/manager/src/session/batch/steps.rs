@@ -75,6 +75,8 @@ impl Session {
                     time_limit: None,
                     warning: Warning::for_process(spec, true, elapsed),
                     sole_task: false,
+                    snapshot: job.record.snapshot,
+                    copy: None,
                 };
                 job.tell_node(
                     &placement.node,

@@ -101,7 +101,13 @@ async fn begin(
         env: None,
         script: None,
         list: None,
+        snapshot: None,
     };
-    let job = Box::new(NewJob { record, command: Default::default(), blobs: Vec::new() });
+    let job = vec![NewJob {
+        record,
+        command: Default::default(),
+        blobs: Vec::new(),
+        siblings: Vec::new(),
+    }];
     ask(&cluster.jobs, |reply| ToJobs::Submit(job, reply)).await?
 }

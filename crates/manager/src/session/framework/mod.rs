@@ -265,6 +265,8 @@ impl Session {
                 time_limit: shape.time_limit,
                 warning: None,
                 sole_task: false,
+                snapshot: None,
+                copy: None,
             };
             session.job.tell_node(
                 &node,

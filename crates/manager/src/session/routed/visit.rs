@@ -172,10 +172,16 @@ impl Session {
             max_running: None,
             max_fails: None,
             key: None,
+            notify: None,
             deadline: None,
             ..spec.clone()
         };
-        Some(Submission { spec, command, list: record.list.map(|_| List(entries.collect())) })
+        Some(Submission {
+            spec,
+            command,
+            list: record.list.map(|_| List(entries.collect())),
+            snapshot: payload.snapshot.clone(),
+        })
     }
 
     fn take_report(

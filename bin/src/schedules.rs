@@ -1,0 +1,119 @@
+//! Pipelines that run by the calendar.
+
+use std::path::PathBuf;
+
+use rota_client::Client;
+use rota_model::schedule::{Missed, Overlap, ScheduleView, Timetable};
+use rota_model::{ScheduleId, invalid};
+use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListSchedules, ScheduleChange};
+
+use crate::jobs::{Flags, PipelineFile};
+use crate::output::{self, Format, Listing, local_time, or_dash, table};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Schedule {
+    /// Store a pipeline as it is now, and print the schedule's id
+    Add(Box<Add>),
+    /// List the schedules, with their next and last runs
+    List(Listing),
+    /// Start no more runs, and give back the next one's reservation
+    Pause { id: ScheduleId },
+    /// Go on, from the next time that it is due
+    Resume { id: ScheduleId },
+    /// Forget it; a run that has begun goes on
+    Remove { id: ScheduleId },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Add {
+    /// Minute, hour, day, month and weekday, such as "0 1 * * *"
+    #[arg(long, value_name = "PATTERN")]
+    cron: String,
+    /// Such as Europe/Berlin [default: this machine's]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
+    /// Book each run ahead, to end by this time of day, or within a span such as +5h
+    #[arg(long, value_name = "TIME")]
+    by: Option<String>,
+    /// A pipeline; see docs/pipelines.md
+    #[arg(long, value_name = "FILE")]
+    file: PathBuf,
+    /// A run that was due while there was no manager: `run` the latest late, or `skip` it
+    #[arg(long, value_name = "WHAT", default_value_t)]
+    missed: Missed,
+    /// A run that is due before the last has ended: `skip` it, make it `wait`, or `allow` it
+    #[arg(long, value_name = "WHAT", default_value_t)]
+    overlap: Overlap,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten, next_help_heading = "For every job of the pipeline")]
+    flags: Flags,
+}
+
+impl Schedule {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let (id, change) = match self {
+            Self::Add(add) => return add.run().await,
+            Self::List(listing) => {
+                let (mut client, header) = (
+                    Client::from_env()?,
+                    ["ID", "NAME", "USER", "CRON", "NEXT RUN", "BOOKED", "LAST RUN"],
+                );
+                let fetch = async || Ok(client.call(ListSchedules {}).await?);
+                return listing.show(fetch, |all| table(Some(header), all.iter().map(row))).await;
+            }
+            Self::Pause { id } => (id, ScheduleChange::Pause),
+            Self::Resume { id } => (id, ScheduleChange::Resume),
+            Self::Remove { id } => (id, ScheduleChange::Remove),
+        };
+        Ok(Client::from_env()?.call(ChangeSchedule { id, change }).await?)
+    }
+}
+
+impl Add {
+    async fn run(self) -> anyhow::Result<()> {
+        let Self { cron, tz, by, file, missed, overlap, format, flags } = self;
+        let PipelineFile { pipeline, deadline, key } = PipelineFile::read(&file, flags)?;
+        if deadline.is_some() || key.is_some() {
+            return Err(invalid!(
+                "a schedule gives each run its own deadline and key; leave those out, and use --by"
+            )
+            .into());
+        }
+        let own_zone = || jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
+        let tz = tz
+            .or_else(own_zone)
+            .ok_or_else(|| invalid!("this machine's time zone has no name; add --tz"))?;
+        let (timetable, nonce) =
+            (Timetable { cron, tz, by, missed, overlap }, Some(uuid::Uuid::new_v4()));
+        let view = crate::daemons::client_or_start()
+            .await?
+            .call(AddSchedule { timetable, pipeline, nonce })
+            .await?;
+        output::note(format_args!("its first run is at {}", local_time(view.next_run)));
+        format.print(&view, |view| view.id.to_string())
+    }
+}
+
+fn row(schedule: &ScheduleView) -> [String; 7] {
+    let last = schedule.runs.last().map(|run| match (run.jobs.first(), run.jobs.last()) {
+        (Some(first), Some(last)) => format!("{}, jobs {first} to {last}", local_time(run.due_at)),
+        _ => format!(
+            "{}, {}: {}",
+            local_time(run.due_at),
+            run.outcome,
+            or_dash(run.message.as_ref())
+        ),
+    });
+    [
+        schedule.id.to_string(),
+        schedule.name.clone(),
+        schedule.user.to_string(),
+        format!("{} ({})", schedule.timetable.cron, schedule.timetable.tz),
+        if schedule.paused { "paused".to_owned() } else { local_time(schedule.next_run) },
+        or_dash(
+            schedule.reservation.map(|id| format!("reservation {id}")).or(schedule.message.clone()),
+        ),
+        or_dash(last),
+    ]
+}

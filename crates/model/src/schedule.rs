@@ -1,0 +1,167 @@
+//! A pipeline that runs by the calendar.
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::units::parse_time;
+use crate::{Invalid, JobId, Name, ReservationId, ScheduleId, Timestamp, invalid};
+
+/// As its user wrote it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timetable {
+    pub cron: String,
+    pub tz: String,
+    /// Each run's deadline: the next such time of day, or `+5h`.
+    pub by: Option<String>,
+    pub missed: Missed,
+    pub overlap: Overlap,
+}
+
+/// What becomes of a run whose time passed while there was no manager.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Missed {
+    /// The latest such run starts late.
+    #[default]
+    Run,
+    Skip,
+}
+
+/// What becomes of a run whose time comes before the last has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Overlap {
+    #[default]
+    Skip,
+    Wait,
+    Allow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunOutcome {
+    #[default]
+    Submitted,
+    Missed,
+    Overlapped,
+    Refused,
+}
+
+crate::view::named_as_in_json!(Missed, Overlap, RunOutcome);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ScheduleView {
+    pub id: ScheduleId,
+    pub name: String,
+    pub user: Name,
+    #[serde(flatten)]
+    pub timetable: Timetable,
+    pub paused: bool,
+    pub next_run: Timestamp,
+    /// The next run's.
+    pub reservation: Option<ReservationId>,
+    /// Why the next run is not booked.
+    pub message: Option<String>,
+    /// The latest few, oldest first.
+    pub runs: Vec<ScheduledRun>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ScheduledRun {
+    pub due_at: Timestamp,
+    pub outcome: RunOutcome,
+    pub jobs: Vec<JobId>,
+    pub message: Option<String>,
+}
+
+/// A timetable that has been checked.
+pub struct Calendar {
+    cron: croner::Cron,
+    zone: TimeZone,
+    by: Option<String>,
+}
+
+impl Calendar {
+    /// `zone` is the one that the timetable names.
+    pub fn new(Timetable { cron, by, .. }: &Timetable, zone: TimeZone) -> Result<Self, Invalid> {
+        let bad = |cause: &dyn std::fmt::Display| {
+            invalid!("--cron {cron:?}: {cause}; write five fields, such as \"0 1 * * *\"")
+        };
+        if cron.len() > crate::limits::NAME_BYTES {
+            return Err(invalid!("--cron is too long; shorten it"));
+        }
+        let calendar = Self { cron: cron.parse().map_err(|it| bad(&it))?, zone, by: by.clone() };
+        if calendar.after(Timestamp(0)) == Timestamp::NEVER {
+            return Err(bad(&"it names no day that exists"));
+        }
+        let far_ahead = Timestamp(1 << 44);
+        if by.is_some() && calendar.deadline(far_ahead) <= Some(far_ahead) {
+            return Err(invalid!("--by takes a time of day such as 06:00, or a span such as +5h"));
+        }
+        Ok(calendar)
+    }
+
+    /// The first run after `time`. One in an hour that the clocks skip comes an hour later, and one
+    /// in an hour that they repeat comes the first time only.
+    pub fn after(&self, time: Timestamp) -> Timestamp {
+        // Just after the clocks go forward, a run that this has put off may still be to come.
+        let lately = time.before(std::time::Duration::from_secs(2 * 60 * 60));
+        let offset = self.zone.to_offset(time.into()).min(self.zone.to_offset(lately.into()));
+        let from = offset.to_datetime(time.into());
+        let runs = self.cron.iter_after(from).map_while(|local| self.zone.to_timestamp(local).ok());
+        runs.map(Timestamp::from).find(|&run| run > time).unwrap_or(Timestamp::NEVER)
+    }
+
+    pub fn deadline(&self, run: Timestamp) -> Option<Timestamp> {
+        parse_time(self.by.as_ref()?, run, &self.zone).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn calendar(cron: &str, by: &str) -> Result<Calendar, Invalid> {
+        let timetable =
+            Timetable { cron: cron.to_owned(), by: Some(by.to_owned()), ..Default::default() };
+        Calendar::new(&timetable, TimeZone::get("Europe/Berlin").unwrap())
+    }
+
+    #[test]
+    fn a_skipped_or_repeated_hour_has_one_run() {
+        let nightly = calendar("30 2 * * *", "06:00").unwrap();
+        for (from, run, deadline) in [
+            ("2027-03-27T12:00", "2027-03-28T01:30", "2027-03-28T04:00"),
+            ("2027-03-28T01:10", "2027-03-28T01:30", "2027-03-28T04:00"),
+            ("2027-03-28T01:30", "2027-03-29T00:30", "2027-03-29T04:00"),
+            ("2027-10-30T12:00", "2027-10-31T00:30", "2027-10-31T05:00"),
+            ("2027-10-31T00:30", "2027-11-01T01:30", "2027-11-01T05:00"),
+            ("2027-10-31T01:10", "2027-11-01T01:30", "2027-11-01T05:00"),
+        ] {
+            let utc = |text: &str| {
+                Timestamp::from(format!("{text}Z").parse::<jiff::Timestamp>().unwrap())
+            };
+            assert_eq!(
+                (nightly.after(utc(from)), nightly.deadline(utc(run))),
+                (utc(run), Some(utc(deadline))),
+                "{from}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_cannot_recur_is_refused() {
+        for (cron, by) in [
+            ("0 1 * *", "+1h"),
+            ("0 25 * * *", "+1h"),
+            ("0 0 30 2 *", "+1h"),
+            ("0 1 * * *", "2027-01-01 06:00"),
+            ("0 1 * * *", "soon"),
+        ] {
+            assert!(calendar(cron, by).is_err(), "{cron} by {by}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Forwarded ports, folders that travel with a job, and retries with more memory.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+
+use crate::support::{AWAIT_GO, Rota, free_address};
+
+#[test]
+fn a_page_is_fetched_through_a_forwarded_port_by_its_owner_alone() {
+    let rota = Rota::listening("", "");
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            let mut request = Vec::new();
+            stream.read_to_end(&mut request).unwrap();
+            stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &request[..]].concat()).unwrap();
+        }
+    });
+    rota.ok(&format!("rota submit -- sh -c '{AWAIT_GO}'"));
+    rota.until_running("1", 1);
+    let mut forward =
+        rota.background(&format!("exec rota forward 1 {port} --local 0 > address 2>/dev/null"));
+    let address = rota.until_lines("address", 1).remove(0);
+    for size in [0, 3 << 20] {
+        let request: Vec<_> = b"GET / HTTP/1.0\r\n\r\n"
+            .iter()
+            .copied()
+            .chain((0..size).map(|_| fastrand::u8(..)))
+            .collect();
+        let (mut stream, mut page) = (TcpStream::connect(&address).unwrap(), Vec::new());
+        stream.write_all(&request).and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
+        stream.read_to_end(&mut page).unwrap();
+        assert!(page.strip_prefix(b"HTTP/1.0 200 OK\r\n\r\n") == Some(&request));
+    }
+
+    let local = free_address().rsplit(':').next().unwrap().to_owned();
+    let line = format!(
+        "export ROTA_HOME=ann; rota login $(ROTA_HOME=home rota invite --user ann); rota forward 1 {port} --local {local}"
+    );
+    rota.fails(&line, 1, "belongs to");
+    rota.write("go", "");
+    assert_eq!(forward.code(), 0);
+}
+
+#[test]
+fn a_sweep_runs_from_a_snapshot_that_each_node_fetches_once() {
+    let rota = Rota::listening("--cpus 0.1", "");
+    rota.ok("mkdir -p code/sub code/.git; cd code; echo 'big*' > .gitignore; touch big.bin .git/HEAD .env
+             head -c 700K /dev/urandom > sub/data; ln -s sub/data link
+             printf '#!/bin/sh\\necho $ROTA_TASK_ID $(ls -A) $(cksum < link)' > run.sh; chmod +x run.sh");
+    let sum = rota.ok("cksum < code/link");
+    rota.ok("cd code; for _ in 1 2; do rota submit --wait-for-node --send . --array 1-6 -- ./run.sh; done
+             rota submit --wait-for-node --send . --chdir sub -- ls");
+    // The agent cannot see the folder, since by the time that it joins there is none.
+    rota.ok("rm -r code");
+    let _agent = rota.join("far", "--cpus 4");
+    rota.ok("rota wait 1 2 3");
+    let expected: Vec<_> =
+        (1..=6).map(|task| format!("{task} .env .gitignore link run.sh sub {sum}")).collect();
+    assert_eq!(
+        (rota.ok("rota logs 2"), rota.ok("rota logs 3")),
+        (expected.join("\n"), "data".to_owned())
+    );
+    assert_eq!(rota.read("far.log").matches("fetched a snapshot").count(), 1);
+
+    rota.fails(
+        "mkdir huge; truncate -s 1T huge/weights; rota submit --send huge -- true",
+        2,
+        "such as huge/weights",
+    );
+    rota.fails("rota submit --send missing -- true", 2, "not a folder");
+}
+
+#[test]
+fn only_the_task_that_ran_out_of_memory_gets_more() {
+    let rota = Rota::up("--cpus 2 --mem 500M", "");
+    rota.write("hog.sh", "head -c $1 /dev/zero | tail | sleep 1");
+    rota.ok("printf '1M\\n100M\\n1M\\n' | rota run --each-line - --mem 40M --retry-mem 2 hog.sh {} || true");
+    let tasks = rota.json("tasks 1");
+    assert_eq!([0, 1, 2].map(|at| tasks[at]["attempt"].as_u64().unwrap()), [1, 3, 1], "{tasks}");
+    assert_eq!(rota.json("job 1")["state"], "succeeded");
+    rota.fails("rota run --mem 40M --retry-mem 20 hog.sh 100M", 137, "it cannot have more");
+    rota.fails("rota run --retry-mem 2 -- true", 2, "needs a --mem");
+}

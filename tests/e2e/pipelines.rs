@@ -1,0 +1,115 @@
+use serde_json::Value;
+
+use crate::support::{Rota, until};
+
+const PIPELINE: &str = r#"
+time = "20s"
+retries = 1
+
+[jobs.report]
+command = ["sh", "-c", "cat parts.* > report; echo $COLOUR >> report"]
+after = ["load", "clean"]
+env = { COLOUR = "red" }
+
+[jobs.clean]
+script = "clean.sh"
+after = "load"
+array = "1-2"
+
+[jobs.load]
+command = "echo 0 > parts.0"
+cpus = 2
+"#;
+
+fn with_pipeline() -> Rota {
+    let rota = Rota::up("--cpus 2", "");
+    rota.write("clean.sh", "test -e parts.0 && echo $ROTA_TASK_ID > parts.$ROTA_TASK_ID");
+    rota.write(
+        "night.toml",
+        format!("\u{feff}{}", PIPELINE.replace('\n', "\r\n").replace("retries", "Retries")),
+    );
+    rota
+}
+
+#[test]
+fn a_pipeline_runs_in_order_within_one_reservation() {
+    let rota = with_pipeline();
+    rota.fails("rota submit --file night.toml --deadline +100s", 1, "the earliest deadline is");
+    let submit = "rota submit --file night.toml --deadline +10m --key tonight";
+    assert_eq!([rota.ok(submit), rota.ok(submit)], ["1\n2\n3"; 2]);
+    rota.ok("rota wait 3");
+    assert_eq!(rota.read("report"), "0\n1\n2\nred\n");
+    assert_eq!(
+        (&rota.json("job 2")["name"], &rota.json("job 2")["reservation"]),
+        (&"clean".into(), &1.into())
+    );
+    until(|| rota.json("reservation show 1")["state"] == "ended");
+}
+
+#[test]
+fn a_bad_pipeline_is_refused_by_name_and_nothing_is_stored() {
+    let rota = with_pipeline();
+    for (from, to, code, saying) in [
+        ("cpus = 2", "after = 'report'", 2, "load after report after load"),
+        ("cpus = 2", "cups = 2", 2, "[jobs.load]: unexpected argument '--cups'"),
+        ("cpus = 2", "mem = 4", 2, "has no unit"),
+        ("after = \"load\"", "after = 'lode'", 2, "\"clean\" waits for \"lode\""),
+        ("array = \"1-2\"", "cpus = 99", 1, "job \"clean\": "),
+    ] {
+        rota.write("bad.toml", PIPELINE.replace(from, to));
+        rota.fails("rota submit --file bad.toml", code, saying);
+    }
+    assert_eq!(rota.json("jobs --all"), serde_json::json!([]));
+}
+
+#[test]
+fn a_notify_command_reads_the_event_and_its_failure_is_shown() {
+    let rota = Rota::up("", "");
+    rota.fails("MINE=1 rota run --notify 'test $MINE = 1 && cat > $ROTA_EVENT' -- false", 1, "");
+    let event: Value = rota.until_lines("job-failed", 1)[0].parse().unwrap();
+    assert_eq!((&event["event"], &event["job"]["exit_code"]), (&"job-failed".into(), &1.into()));
+
+    rota.ok("rota run --notify 'exit 3' -- true");
+    until(|| rota.json("job last")["notifications"][0]["state"] == "failed");
+    assert_eq!(rota.json("job last")["state"], "succeeded");
+    assert!(rota.ok("rota job last").contains("job-succeeded: job 4 failed (exit-code)"));
+}
+
+#[test]
+fn a_schedule_books_ahead_fires_and_is_paused_and_removed() {
+    let rota = with_pipeline();
+    rota.fails("rota schedule add --cron '0 1 * *' --tz UTC --file night.toml", 2, "five fields");
+    rota.fails(
+        "rota schedule add --cron '0 1 * * *' --tz Berlin --file night.toml",
+        2,
+        "Europe/Berlin",
+    );
+    rota.fails(
+        "rota schedule add --cron '0 1 * * *' --tz UTC --by 01:01 --file night.toml",
+        1,
+        "cannot be promised",
+    );
+    assert_eq!(
+        rota.ok(
+            "rota schedule add --cron '0 1 1 1 *' --tz Europe/Berlin --by 06:00 --file night.toml"
+        ),
+        "1"
+    );
+    assert!(
+        rota.json("reservations")[0]["deadline"]
+            .as_str()
+            .unwrap()
+            .ends_with("-01-01T05:00:00.000Z")
+    );
+    rota.ok("rota schedule pause 1");
+    assert_eq!(
+        (&rota.json("schedule list")[0]["paused"], &rota.json("reservations")[0]),
+        (&true.into(), &Value::Null)
+    );
+    rota.ok("rota schedule resume 1");
+    until(|| rota.json("schedule list")[0]["reservation"].is_number());
+
+    rota.ok("rota schedule remove 1; rota schedule add --cron '*/2 * * * * *' --tz UTC --file night.toml; rm clean.sh");
+    rota.until_lines("report", 4);
+    assert_eq!(rota.json("schedule list")[0]["runs"][0]["jobs"], serde_json::json!([1, 2, 3]));
+}
