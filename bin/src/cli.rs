@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use crate::{admin, bench, daemons, jobs, offline, reservations, schedules, views};
+use crate::{admin, bench, daemons, jobs, manual, offline, reservations, schedules, views};
 
 /// Runs jobs on one machine or many, shares the machines fairly, and says why a job waits.
 #[derive(Parser)]
@@ -21,6 +21,7 @@ macro_rules! example {
         concat!("Example:\n  rota ", $command)
     };
 }
+pub(crate) use example;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -176,6 +177,9 @@ pub(crate) enum Command {
     /// Print a shell's completion script
     #[command(after_help = example!("completions bash > ~/.local/share/bash-completion/completions/rota"))]
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for every command into DIR
+    #[command(after_help = example!("man ~/.local/share/man/man1"))]
+    Man { dir: PathBuf },
     #[command(hide = true)]
     Keeper { folder: PathBuf },
 }
@@ -183,6 +187,7 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum Slurm {
     /// Link sbatch, srun, squeue, sacct, scancel, scontrol and sinfo in DIR to this binary
+    #[command(after_help = example!("slurm install ~/.local/bin"))]
     Install { dir: PathBuf },
 }
 
@@ -238,11 +243,8 @@ impl Command {
             Self::Backup(backup) => backup.run(),
             Self::InstallService(install) => install.run(),
             Self::Bench(bench) => bench.run().await,
-            Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "rota", &mut script);
-                crate::output::bytes(&script)
-            }
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Man { dir } => manual::man_pages(&dir),
             Self::Keeper { folder } => {
                 daemons::start_logging();
                 rota_agent::keeper::run(&folder).await

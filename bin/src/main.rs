@@ -5,6 +5,7 @@ mod bench;
 mod cli;
 mod daemons;
 mod jobs;
+mod manual;
 mod offline;
 mod output;
 mod reservations;

@@ -7,20 +7,26 @@ use rota_model::schedule::{Missed, Overlap, ScheduleView, Timetable};
 use rota_model::{ScheduleId, invalid};
 use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListSchedules, ScheduleChange};
 
+use crate::cli::example;
 use crate::jobs::{Flags, PipelineFile};
 use crate::output::{self, Format, Listing, local_time, or_dash, table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Schedule {
     /// Store a pipeline as it is now, and print the schedule's id
+    #[command(after_help = example!("schedule add --cron '0 1 * * *' --by 06:00 --file pipeline.toml"))]
     Add(Box<Add>),
     /// List the schedules, with their next and last runs
+    #[command(after_help = example!("schedule list"))]
     List(Listing),
     /// Start no more runs, and give back the next one's reservation
+    #[command(after_help = example!("schedule pause 1"))]
     Pause { id: ScheduleId },
     /// Go on, from the next time that it is due
+    #[command(after_help = example!("schedule resume 1"))]
     Resume { id: ScheduleId },
     /// Forget it; a run that has begun goes on
+    #[command(after_help = example!("schedule remove 1"))]
     Remove { id: ScheduleId },
 }
 

@@ -55,6 +55,9 @@ fn each_question_gets_its_answer() {
         &json!({"nodes": [], "min_alloc_mib": 1, "max_alloc_mib": 1, "task_mib": 1, "expect": {"error": "no_nodes"}}),
     );
 
+    let often = json!({"capacity": cpus(4), "existing": [block(0, 1_i64 << 40, 1)], "request": {"period_ms": 9000, "deadline_ms": 9000, "stages": request["stages"]}});
+    rota.write("case.json", often.to_string());
+    rota.fails("rota what-if reservation case.json", 2, "use a longer period");
     rota.write("nodes.csv", "name,cpus,memory_mib\na,4,10000\n");
     let analysis = rota.json("analyze --java-opts '-server -Xmx3g' --nodes nodes.csv");
     assert_eq!(

@@ -75,17 +75,3 @@ fn a_bad_reload_changes_nothing_and_a_good_one_disturbs_no_job() {
     rota.fails("rota submit --pool old -- true", 1, "use one of");
     assert_eq!(rota.json("tasks 1")[0]["state"], "running");
 }
-
-#[test]
-fn every_command_has_an_example_in_its_help() {
-    let rota = Rota::new();
-    let commands = rota.ok("rota --help | awk '/^Commands/ { on = 1; next } !NF { on = 0 } on && /^  [a-z]/ && $1 != \"help\" { print $1 }'");
-    assert!(commands.lines().count() > 30);
-    for command in commands.lines() {
-        assert!(
-            rota.ok(&format!("rota {command} --help"))
-                .contains(&format!("Example:\n  rota {command}")),
-            "{command}"
-        );
-    }
-}

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
 use rota_manager::service::Serve;
-use rota_manager::{AgentLink, Clock, Cluster, Disk, Setup, server};
+use rota_manager::{AgentLink, Cluster, Disk, Setup, server};
 use rota_model::Resources;
 use rota_model::config::{Config, Order, PoolConfig};
 use rota_model::node::NodeSpec;
@@ -135,17 +135,9 @@ pub(super) async fn start_manager(
     folder: &tempfile::TempDir,
     config: Config,
 ) -> anyhow::Result<Arc<Cluster>> {
-    let setup = Setup {
-        disk: Disk::on_thread(SqliteStore::open(&folder.path().join("rota.db"))?)?,
-        clock: Clock::system(),
-        config,
-        config_file: None,
-        owner: OWNER.into(),
-        addresses: Vec::new(),
-        web_url: None,
-        has_standbys: false,
-        planning: Some(actix_rt::Arbiter::new().handle()),
-    };
+    let disk = Disk::on_thread(SqliteStore::open(&folder.path().join("rota.db"))?)?;
+    let planning = Some(actix_rt::Arbiter::new().handle());
+    let setup = Setup { config, planning, ..Setup::new(disk, OWNER.into()) };
     Ok(rota_manager::start(setup).await?)
 }
 

@@ -1,15 +1,14 @@
 //! The same real processes through Rota, through a floor, and through each peer found on `PATH`.
 
 use std::fs;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use rota_client::{Client, JobSpec, State, Submission};
-use rota_protocol::endpoint::Endpoint;
+use rota_client::{JobSpec, State, Submission};
 use serde::Serialize;
 
+use super::sandbox::{Sandbox, kill, memory_mib, time};
 use crate::output::{self, Format, table};
 
 #[derive(clap::Args)]
@@ -43,20 +42,20 @@ struct Figure {
 
 /// A cluster of its own, with two CPUs, that ends with the benchmark.
 struct Bench {
-    home: tempfile::TempDir,
+    home: Sandbox,
     figures: Vec<Figure>,
 }
 
 struct OnEtcd {
-    bench: Bench,
+    home: Sandbox,
     _daemons: [tokio::process::Child; 2],
 }
 
 impl OnEtcd {
     fn start(urls: &str) -> anyhow::Result<Self> {
-        let bench = Bench { home: tempfile::tempdir()?, figures: Vec::new() };
+        let home = Sandbox::new()?;
         let start = |arguments: &str| {
-            tokio::process::Command::from(bench.rota(arguments))
+            tokio::process::Command::from(home.rota(arguments))
                 .stderr(Stdio::null())
                 .kill_on_drop(true)
                 .spawn()
@@ -67,23 +66,23 @@ impl OnEtcd {
         ))?;
         let _daemons = [manager, start("agent --cpus 2 --allow-root")?];
         let began = Instant::now();
-        while time(&mut bench.rota("status")).is_err() {
+        while time(&mut home.rota("status")).is_err() {
             ensure!(began.elapsed().as_secs() < 20, "no manager came to lead in etcd at {urls}");
         }
-        Ok(Self { bench, _daemons })
+        Ok(Self { home, _daemons })
     }
 }
 
 impl Tasks {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let mut bench = Bench { home: tempfile::tempdir()?, figures: Vec::new() };
-        time(&mut bench.rota("up --detach --cpus 2"))?;
+        let mut bench = Bench { home: Sandbox::new()?, figures: Vec::new() };
+        time(&mut bench.home.rota("up --detach --cpus 2"))?;
         self.throughput(&mut bench).await?;
         bench.race(
             40 * self.rounds,
             [
                 ("/bin/true", Command::new("/bin/true")),
-                ("rota run", bench.rota("run -- /bin/true")),
+                ("rota run", bench.home.rota("run -- /bin/true")),
             ],
         )?;
         bench.large_array(10 * self.rounds).await?;
@@ -122,15 +121,15 @@ impl Tasks {
             .filter(|(_, probe, _)| !self.alone && time(&mut shell(probe)).is_ok());
         let own = [
             ("xargs -P2", shell(&format!("seq {count} | xargs -P2 -n1 /bin/true"))),
-            ("rota run --array", bench.rota(&format!("run --array 1-{count} -- /bin/true"))),
+            ("rota run --array", bench.home.rota(&format!("run --array 1-{count} -- /bin/true"))),
         ];
         let on_etcd = self.etcd.as_deref().map(OnEtcd::start).transpose()?;
         let shared = on_etcd.iter().map(|it| {
-            ("the same on etcd", it.bench.rota(&format!("run --array 1-{count} -- /bin/true")))
+            ("the same on etcd", it.home.rota(&format!("run --array 1-{count} -- /bin/true")))
         });
         let peers = peers.map(|(name, _, script)| (name, shell(&script)));
         bench.race(self.rounds, own.into_iter().chain(shared).chain(peers))?;
-        let jobs = bench.client().jobs(&[State::Succeeded], usize::MAX).await?;
+        let jobs = bench.home.client().jobs(&[State::Succeeded], usize::MAX).await?;
         let succeeded: u64 = jobs.iter().map(|job| job.tasks.succeeded).sum();
         ensure!(
             succeeded == u64::from(count) * u64::from(self.rounds),
@@ -141,19 +140,6 @@ impl Tasks {
 }
 
 impl Bench {
-    fn rota(&self, arguments: &str) -> Command {
-        let mut command = Command::new(std::env::current_exe().unwrap_or_default());
-        command
-            .args(arguments.split(' '))
-            .env("ROTA_HOME", self.home.path())
-            .env_remove("ROTA_SOCKET");
-        command
-    }
-
-    fn client(&self) -> Client {
-        Client::at(Endpoint::Local(self.home.path().join("manager.sock")))
-    }
-
     fn note(&mut self, name: impl Into<String>, value: f64, unit: &'static str) {
         self.figures.push(Figure { name: name.into(), value, unit, ratio: None });
     }
@@ -192,17 +178,17 @@ impl Bench {
         self.race(
             rounds,
             [
-                ("queue 10 tasks", self.rota(&submit(10))),
-                ("queue 10,000,000", self.rota(&submit(10_000_000))),
+                ("queue 10 tasks", self.home.rota(&submit(10))),
+                ("queue 10,000,000", self.home.rota(&submit(10_000_000))),
             ],
         )?;
         let added = (self.manager_mib().await? - before) / f64::from(rounds);
         self.note("memory for each such pair", added, "MiB");
 
         let mut samples = [Vec::new(), Vec::new()];
-        for job in self.client().jobs(&[State::Pending], usize::MAX).await? {
+        for job in self.home.client().jobs(&[State::Pending], usize::MAX).await? {
             samples[usize::from(job.tasks.pending > 10)]
-                .push(time(&mut self.rota(&format!("cancel {}", job.id)))?);
+                .push(time(&mut self.home.rota(&format!("cancel {}", job.id)))?);
         }
         let [few, many] = samples.map(|mut samples| super::percentile(&mut samples, 50));
         self.note("cancel 10 tasks", few, "ms");
@@ -217,17 +203,7 @@ impl Bench {
 
     fn idle(&mut self) -> anyhow::Result<()> {
         const PERIOD: Duration = Duration::from_secs(6);
-        let is_ours = |process: &Path| {
-            let variables = fs::read(process.join("environ")).unwrap_or_default();
-            variables
-                .split(|&byte| byte == 0)
-                .any(|it| it.ends_with(self.home.path().as_os_str().as_encoded_bytes()))
-        };
-        let daemons: Vec<_> = fs::read_dir("/proc")?
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|it| is_ours(it))
-            .collect();
+        let daemons = self.home.processes();
         ensure!(daemons.len() == 4, "found {} daemons, and not 4", daemons.len());
         let run_time_ns = || -> u64 {
             let threads =
@@ -262,7 +238,7 @@ impl Bench {
         };
         job.spec.shape.resources.amount.cpu_milli = 3000;
         let submit = async |first: u32| {
-            let mut client = self.client();
+            let mut client = self.home.client();
             for _ in (first..count).step_by(CLIENTS as usize) {
                 client.submit(job.clone()).await?;
             }
@@ -271,17 +247,15 @@ impl Bench {
         futures_util::future::try_join_all((0..CLIENTS).map(submit)).await?;
         let memory = self.manager_mib().await?;
         self.note(format!("manager with {count} jobs waiting"), memory, "MiB");
-        self.race(9, [("rota status", self.rota("status")), ("rota jobs", self.rota("jobs"))])?;
-
-        let (manager, began) = (
-            self.client().call(rota_protocol::calls::GetStatus {}).await?.manager.pid,
-            Instant::now(),
-        );
-        nix::sys::signal::kill(
-            nix::unistd::Pid::from_raw(manager as i32),
-            nix::sys::signal::SIGKILL,
+        self.race(
+            9,
+            [("rota status", self.home.rota("status")), ("rota jobs", self.home.rota("jobs"))],
         )?;
+
+        let (manager, began) = (self.home.manager().await?, Instant::now());
+        kill(manager, nix::sys::signal::SIGKILL)?;
         while self
+            .home
             .client()
             .call(rota_protocol::calls::GetStatus {})
             .await
@@ -294,18 +268,7 @@ impl Bench {
     }
 
     async fn manager_mib(&self) -> anyhow::Result<f64> {
-        let pid = self.client().call(rota_protocol::calls::GetStatus {}).await?.manager.pid;
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let kib = status.lines().find_map(|line| {
-            line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok()
-        });
-        Ok(kib.context("no VmRSS")? / 1024.0)
-    }
-}
-
-impl Drop for Bench {
-    fn drop(&mut self) {
-        _ = time(&mut self.rota("down --kill"));
+        memory_mib(self.home.manager().await?, "VmRSS")
     }
 }
 
@@ -313,11 +276,4 @@ fn shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script]);
     command
-}
-
-fn time(command: &mut Command) -> anyhow::Result<Duration> {
-    let began = Instant::now();
-    let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status()?;
-    ensure!(status.success(), "it ended with {status}");
-    Ok(began.elapsed())
 }

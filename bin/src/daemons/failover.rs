@@ -26,6 +26,8 @@ pub(super) async fn stand_by(
     home: &Home,
     doors: &Listeners,
 ) -> anyhow::Result<EtcdStore> {
+    // After a step down, the kernel would call this process `exe`.
+    _ = nix::sys::prctl::set_name(c"rota");
     let web = doors.web_url.as_ref().and_then(|url| Some(url.split_once("://")?.1.to_owned()));
     let card = Card { id: own_id(home)?, addresses: doors.addresses.clone(), web };
     let leader = Err("this manager has only just started".to_owned());

@@ -9,6 +9,7 @@ use rota_model::invalid;
 use rota_store::{Election, Etcd, EtcdStore, SqliteStore};
 
 use super::etcd::EtcdFlags;
+use crate::cli::example;
 use crate::output;
 
 /// Long enough for the lease of a leader that has just been stopped to end.
@@ -32,6 +33,7 @@ impl Backup {
 #[derive(clap::Subcommand)]
 pub(crate) enum Store {
     /// Move a stopped cluster between this home's SQLite file and etcd
+    #[command(after_help = example!("store migrate --to etcd --etcd http://127.0.0.1:2379"))]
     Migrate {
         #[arg(long)]
         to: Kind,

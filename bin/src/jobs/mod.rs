@@ -2,6 +2,7 @@
 
 mod control;
 mod exec;
+mod files;
 mod follow;
 mod forward;
 mod logs;

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use rota_client::Client;
 use rota_model::ask::Gang;
-use rota_model::job::{Command, Environment, JobSpec, List, Output, Priority, Submission, Warning};
+use rota_model::job::{Command, Environment, JobSpec, Output, Priority, Submission, Warning};
 use rota_model::units::{Mib, Milli, Span};
-use rota_model::{Invalid, Name, ReservationId, TaskSet, Timestamp, invalid, limits, text};
+use rota_model::{Invalid, Name, ReservationId, TaskSet, Timestamp, invalid};
 
+use super::files::{directives, read_list, read_script};
 use super::target::{TargetList, whole_jobs};
-use crate::output::{parse_time, read_input};
+use crate::output::parse_time;
 
 #[derive(clap::Args)]
 pub(crate) struct JobOptions {
@@ -293,49 +294,6 @@ impl Flags {
             ..spec
         })
     }
-}
-
-/// `None` if the file is a compiled program, which is run from where it is.
-fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
-    let mut magic = [0; 4];
-    let is_program = path.is_file()
-        && std::fs::File::open(path)
-            .and_then(|mut it| std::io::Read::read_exact(&mut it, &mut magic))
-            .is_ok()
-        && magic == *b"\x7fELF";
-    if is_program {
-        return Ok(None);
-    }
-    let script = read_input(path, limits::SCRIPT_BYTES).map_err(|Invalid(cause)| {
-        invalid!("{cause}; to run a command and not a script, put `--` before it")
-    })?;
-    Ok(Some(text::script(script)))
-}
-
-/// The options in `#ROTA` lines, which must come before the script's first command.
-fn directives(script: &[u8], path: &Path) -> Result<Flags, Invalid> {
-    let script = String::from_utf8_lossy(script);
-    let header = script
-        .lines()
-        .map(str::trim)
-        .zip(1..)
-        .take_while(|(line, _)| line.is_empty() || line.starts_with('#'));
-    let mut flags = Flags::default();
-    for (line, number) in header {
-        let (marker, options) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        if marker.eq_ignore_ascii_case("#ROTA") {
-            let at = |cause: &str| invalid!("{}, line {number}: {cause}", path.display());
-            let words = shlex::split(options).ok_or_else(|| at("a quote is not closed"))?;
-            flags = Flags::parse(words).map_err(|cause| at(&cause))?.over(flags);
-        }
-    }
-    Ok(flags)
-}
-
-fn read_list(path: &Path) -> Result<List, Invalid> {
-    let lines = text::normalise(&read_input(path, limits::LIST_BYTES)?);
-    let entries = lines.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
-    Ok(List(entries.flat_map(|entry| entry.iter().chain(b"\n")).copied().collect()))
 }
 
 fn with_variables(inherited: &Environment, variables: &[OsString]) -> Result<Environment, Invalid> {

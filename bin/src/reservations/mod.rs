@@ -12,6 +12,7 @@ use rota_model::reservation::{ReservationView, RunView};
 use rota_model::units::Span;
 use rota_protocol::calls;
 
+use crate::cli::example;
 use crate::output::{self, Format, Listing, local_time, or_dash, table};
 use request::RequestOptions;
 
@@ -93,18 +94,21 @@ impl Reservations {
 #[derive(clap::Subcommand)]
 pub(crate) enum Reservation {
     /// Show its allocation, and each time that it moved
+    #[command(after_help = example!("reservation show 3"))]
     Show {
         id: ReservationId,
         #[command(flatten)]
         format: Format,
     },
     /// Plan it again with these changes; if that is refused, it stays as it was
+    #[command(after_help = example!("reservation update 3 --by 07:00"))]
     Update {
         id: ReservationId,
         #[command(flatten)]
         changes: Box<Reserve>,
     },
     /// Give it up; its jobs go on as ordinary ones
+    #[command(after_help = example!("reservation cancel 3"))]
     Cancel { id: ReservationId },
 }
 

@@ -22,7 +22,10 @@ const IDLE_TIME: Duration = Duration::from_secs(60);
 const PER_JOB: usize = 256;
 
 #[derive(Clone, Default)]
-pub(crate) struct Tunnels(Arc<Mutex<HashMap<(JobId, Uuid), (Arc<Tunnel>, Instant)>>>);
+pub(crate) struct Tunnels(Arc<Mutex<Open>>);
+
+/// Each with when it was last used.
+type Open = HashMap<(JobId, Uuid), (Arc<Tunnel>, Instant)>;
 
 struct Tunnel {
     reader: Mutex<OwnedReadHalf>,

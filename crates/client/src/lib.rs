@@ -22,14 +22,18 @@ mod session;
 
 pub use client::{Client, DEFAULT_PATIENCE};
 pub use rota_model::ask::{AskId, Gang, Locality, RevokeReason, Shape};
+pub use rota_model::config::PlanningAgent;
 pub use rota_model::job::{
     Command, Environment, JobSpec, List, Output, Priority, Submission, Warning,
 };
 pub use rota_model::reservation::{
-    RefusalReason, ReservationRequest, ReservationState, ReservationView, Stage, StageOrder,
+    ChangeKind, RefusalReason, ReservationChange, ReservationRequest, ReservationState,
+    ReservationView, RunView, Stage, StageOrder,
 };
+pub use rota_model::units::Milli;
 pub use rota_model::view::{
-    Explanation, JobKind, JobView, NodeState, NodeView, Reason, State, TaskCounts, TaskView,
+    Explanation, JobKind, JobView, NodeState, NodeView, NotificationView, Reason, ResourcesView,
+    State, TaskCounts, TaskView,
 };
 pub use rota_model::{
     Amount, ByteString, JobId, Name, ReservationId, Resources, TaskSet, Timestamp,
@@ -39,8 +43,9 @@ pub use session::{Ask, Event, Exit, Grant, Session, SessionOptions};
 
 /// A program and its arguments, to run in this process's folder and environment.
 pub fn command<W: Into<std::ffi::OsString>>(words: impl IntoIterator<Item = W>) -> Command {
-    // An agent's ticket is no business of a task's.
-    let variables = std::env::vars_os().filter(|(name, _)| name != "ROTA_JOIN");
+    // The daemons' secrets are no business of a task's.
+    let variables =
+        std::env::vars_os().filter(|(name, _)| name != "ROTA_JOIN" && name != "ROTA_ETCD_PASSWORD");
     Command {
         argv: words.into_iter().map(|word| word.into().into()).collect(),
         cwd: std::env::current_dir().unwrap_or_default().into(),

@@ -17,7 +17,7 @@ use rota_model::config::Weights;
 pub use apportion::apportion;
 pub use ranges::Tally;
 pub use route::route;
-pub use split::{ANYWHERE, Ask, Refusal, Split};
+pub use split::{Ask, Refusal, Split};
 
 #[derive(Clone, Debug, Default)]
 pub struct Member {

@@ -4,11 +4,11 @@ use rota_model::config::{FederationPolicy, Splitter};
 
 use crate::{Member, Places, apportion, draw, thousandths, weight};
 
-pub const ANYWHERE: &str = "*";
+const ANYWHERE: &str = "*";
 /// With the limits on weights and on members, this keeps the sums within 96 bits.
 const MOST_HEADROOM: u64 = u32::MAX as u64;
 
-/// Asks with one id describe the same tasks: [`ANYWHERE`] has the total, and nodes and racks say
+/// Asks with one id describe the same tasks: `*` has the total, and nodes and racks say
 /// where they would best run. A count of 0 cancels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ask {

@@ -38,6 +38,7 @@ pub struct Cluster {
     pub(crate) config_file: Option<PathBuf>,
     pub(crate) config: watch::Sender<Arc<Config>>,
     pub(crate) mode: watch::Sender<Mode>,
+    pub(crate) seats: crate::seats::Seats,
     pub(crate) storage: Storage,
     pub(crate) scheduler: Addr<SchedulerActor>,
     pub(crate) fleet: Addr<FleetActor>,
@@ -124,7 +125,7 @@ impl Clock {
     }
 
     /// The monotonic clock is always tokio's, which a test can pause.
-    pub fn with_wall(wall: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+    pub(crate) fn with_wall(wall: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         Self { origin: Instant::now(), wall: Arc::new(wall) }
     }
 

@@ -34,7 +34,7 @@ pub(crate) struct DirectoryActor {
 
 pub(crate) enum ToDirectory {
     /// Everything in it has been stored.
-    Publish(JobView, Vec<TaskView>),
+    Publish(Arc<JobView>, Vec<TaskView>),
     Announce(Event),
     Forget(JobId),
 
@@ -110,11 +110,12 @@ impl DirectoryActor {
         Some(())
     }
 
-    fn publish(&mut self, mut job: JobView, tasks: Vec<TaskView>) {
+    fn publish(&mut self, mut job: Arc<JobView>, tasks: Vec<TaskView>) {
+        let id = job.id;
         self.link_notification(&job);
-        job.notifications =
-            self.jobs.get(&job.id).map(|old| old.notifications.clone()).unwrap_or_default();
-        let (id, job) = (job.id, Arc::new(job));
+        if let Some(old) = self.jobs.get(&id) {
+            Arc::make_mut(&mut job).notifications.clone_from(&old.notifications);
+        }
         for task in tasks {
             match task.state {
                 State::Running => self.running.insert((id, task.index), task.clone()),

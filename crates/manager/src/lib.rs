@@ -5,6 +5,10 @@
 //!
 //! Internal to Rota, with no stable API.
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/architecture.md")]
+struct Architecture;
+
 mod access;
 mod blobs;
 mod cluster;
@@ -19,6 +23,7 @@ mod planner;
 mod records;
 mod scheduler;
 mod schedules;
+mod seats;
 pub mod server;
 pub mod service;
 mod session;

@@ -120,7 +120,9 @@ async fn converse(
     hello: Hello,
     caller: Result<Caller, Failure>,
 ) -> io::Result<()> {
-    let welcome = caller.map(|caller| Welcome { version: hello.version.min(VERSION), caller });
+    let seated = caller.and_then(|caller| Ok((cluster.seats.take(cluster, &caller)?, caller)));
+    let version = hello.version.min(VERSION);
+    let welcome = seated.clone().map(|(_, caller)| Welcome { version, caller });
     wire.writer.send(&welcome).await?;
     match (welcome, hello.purpose) {
         (Err(_), _) => Ok(()),

@@ -44,6 +44,24 @@ pub struct Setup {
     pub planning: Option<actix::ArbiterHandle>,
 }
 
+impl Setup {
+    /// A lone manager on this thread, with the default configuration and no address.
+    pub fn new(disk: Disk, owner: Name) -> Self {
+        let (config, config_file, addresses, web_url, has_standbys, planning) = Default::default();
+        Self {
+            disk,
+            clock: Clock::system(),
+            config,
+            config_file,
+            owner,
+            addresses,
+            web_url,
+            has_standbys,
+            planning,
+        }
+    }
+}
+
 /// Must be called within a `LocalSet`, on which the actors then run.
 pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
     let Setup {
@@ -101,6 +119,7 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         config_file,
         config: watch::Sender::new(Arc::new(config)),
         mode: watch::Sender::new(Mode { safe, recovering: true, stopping: false }),
+        seats: Default::default(),
         storage,
         scheduler: scheduler.address(),
         fleet: fleet.address(),

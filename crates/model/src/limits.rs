@@ -35,6 +35,10 @@ pub const STAGES: usize = 256;
 pub const RESERVED_GANGS: u64 = 100_000;
 /// How far ahead a reservation's deadline may be.
 pub const RESERVATION_DAYS: i64 = 400;
+/// Repeats of one reservation within the span that a decision looks at. On a live cluster, the
+/// shortest period keeps any one booking from taking others past that.
+pub const REPEATS: i64 = 200_000;
+pub const SHORTEST_PERIOD_S: u64 = 10 * 60;
 /// Clusters behind one router.
 pub const MEMBERS: usize = 256;
 /// A folder that is sent with a job: its files, and their compressed archive.

@@ -37,7 +37,7 @@ impl Run {
 }
 
 impl Timeline {
-    pub const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
+    const ALWAYS: Range<i64> = i64::MIN..i64::MAX;
 
     pub const fn new() -> Self {
         Self { edges: Vec::new() }
@@ -60,10 +60,6 @@ impl Timeline {
 
     pub fn at(&self, time: i64) -> Amount {
         self.before_edge(self.edges_until(time))
-    }
-
-    pub fn next_edge_after(&self, time: i64) -> Option<i64> {
-        self.edges.get(self.edges_until(time)).map(|&(time, _)| time)
     }
 
     /// The most of each resource at any instant of `span`.

@@ -31,8 +31,12 @@ impl FromStr for Mib {
         if text.parse::<f64>().is_ok_and(f64::is_finite) {
             return Err(invalid!("the size {text:?} has no unit; write {text}M or {text}G"));
         }
-        let bytes = parse_size::Config::new().with_binary().parse_size(text);
-        let bytes = bytes.map_err(|_| invalid!("{text:?} is not a size such as 512M or 4G"))?;
+        // The library overflows as it rounds a number of twenty digits.
+        let is_short = text.bytes().filter(u8::is_ascii_digit).count() < 20;
+        let bytes = is_short
+            .then(|| parse_size::Config::new().with_binary().parse_size(text).ok())
+            .flatten();
+        let bytes = bytes.ok_or_else(|| invalid!("{text:?} is not a size such as 512M or 4G"))?;
         Ok(Self(bytes.div_ceil(MIB)))
     }
 }
@@ -196,7 +200,7 @@ mod tests {
             assert_eq!(Mib(mib).to_string().parse(), Ok(Mib(mib)));
         }
         assert!("512".parse::<Mib>().unwrap_err().0.contains("512M or 512G"));
-        for bad in ["", "G", "-1G", "lots", "99999999999999T"] {
+        for bad in ["", "G", "-1G", "lots", "99999999999999T", "18446744073709551615.5B"] {
             assert!(bad.parse::<Mib>().is_err(), "{bad}");
         }
     }

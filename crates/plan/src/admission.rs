@@ -60,6 +60,8 @@ impl Plan {
         pinned: &Timeline,
     ) -> Result<Result<Allocation, Refusal>, Invalid> {
         let task = Task::new(self, now.0, request)?;
+        let horizon = self.settled_from(task.window.end).saturating_sub(task.window.start);
+        self.check_repeats(horizon.saturating_add(2 * millis(self.config.window.0)), task.period)?;
         let quota = |percent| {
             (self.config.policy == SharingPolicy::CapacityOverTime && percent < 100)
                 .then_some(percent)

@@ -21,7 +21,7 @@ use std::ops::Range;
 
 use rota_model::config::ReservationsConfig;
 use rota_model::reservation::ReservationRequest;
-use rota_model::{Amount, Name, ReservationId, Run, Timeline, Timestamp};
+use rota_model::{Amount, Invalid, Name, ReservationId, Run, Timeline, Timestamp, invalid, limits};
 use serde::{Deserialize, Serialize};
 
 pub use admission::{Allocation, Refusal};
@@ -148,6 +148,18 @@ impl Plan {
         let chosen =
             periodic.filter(move |reservation| user.is_none_or(|user| *user == reservation.user));
         chosen.flat_map(move |reservation| reservation.runs_in(span.clone()))
+    }
+
+    /// Planning writes out each repeat within a `span` of milliseconds, so their number is limited.
+    pub fn check_repeats(&self, span: i64, another: Option<i64>) -> Result<(), Invalid> {
+        let periods = self.periodic.iter().filter_map(|id| self.reservations[id].period());
+        match periods.chain(another).min().map(|shortest| span / shortest.max(1)) {
+            Some(repeats) if repeats > limits::REPEATS => Err(invalid!(
+                "a reservation would repeat {repeats} times within the plan's reach, and may {} times; use a longer period",
+                limits::REPEATS
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// A span in which every period, and `another`, fits whole. Each divides a day, so this does too.

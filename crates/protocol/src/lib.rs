@@ -11,6 +11,8 @@ mod document;
 pub mod endpoint;
 mod failure;
 mod frame;
+#[cfg(test)]
+mod golden;
 pub mod handshake;
 mod pages;
 pub mod session;

@@ -50,7 +50,7 @@ fn from_table(text: &str) -> Result<Vec<NodeSpec>, Invalid> {
         let amount = Amount {
             cpu_milli: row.required(cpus, "CPU count")?,
             memory_mib: row.count(&["memory_mib"])?.unwrap_or(0),
-            gpu_milli: 1000 * row.count(&["gpu", "gpus"])?.unwrap_or(0),
+            gpu_milli: row.count(&["gpu", "gpus"])?.unwrap_or(0).saturating_mul(1000),
         };
         Ok(NodeSpec {
             name: row.text(&["sn", "name"]).unwrap_or_default().into(),

@@ -10,7 +10,7 @@ use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use futures_util::future::LocalBoxFuture;
 use rota_manager::service::Serve;
 use rota_manager::{Cluster, server};
-use rota_protocol::handshake::{Caller, Hello, Proof, Purpose, VERSION};
+use rota_protocol::handshake::{Caller, Hello, Proof, Purpose, Role, VERSION};
 use rota_protocol::{Failure, Secret, failure};
 
 use crate::Problem;
@@ -74,6 +74,9 @@ impl Visitor {
             acting_for: None,
         };
         let server::Admission { caller, revoked } = server::admit(&cluster, &hello).await?;
+        if caller.role == Role::Router {
+            return Err(failure!(Forbidden, "a router's credential is no token; use `rota token`"));
+        }
         Ok(Self { cluster, caller, revoked })
     }
 }

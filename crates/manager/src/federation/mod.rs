@@ -3,6 +3,7 @@
 
 mod bookings;
 mod calls;
+mod legs;
 mod link;
 mod member;
 mod relay;

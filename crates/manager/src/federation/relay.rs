@@ -5,30 +5,22 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use rota_federation::{Split, route};
 use rota_model::ask::{Ask, AskId, Shape};
-use rota_model::{Amount, JobId, Name};
+use rota_model::{Amount, Name};
 use rota_protocol::calls::MemberState;
-use rota_protocol::handshake::{Caller, Purpose};
-use rota_protocol::session::{Attach, FromFramework, Start, ToFramework};
+use rota_protocol::handshake::Caller;
+use rota_protocol::session::{FromFramework, Start, ToFramework};
 use rota_protocol::{Code, Document, Failure, Wire, failure};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::time::{Instant, timeout};
-use uuid::Uuid;
+use tokio::time::Instant;
 
-use super::{Federation, Link, Spread};
-use crate::records::keys;
-use crate::storage::put;
+use super::Federation;
+use super::legs::{Leg, PATIENCE, attach_all, pump};
 use crate::{Cluster, FrameworkLink};
-
-const BEAT: Duration = Duration::from_secs(1);
-/// A member that is silent this long is left out.
-const PATIENCE: Duration = Duration::from_secs(4);
 
 struct Relay<'a> {
     cluster: &'a Cluster,
@@ -39,13 +31,6 @@ struct Relay<'a> {
     handed: Vec<u64>,
     home: Option<usize>,
     owners: HashMap<AskId, usize>,
-}
-
-/// A session at one member, just attached.
-struct Leg {
-    wire: Wire,
-    session: (Uuid, JobId),
-    kept: Vec<AskId>,
 }
 
 /// `own` is the router's record of the session, which gives it its id, its timeout and its end.
@@ -117,7 +102,14 @@ pub(crate) async fn relay_session(
             message = client.reader.receive() => match message? {
                 FromFramework::Beat => own.deliver(FromFramework::Beat),
                 FromFramework::End { succeeded } => relay.end(*ending.insert(succeeded)),
-                message => relay.pass_down(message),
+                message => {
+                    let asks = relay.pass_down(message);
+                    // Otherwise they are sent again when a member returns.
+                    if !asks.is_empty() && !may_return.contains(&true) {
+                        let refusal = failure!(Refused, "no member that takes this session has a weight in its pool");
+                        client.writer.send(&ToFramework::Rejected(asks, refusal)).await?;
+                    }
+                }
             },
             _ = checks.tick(), if ending.is_none() => {
                 let mut members = federation.members.iter().zip(&may_return);
@@ -136,94 +128,6 @@ pub(crate) async fn relay_session(
 
 fn is_passing(failure: &Failure) -> bool {
     matches!(failure.code, Code::Unavailable | Code::SafeMode)
-}
-
-async fn attach_all(
-    cluster: &Cluster,
-    federation: &Federation,
-    job: JobId,
-    user: &Name,
-    (start, holding): (&Start, &[AskId]),
-) -> Result<Vec<Result<Leg, Failure>>, Failure> {
-    let old = Spread::read(cluster, job).await?;
-    let attach = async |member: &super::Member| {
-        let (link, silent) =
-            (&member.link, || failure!(Unavailable, "member {} is silent", member.link.name));
-        // A router that has only just started has heard from nobody, and must not give up their grants.
-        if member.standing.borrow().message.is_some() {
-            return Err(silent());
-        }
-        let resume_or_begin = async {
-            if let Some(&(handle, _)) = old.sessions.get(&link.name) {
-                match attach(link, user, Attach { handle, start: None, holding: holding.to_vec() })
-                    .await
-                {
-                    Err(failure) if failure.code == Code::InvalidHandle => {}
-                    outcome => return outcome,
-                }
-            }
-            attach(
-                link,
-                user,
-                Attach { handle: Uuid::new_v4(), start: Some(start.clone()), holding: Vec::new() },
-            )
-            .await
-        };
-        timeout(PATIENCE, resume_or_begin).await.map_err(|_| silent())?.map_err(|it| link.blame(it))
-    };
-    let (legs, mut new) = (join_all(federation.members.iter().map(attach)).await, old.clone());
-    let named = federation.members.iter().zip(&legs);
-    new.sessions.extend(
-        named.filter_map(|(it, leg)| Some((it.link.name.clone(), leg.as_ref().ok()?.session))),
-    );
-    if new != old {
-        cluster.storage.commit(vec![put(keys::of_job(keys::SPREADS, job), &new)]).await?;
-    }
-    Ok(legs)
-}
-
-async fn attach(link: &Link, user: &Name, attach: Attach) -> Result<Leg, Failure> {
-    let (mut wire, _) = link.endpoint(Some(user)).connect(Purpose::Session, PATIENCE).await?;
-    _ = wire.writer.send(&FromFramework::Attach(Document::new(&attach))).await;
-    match wire.reader.receive().await {
-        Ok(ToFramework::Attached { job, kept, .. }) => {
-            Ok(Leg { wire, session: (attach.handle, job), kept })
-        }
-        Ok(ToFramework::Closed(Some(failure))) => Err(failure),
-        _ => Err(failure!(Unreachable, "the connection was lost")),
-    }
-}
-
-/// Runs one leg until it closes or falls silent.
-async fn pump(
-    member: usize,
-    Wire { mut reader, mut writer }: Wire,
-    mut queued: UnboundedReceiver<FromFramework>,
-    inbox: mpsc::Sender<(usize, ToFramework)>,
-) -> Option<()> {
-    let listen = async {
-        loop {
-            match timeout(PATIENCE, reader.receive()).await.ok()?.ok()? {
-                ToFramework::Closed(_) => return Some(()),
-                ToFramework::Beat => {}
-                message => inbox.send((member, message)).await.ok()?,
-            }
-        }
-    };
-    let speak = async {
-        let mut beats = tokio::time::interval(BEAT);
-        loop {
-            let message = tokio::select! {
-                message = queued.recv() => message?,
-                _ = beats.tick() => FromFramework::Beat,
-            };
-            writer.send(&message).await.ok()?;
-        }
-    };
-    tokio::select! {
-        ended = listen => ended,
-        ended = speak => ended,
-    }
 }
 
 impl Relay<'_> {
@@ -251,12 +155,13 @@ impl Relay<'_> {
         message
     }
 
-    fn pass_down(&mut self, message: FromFramework) {
+    /// Returns the asks that no member can take.
+    fn pass_down(&mut self, message: FromFramework) -> Vec<AskId> {
         match message {
             FromFramework::Ask { shapes, places, asks } => {
-                for (member, asks) in
-                    self.split(&shapes, &places, asks).unwrap_or_default().into_iter().enumerate()
-                {
+                let ids = asks.iter().map(|ask| ask.id).collect();
+                let Some(parts) = self.split(&shapes, &places, asks) else { return ids };
+                for (member, asks) in parts.into_iter().enumerate() {
                     self.owners.extend(asks.iter().map(|ask| (ask.id, member)));
                     let places =
                         places.iter().map(|it| self.federation.members[member].link.localise(it));
@@ -286,9 +191,10 @@ impl Relay<'_> {
             }
             _ => {}
         }
+        Vec::new()
     }
 
-    /// `None` if no member can take them. The framework sends them again when one can.
+    /// Each member's asks.
     fn split(
         &mut self,
         shapes: &Document<Vec<Shape>>,

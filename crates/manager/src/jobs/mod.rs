@@ -171,7 +171,9 @@ impl JobsActor {
             }
             for (id, content) in blobs.drain(..) {
                 let chunks = self.blobs.acquire(id, &content);
-                changes.extend(written.insert(id).then_some(chunks).unwrap_or_default());
+                if written.insert(id) {
+                    changes.extend(chunks);
+                }
             }
             changes.extend([
                 put(keys::of_job(keys::JOBS, self.last_id), record),
@@ -208,7 +210,7 @@ impl JobsActor {
             self.finished.insert((at, id));
             let view = record.view(id, &progress, 0);
             crate::notifier::report_job(&self.cluster, &record, &view);
-            self.cluster.directory.do_send(ToDirectory::Publish(view, Vec::new()));
+            self.cluster.directory.do_send(ToDirectory::Publish(view.into(), Vec::new()));
             self.jobs.insert(id, Entry { status: Status::Ended(progress.state, at), key, blobs });
             return;
         }

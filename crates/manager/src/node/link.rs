@@ -57,7 +57,7 @@ impl AgentLink {
     }
 
     /// The same, but waits until the NodeActor has taken it, so that a fast peer fills no mailbox.
-    pub async fn deliver_in_turn(&self, message: FromAgent) {
+    pub(crate) async fn deliver_in_turn(&self, message: FromAgent) {
         _ = self.node.send(Heard(self.serial, Some(message))).await;
     }
 }

@@ -10,7 +10,8 @@ use actix::prelude::*;
 use rota_model::reservation::{
     ChangeKind, ReservationChange, ReservationRequest, ReservationState, ReservationView,
 };
-use rota_model::{Name, ReservationId, Timeline, Timestamp};
+use rota_model::units::Span;
+use rota_model::{Name, ReservationId, Timeline, Timestamp, limits};
 use rota_plan::{Follower, Plan, Reservation};
 use rota_protocol::calls::{ListReservations, Reserve};
 use rota_protocol::handshake::Caller;
@@ -226,6 +227,10 @@ impl ReservationPlanActor {
             return Err(failure!(Refused, "reservation {id} is over; make a new one"));
         }
         self.check_access(caller, &request)?;
+        let shortest = Span::secs(limits::SHORTEST_PERIOD_S);
+        if request.period.is_some_and(|period| period < shortest.0) {
+            return Err(failure!(Invalid, "a period must be at least {shortest}; lengthen it"));
+        }
         self.resize_plans(&survey);
 
         let user = old.as_ref().map_or(&caller.user, |old| &old.reservation.user).clone();

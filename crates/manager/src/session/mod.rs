@@ -168,6 +168,6 @@ impl Job {
             self.cluster.jobs.do_send(ToJobs::Ended(self.id, view.state, at));
         }
         crate::notifier::report_job(&self.cluster, &self.record, &view);
-        self.cluster.directory.do_send(ToDirectory::Publish(view, tasks));
+        self.cluster.directory.do_send(ToDirectory::Publish(view.into(), tasks));
     }
 }

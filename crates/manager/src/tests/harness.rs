@@ -1,7 +1,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use rota_model::job::{Command, JobSpec, Submission};
@@ -19,6 +19,8 @@ use crate::service::Serve;
 use crate::{Clock, Cluster, Disk, Setup};
 
 pub(super) const ADMIN: &str = "admin";
+
+thread_local!(static PANICKED: Cell<bool> = const { Cell::new(false) });
 
 /// A manager that can be crashed and started again on the same store, and the world around it.
 pub(super) struct Harness {
@@ -40,6 +42,15 @@ pub(super) struct Harness {
 
 /// Runs a test against a manager with this configuration. Time passes only when all is idle.
 pub(super) fn with_manager(config: &str, seed: u64, test: impl AsyncFnOnce(Rc<Harness>)) {
+    // An actor's panic would otherwise end only that actor, and might go unnoticed.
+    static COUNTING: Once = Once::new();
+    COUNTING.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.set(true);
+            report(panic);
+        }));
+    });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -62,6 +73,7 @@ pub(super) fn with_manager(config: &str, seed: u64, test: impl AsyncFnOnce(Rc<Ha
         harness.start().await;
         test(harness).await;
     });
+    assert!(!PANICKED.take(), "an actor panicked, with seed {seed}");
 }
 
 impl Harness {

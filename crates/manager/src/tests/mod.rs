@@ -1,6 +1,7 @@
 //! The real actors on one thread, with a paused clock, a store in memory and scripted nodes.
 
 mod faults;
+mod fuzz;
 mod harness;
 mod jobs;
 mod nodes;

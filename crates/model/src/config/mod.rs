@@ -35,6 +35,8 @@ pub struct Config {
     pub keep_jobs_count: usize,
     /// A node's stored output; that of finished jobs goes, oldest first.
     pub keep_logs: Mib,
+    /// At a time. Admins and agents have no such limit.
+    pub connections_per_user: usize,
     pub policy: Policy,
     /// Accounts that are admins, besides the manager's owner.
     pub admins: Vec<Name>,
@@ -76,6 +78,7 @@ impl Default for Config {
             keep_jobs: Span::secs(30 * 24 * 60 * 60),
             keep_jobs_count: 200_000,
             keep_logs: Mib(10 * 1024),
+            connections_per_user: 10_000,
             policy: Policy::Default,
             admins: Vec::new(),
             shared_socket: None,

@@ -70,6 +70,14 @@ impl ReservationsConfig {
                 return Err((key, invalid!("it must be at least 1ms")));
             }
         }
+        let longest = Span::secs(crate::limits::RESERVATION_DAYS as u64 * 24 * 60 * 60);
+        for (key, span) in
+            [("window", self.window), ("enforcement_window", self.enforcement_window)]
+        {
+            if span > longest {
+                return Err((key, invalid!("it must be at most {longest}")));
+            }
+        }
         let percents = [
             ("instant_max_percent", self.instant_max_percent),
             ("average_max_percent", self.average_max_percent),

@@ -16,6 +16,7 @@ use crate::table::Table;
 pub use tables::EXPORT_HEADER;
 
 const UNPACKED_BYTES: u64 = 2 << 30;
+const LARGEST_PART: u64 = 1 << 40;
 const WEEK: i64 = 7 * 24 * 60 * 60 * 1000;
 
 #[derive(Clone, Default)]
@@ -57,6 +58,12 @@ impl Trace {
         } else {
             swf::read(&text)?
         };
+        let is_absurd = |job: &mut Job| {
+            job.shape.resources.amount.to_array().iter().any(|&part| part > LARGEST_PART)
+        };
+        for _ in 0..trace.jobs.extract_if(.., is_absurd).count() {
+            trace.skip("a size beyond any machine");
+        }
         if trace.jobs.is_empty() {
             return Err(invalid!(
                 "it holds no job that can be replayed ({} rows were skipped)",
@@ -95,6 +102,7 @@ impl Trace {
             sizes
                 .map(|(size, _)| size)
                 .fold((1.5 * work / length) as u64, u64::max)
+                .min(LARGEST_PART << 10)
                 .next_multiple_of(1000)
         }));
         self.nodes = vec![flat_node(size)];

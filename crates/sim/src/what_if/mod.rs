@@ -296,6 +296,7 @@ pub fn replan(question: &str) -> Result<Value, Invalid> {
             },
         );
     }
+    plan.check_repeats(plan.config().enforcement_window.0.as_millis() as i64, None)?;
     let outcome = plan.replan(Timestamp(now_ms.0));
     let (mut kept, mut dropped, mut moved) = (Vec::new(), Vec::new(), BTreeMap::new());
     for (Booked { id: name, .. }, id) in reservations.iter().zip((0..).map(ReservationId)) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::connection::{CALL_TIME, read_pages};
+use super::connection::read_pages;
 use super::messages::{
     Compact, Entry, Equals, GetStatus, GrantLease, Operation, Range, RenewLease, RevokeLease, Txn,
 };
@@ -133,8 +133,10 @@ impl Term {
         let (mut revision, mut compacted) = (0, 0);
         while !self.is_over() {
             if revision > compacted {
-                // It fails harmlessly if another of etcd's users has gone further.
-                _ = etcd.call_once(&Compact { revision }, CALL_TIME);
+                // It also fails, harmlessly, if another of etcd's users has gone further.
+                if let Err(error @ StoreError::Refused { .. }) = etcd.call(&Compact { revision }) {
+                    tracing::warn!(%error, "cannot compact; start etcd with --auto-compaction-retention 5m");
+                }
                 compacted = revision;
             }
             if let Ok(status) = etcd.call(&GetStatus {}) {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use actix_web::http::Method;
 use actix_web::web::{self, Bytes, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse, Route};
+use rota_model::invalid;
 use rota_protocol::{Failure, failure};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
@@ -83,17 +84,25 @@ impl Table {
         }
         self.paths[&path][method.as_str().to_lowercase()] = operation;
 
-        let route =
-            web::method(method).to(move |visitor: Visitor, request: HttpRequest, body: Bytes| {
+        let route = web::method(method).to(
+            move |visitor: Visitor, request: HttpRequest, body: Result<Bytes, actix_web::Error>| {
                 let handler = handler.clone();
                 async move {
+                    let too_large = |it| {
+                        invalid!(
+                            "cannot take the body ({it}); the limit is {} MiB",
+                            crate::BODY_BYTES >> 20
+                        )
+                    };
+                    let body = body.map_err(too_large)?;
                     Ok::<_, Problem>(
                         handler(read(visitor, &request, if has_body { &body } else { b"{}" })?)
                             .await?
                             .into_response(),
                     )
                 }
-            });
+            },
+        );
         self.routes.entry(path).or_default().push(route);
     }
 

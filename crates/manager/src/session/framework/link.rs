@@ -60,7 +60,7 @@ impl FrameworkLink {
     }
 
     /// The same, but waits until the session has taken it, so that a fast peer fills no mailbox.
-    pub async fn deliver_in_turn(&self, message: FromFramework) {
+    pub(crate) async fn deliver_in_turn(&self, message: FromFramework) {
         _ = self.session.send(self.wrap(message)).await;
     }
 

@@ -1,21 +1,17 @@
-//! The commands that change who and what is in the cluster.
+//! Tickets, credentials and tokens.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rota_client::Client;
 use rota_client::home::{Home, write_secret};
+use rota_model::Name;
 use rota_model::units::Span;
-use rota_model::{Invalid, Name, config, invalid};
 use rota_protocol::Ticket;
-use rota_protocol::calls::{self, CredentialView, NodeChange};
+use rota_protocol::calls::{self, CredentialView};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
 
-use crate::jobs::key_and_value;
-use crate::output::{self, Format, local_time, or_dash, read_input, table};
-
-const CONFIG_BYTES: usize = 16 << 20;
+use crate::output::{self, Format, local_time, or_dash, table};
 
 #[derive(clap::Args)]
 pub(crate) struct Invite {
@@ -115,105 +111,6 @@ impl Credentials {
         self.format.print(&client.call(calls::ListCredentials {}).await?, |all| {
             table(Some(header), all.iter().map(row))
         })
-    }
-}
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Node {
-    /// Let its tasks finish, and give it no more
-    Drain {
-        name: Name,
-        #[arg(long)]
-        reason: Option<String>,
-    },
-    /// Undo a drain or a ban
-    Resume { name: Name },
-    /// Requeue its tasks, and keep it out until it is resumed
-    Ban {
-        name: Name,
-        #[arg(long)]
-        reason: Option<String>,
-    },
-    /// Set how many of its slots it may fill
-    Limit {
-        name: Name,
-        #[arg(value_name = "TYPE=N", value_parser = key_and_value::<u64>, required_unless_present = "reset")]
-        limits: Vec<(Name, u64)>,
-        /// Go back to the limits in the configuration
-        #[arg(long, conflicts_with = "limits")]
-        reset: bool,
-    },
-    /// Forget a node that is lost or banned
-    Remove { name: Name },
-}
-
-impl Node {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (node, change) = match self {
-            Self::Drain { name, reason } => (name, NodeChange::Drain { reason }),
-            Self::Resume { name } => (name, NodeChange::Resume),
-            Self::Ban { name, reason } => (name, NodeChange::Ban { reason }),
-            Self::Limit { name, limits, .. } => {
-                (name, NodeChange::Limit(limits.into_iter().collect()))
-            }
-            Self::Remove { name } => (name, NodeChange::Remove),
-        };
-        Ok(Client::from_env()?.call(calls::ChangeNode { node, change }).await?)
-    }
-}
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Config {
-    /// Say whether a file is valid
-    Check { file: PathBuf },
-    /// Print the configuration in force
-    Show(Format),
-    /// Print Rota's TOML for YARN's fair-scheduler.xml or capacity-scheduler.xml
-    Import { xml: PathBuf },
-    /// Make the manager read its file again
-    Reload,
-}
-
-impl Config {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Check { file } => {
-                read_config(&file)?;
-                output::note(format_args!("{} is valid", file.display()));
-                Ok(())
-            }
-            Self::Import { xml } => {
-                let imported = crate::offline::read_with(&xml, rota_yarn::import)?;
-                imported.warnings.iter().for_each(output::note);
-                output::bytes(imported.toml.as_bytes())
-            }
-            Self::Show(format) => {
-                let text = Client::from_env()?.call(calls::ShowConfig {}).await?;
-                if format.json {
-                    output::json(&text.parse::<config::Config>()?)
-                } else {
-                    output::line(text)
-                }
-            }
-            Self::Reload => Ok(Client::from_env()?.call(calls::ReloadConfig {}).await?),
-        }
-    }
-}
-
-pub(crate) fn read_config(path: &Path) -> Result<config::Config, Invalid> {
-    config::Config::from_bytes(&read_input(path, CONFIG_BYTES)?)
-        .map_err(|cause| invalid!("{}: {cause}", path.display()))
-}
-
-#[derive(clap::Args)]
-pub(crate) struct SafeMode {
-    #[arg(value_parser = ["on", "off"])]
-    state: String,
-}
-
-impl SafeMode {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        Ok(Client::from_env()?.call(calls::SetSafeMode { on: self.state == "on" }).await?)
     }
 }
 
