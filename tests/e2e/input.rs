@@ -62,6 +62,19 @@ fn bad_input_is_refused_with_its_cause_and_starts_nothing() {
 }
 
 #[test]
+fn a_table_from_a_spreadsheet_is_read_rightly_or_refused() {
+    let rota = Rota::new();
+    rota.write("jobs.txt", "\"JobID\"|\"Submit\"|\"NCPUS\"|\"Elapsed\"\n\"1\"|\"2026-01-01T00:00:00\"|\"4\"|\"10:00\"\n");
+    assert_eq!(rota.json("simulate jobs.txt")["jobs"], 1);
+    for (rows, saying) in
+        [("a;4;10.000", "\"10.000\" cannot be"), ("a;4;900\nTotal;4;900", "looks like a sum")]
+    {
+        rota.write("nodes.csv", format!("name;cpus;memory_mib\n{rows}"));
+        rota.fails("rota analyze --mem 1G --nodes nodes.csv", 2, saying);
+    }
+}
+
+#[test]
 fn a_bad_reload_changes_nothing_and_a_good_one_disturbs_no_job() {
     let rota = Rota::up("", "[pools.old]\n");
     rota.ok("rota submit --pool old -- sleep 600");

@@ -18,7 +18,6 @@ fn a_page_is_fetched_through_a_forwarded_port_by_its_owner_alone() {
         }
     });
     rota.ok(&format!("rota submit -- sh -c '{AWAIT_GO}'"));
-    rota.until_running("1", 1);
     let mut forward =
         rota.background(&format!("exec rota forward 1 {port} --local 0 > address 2>/dev/null"));
     let address = rota.until_lines("address", 1).remove(0);

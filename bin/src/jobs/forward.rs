@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rota_client::Client;
+use rota_model::view::State;
 use rota_model::{JobId, TaskIndex};
 use rota_protocol::agent::TunnelStep;
 use rota_protocol::calls::{GetAllocation, Tunnel, WaitForJob};
@@ -30,6 +31,7 @@ impl Forward {
     /// Prints the address that it has opened, and returns when the job ends.
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let (mut client, local) = (Client::from_env()?, self.local.unwrap_or(self.port));
+        wait_for_start(&mut client, self.target).await?;
         let (job, task) = find_running(&mut client, self.target).await?;
         client.call(GetAllocation { job, task }).await?;
         let listening = TcpListener::bind(("127.0.0.1", local)).await;
@@ -59,6 +61,18 @@ impl Forward {
             failed = serve => failed,
         }
     }
+}
+
+async fn wait_for_start(client: &mut Client, target: Target) -> anyhow::Result<()> {
+    let (job, timeout) = (target.job(client).await?, Duration::from_millis(200));
+    let mut view = client.job(job).await?;
+    if view.state == State::Pending {
+        output::note(format_args!("waiting for job {job} to start"));
+    }
+    while view.state == State::Pending {
+        view = client.call(WaitForJob { job, timeout }).await?;
+    }
+    Ok(())
 }
 
 async fn carry(

@@ -27,6 +27,14 @@ pub fn read_nodes(file: &[u8]) -> Result<Vec<NodeSpec>, Invalid> {
         if node.name.is_empty() {
             node.name = format!("node{number}").into();
         }
+        if ["total", "totals", "sum"]
+            .contains(&node.name.trim_end_matches(':').to_lowercase().as_str())
+        {
+            return Err(invalid!(
+                "the row {:?} looks like a sum and not a node; remove it",
+                node.name
+            ));
+        }
         if !names.insert(node.name.clone())
             || node.resources.amount.gpu_milli > 1000 * limits::NODE_GPUS
         {

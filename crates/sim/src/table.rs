@@ -11,6 +11,8 @@ pub(crate) struct Table<'a> {
     header: Vec<String>,
     body: &'a str,
     delimiter: u8,
+    /// `sacct -P` quotes nothing, so a quote in one of its cells is only text.
+    has_quoting: bool,
     header_line: usize,
 }
 
@@ -36,7 +38,14 @@ impl<'a> Table<'a> {
                 let header: Vec<_> = names.collect();
                 let is_header =
                     header.len() > 1 && header.iter().any(|name| columns.contains(&name.as_str()));
-                is_header.then(|| Self { header, body: &text[offset..], delimiter, header_line })
+                let has_quoting = delimiter != b'|' || line.contains('"');
+                is_header.then(|| Self {
+                    header,
+                    body: &text[offset..],
+                    delimiter,
+                    has_quoting,
+                    header_line,
+                })
             },
         )
     }
@@ -49,7 +58,7 @@ impl<'a> Table<'a> {
             .flexible(true)
             .trim(csv::Trim::All)
             .delimiter(self.delimiter)
-            .quoting(self.delimiter != b'|');
+            .quoting(self.has_quoting);
         let rows = builder.from_reader(self.body.as_bytes()).into_records().map(|cells| {
             let cells = cells.map_err(|error| invalid!("{error}"))?;
             // A record's position is that of any blank lines before it.
@@ -95,12 +104,15 @@ impl Row<'_> {
         self.text(columns).map(parse).transpose()
     }
 
-    /// A whole number, which a spreadsheet may have written as `8.0`.
+    /// A whole number, which a spreadsheet may have written as `8.0`. `8.000` may be eight or eight thousand.
     pub(crate) fn count(&self, columns: &[&str]) -> Result<Option<u64>, Invalid> {
         self.read(columns, |text| {
+            let is_ambiguous = text
+                .split_once('.')
+                .is_some_and(|(whole, rest)| whole.len() <= 3 && rest.len() == 3);
             text.parse::<f64>()
                 .ok()
-                .filter(|it| (0.0..1e12).contains(it))
+                .filter(|it| (0.0..1e12).contains(it) && !is_ambiguous)
                 .map(|it| it.ceil() as u64)
         })
     }

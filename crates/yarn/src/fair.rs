@@ -82,12 +82,14 @@ fn apply(setting: &str, raw: &str, path: &str, import: &mut Import) -> Result<()
 fn read_resources(text: &str, bound: &mut Bound) -> Result<(), String> {
     let unread = text.split(',').map(str::trim).filter(|part| {
         let number = part.trim_matches(|it: char| !it.is_ascii_digit() && it != '%');
-        let read = match part.replace(number, "").trim_matches([' ', '=']) {
-            "mb" | "memory-mb" => number.parse().ok().map(|mib| bound.memory = Some(Mib(mib))),
-            "vcores" => number.parse().ok().map(|cpus| bound.cpus = Some(cpus)),
-            "yarn.io/gpu" => number.parse().ok().map(|gpus| bound.gpus = Some(gpus)),
-            _ => None,
-        };
+        let read =
+            match part.replace(number, "").trim_matches(|it: char| it.is_whitespace() || it == '=')
+            {
+                "mb" | "memory-mb" => number.parse().ok().map(|mib| bound.memory = Some(Mib(mib))),
+                "vcores" => number.parse().ok().map(|cpus| bound.cpus = Some(cpus)),
+                "yarn.io/gpu" => number.parse().ok().map(|gpus| bound.gpus = Some(gpus)),
+                _ => None,
+            };
         read.is_none()
     });
     match unread.collect::<Vec<_>>().join(", ") {

@@ -107,8 +107,9 @@ fn spawn(
     let account = Account::for_task(&launch.user, node.allow_root).map_err(refuse)?;
 
     let cwd = if command.cwd.is_empty() { "/".into() } else { command.cwd.clone() };
-    let folder = with_rights(account.as_ref(), || open_folder(&cwd))
-        .map_err(|error| failed(format!("cannot enter the working folder {cwd}"), &error))?;
+    let folder = with_rights(account.as_ref(), || open_folder(&cwd)).map_err(|error| {
+        failed(format!("cannot enter the working folder {cwd} (see --send and --chdir)"), &error)
+    })?;
     let script = command.script.as_deref().map(memory_file).transpose();
     let script = script.map_err(|error| failed("cannot hold the script".to_owned(), &error))?;
     let arguments = invocation::arguments(&command, launch, script.as_ref());
