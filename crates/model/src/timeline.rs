@@ -43,6 +43,22 @@ impl Timeline {
         Self { edges: Vec::new() }
     }
 
+    /// From runs in order, each of which starts where the last one ended. Unlike `collect`, it does not sort.
+    pub fn from_cover(runs: impl Iterator<Item = Run>) -> Self {
+        let (mut timeline, mut end) = (Self::new(), i64::MIN);
+        let mut step = |time, amount| {
+            if amount != timeline.before_edge(timeline.edges.len()) {
+                timeline.edges.push((time, amount));
+            }
+        };
+        runs.filter(|run| run.start < run.end).for_each(|run| {
+            step(run.start, run.amount);
+            end = run.end;
+        });
+        step(end, Amount::ZERO);
+        timeline
+    }
+
     /// Whether the amount is zero at all times.
     pub fn is_empty(&self) -> bool {
         self.edges.is_empty()

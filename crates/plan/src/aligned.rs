@@ -116,25 +116,21 @@ impl Aligned<'_> {
     fn slots(&self, duration: i64, window: &Range<i64>, own: &Timeline) -> BinaryHeap<Slot> {
         let (mut slots, mut end) = (Vec::new(), window.end);
         while end - duration >= window.start {
-            let twins = ((end - self.steady_from(window.start..end, own)) / duration - 1).max(0);
-            slots.push(Slot {
-                cost: self.cost(end - duration..end, own, Amount::ZERO),
-                end,
-                twins,
-                is_guess: false,
-            });
+            let steady = self.steady_from(window.start..end, 2 * duration, own);
+            let twins = steady.map_or(0, |from| (end - from) / duration - 1);
+            let cost = Reverse(self.load.least_cost(end - duration..end));
+            slots.push(Slot { cost, end, twins, is_guess: true });
             end -= (twins + 1) * duration;
         }
         slots.into()
     }
 
-    /// Where the last stretch of `span` in which nothing changes begins.
-    fn steady_from(&self, span: Range<i64>, own: &Timeline) -> i64 {
-        let shared = std::ptr::eq(self.load, self.taken);
-        let taken = if shared { None } else { self.taken.runs(span.clone()).next_back() };
-        let lasts =
-            [self.load.runs(span.clone()).next_back(), taken, own.cover(span.clone()).next_back()];
-        lasts.into_iter().flatten().fold(span.start, |from, run| from.max(run.start))
+    /// Where the last stretch of `span` in which nothing changes begins, if it lasts for `length`.
+    fn steady_from(&self, span: Range<i64>, length: i64, own: &Timeline) -> Option<i64> {
+        let from = self.load.steady_from(span.clone(), length)?;
+        let from = self.taken.steady_from(from..span.end, length)?;
+        let last = own.cover(from..span.end).next_back()?;
+        (last.start <= span.end - length).then_some(last.start)
     }
 
     fn cost(&self, span: Range<i64>, own: &Timeline, extra: Amount) -> Reverse<u128> {

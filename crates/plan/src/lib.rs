@@ -134,7 +134,11 @@ impl Plan {
 
     /// All that is booked in `span`.
     pub fn load_in(&self, span: Range<i64>) -> Timeline {
-        self.load.runs(span.clone()).chain(self.periodic_runs(None, span)).collect()
+        let once = self.load.runs(span.clone());
+        match self.periodic.is_empty() {
+            true => Timeline::from_cover(once),
+            false => once.chain(self.periodic_runs(None, span)).collect(),
+        }
     }
 
     /// What one user has booked in `span`.

@@ -36,6 +36,17 @@ impl Share {
         parts.map(|(part, weight)| part.saturating_mul(weight)).min().unwrap_or(0)
     }
 
+    /// By how much `extra` raises the size of every amount from `low` to `peak`, if that is one figure.
+    /// It is when the same resource leads throughout, with `extra` and without.
+    fn rise(self, low: Amount, peak: Amount, extra: Amount) -> Option<u64> {
+        let weigh = |amount: Amount, at: usize| amount.to_array()[at].saturating_mul(self.0[at]);
+        let leads =
+            |at, low, peak| (0..3).all(|other| other == at || weigh(peak, other) <= weigh(low, at));
+        let leader =
+            (0..3).find(|&at| leads(at, low, peak) && leads(at, low + extra, peak + extra));
+        leader.filter(|_| self.size(peak + extra) < u64::MAX).map(|at| weigh(extra, at))
+    }
+
     #[inline]
     fn cost(self, run: Run) -> u128 {
         u128::from(self.size(run.amount)) * u128::from(run.end.abs_diff(run.start))
@@ -53,14 +64,17 @@ pub(crate) struct Profile {
     blocks: Vec<Block>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Block {
     span: Range<i64>,
     /// The first is at the block's start.
     edges: Vec<(i64, Amount)>,
+    low: Amount,
     peak: Amount,
-    /// The integral of the share from the block's start to each edge, and then to its end.
+    /// The integral of the share from the block's start to each edge.
     costs: Vec<u128>,
+    /// And to its end.
+    total: u128,
 }
 
 impl Profile {
@@ -83,7 +97,12 @@ impl Profile {
 
     fn overlapping(&self, span: &Range<i64>) -> Range<usize> {
         let first = self.blocks.partition_point(|block| block.span.end <= span.start);
-        first..first + self.blocks[first..].partition_point(|block| block.span.start < span.end)
+        first
+            ..first
+                + self.blocks[first..]
+                    .iter()
+                    .take_while(|block| block.span.start < span.end)
+                    .count()
     }
 
     /// Runs, zeros included, that cover exactly `span`.
@@ -91,27 +110,49 @@ impl Profile {
         self.blocks[self.overlapping(&span)].iter().flat_map(move |block| block.runs(span.clone()))
     }
 
+    /// Where the stretch without a change that ends `span` begins, if it is at least `length` long.
+    pub(crate) fn steady_from(&self, span: Range<i64>, length: i64) -> Option<i64> {
+        let is_early = |start: i64| start <= span.end - length;
+        let block = &self.blocks[self.blocks.partition_point(|block| block.span.end < span.end)];
+        let last = is_early(block.span.start).then(|| block.runs(span.clone()).next_back())??;
+        is_early(last.start).then_some(last.start)
+    }
+
     pub(crate) fn peak(&self, span: Range<i64>) -> Amount {
         let most = |a: Amount, b| a.zip(b, u64::max);
-        self.blocks[self.overlapping(&span)].iter().fold(Amount::ZERO, |peak, block| {
-            match block.is_within(&span) {
-                true => most(peak, block.peak),
-                false if block.peak.fits_in(peak) => peak,
-                false => block.runs(span.clone()).map(|run| run.amount).fold(peak, most),
-            }
+        let blocks = self.blocks[self.overlapping(&span)].iter();
+        // The whole blocks go first, so that those at the ends seldom need a look inside.
+        let whole = blocks.clone().filter(|block| block.is_within(&span));
+        let peak = whole.map(|block| block.peak).fold(Amount::ZERO, most);
+        blocks.fold(peak, |peak, block| match block.peak.fits_in(peak) {
+            true => peak,
+            false => block.runs(span.clone()).map(|run| run.amount).fold(peak, most),
         })
     }
 
     /// The integral over `span` of the share of the amount with `extra` on top.
     pub(crate) fn cost(&self, span: Range<i64>, extra: Amount) -> u128 {
-        if !extra.is_zero() {
-            return self
-                .runs(span)
-                .map(|run| self.share.cost(Run { amount: run.amount + extra, ..run }))
-                .sum();
-        }
+        let share = self.share;
+        let each = |block: &Block| match share.rise(block.low, block.peak, extra) {
+            None if !extra.is_zero() => block
+                .runs(span.clone())
+                .map(|run| share.cost(Run { amount: run.amount + extra, ..run }))
+                .sum(),
+            rise => {
+                block.cost_until(span.end, share) - block.cost_until(span.start, share)
+                    + u128::from(rise.unwrap_or(0)) * block.length_in(&span)
+            }
+        };
+        self.blocks[self.overlapping(&span)].iter().map(each).sum()
+    }
+
+    /// At most [`Self::cost`], from the blocks' sums alone: their edges are seldom in the CPU's cache.
+    pub(crate) fn least_cost(&self, span: Range<i64>) -> u128 {
+        let size = |amount| u128::from(self.share.size(amount));
         let each = |block: &Block| {
-            block.cost_until(span.end, self.share) - block.cost_until(span.start, self.share)
+            let inside = block.length_in(&span);
+            let outside = block.length_in(&block.span) - inside;
+            (size(block.low) * inside).max(block.total.saturating_sub(size(block.peak) * outside))
         };
         self.blocks[self.overlapping(&span)].iter().map(each).sum()
     }
@@ -145,12 +186,8 @@ impl Block {
         let chunks = edges.chunks(BLOCK_EDGES * 2 / 3);
         let ends = chunks.clone().skip(1).map(|chunk| chunk[0].0).chain([end]);
         let block = |(chunk, end): (&[(i64, Amount)], i64)| {
-            let mut block = Self {
-                span: chunk[0].0..end,
-                edges: chunk.to_vec(),
-                peak: Amount::ZERO,
-                costs: Vec::new(),
-            };
+            let mut block =
+                Self { span: chunk[0].0..end, edges: chunk.to_vec(), ..Self::default() };
             block.sum_up(share);
             block
         };
@@ -158,14 +195,20 @@ impl Block {
     }
 
     fn sum_up(&mut self, share: Share) {
-        let (mut costs, mut peak, mut sum) = (std::mem::take(&mut self.costs), Amount::ZERO, 0);
+        let mut costs = std::mem::take(&mut self.costs);
+        let (mut low, mut peak, mut total) = (Amount::UNBOUNDED, Amount::ZERO, 0);
         costs.clear();
         for run in self.runs(self.span.clone()) {
-            costs.push(sum);
-            (peak, sum) = (peak.zip(run.amount, u64::max), sum + share.cost(run));
+            costs.push(total);
+            (low, peak) = (low.zip(run.amount, u64::min), peak.zip(run.amount, u64::max));
+            total += share.cost(run);
         }
-        costs.push(sum);
-        (self.costs, self.peak) = (costs, peak);
+        (self.costs, self.low, self.peak, self.total) = (costs, low, peak, total);
+    }
+
+    /// `span` must overlap the block.
+    fn length_in(&self, span: &Range<i64>) -> u128 {
+        self.span.end.min(span.end).abs_diff(self.span.start.max(span.start)).into()
     }
 
     fn is_within(&self, span: &Range<i64>) -> bool {
@@ -175,7 +218,7 @@ impl Block {
     fn cost_until(&self, time: i64, share: Share) -> u128 {
         match time {
             _ if time <= self.span.start => 0,
-            _ if time >= self.span.end => self.costs[self.edges.len()],
+            _ if time >= self.span.end => self.total,
             _ => {
                 let at = self.edges.partition_point(|edge| edge.0 <= time) - 1;
                 self.costs[at] + share.cost(Run::new(self.edges[at].0..time, self.edges[at].1))

@@ -62,7 +62,8 @@ impl Placed {
 
 /// With time running backwards.
 pub(crate) fn mirrored(amounts: &Timeline) -> Timeline {
-    amounts.runs().rev().map(|run| Run::new(-run.end..-run.start, run.amount)).collect()
+    let runs = amounts.cover(amounts.span().unwrap_or_default()).rev();
+    Timeline::from_cover(runs.map(|run| Run::new(-run.end..-run.start, run.amount)))
 }
 
 impl Task {

@@ -170,12 +170,20 @@ fn a_profile_agrees_with_a_plain_timeline() {
             timeline.subtract(run.span(), run.amount);
         }
         let span = span(&mut rng);
-        let cost = |run: Run| {
-            u128::from(profile::Share::of(CAPACITY).size(run.amount))
-                * (run.end - run.start) as u128
+        let cost = |extra| {
+            let size = |run: Run| profile::Share::of(CAPACITY).size(run.amount + extra);
+            let runs = timeline.cover(span.clone());
+            runs.map(|run| u128::from(size(run)) * (run.end - run.start) as u128).sum()
         };
         assert_eq!(profile.peak(span.clone()), timeline.peak(span.clone()));
-        assert_eq!(profile.cost(span.clone(), Amount::ZERO), timeline.cover(span).map(cost).sum());
+        assert!(profile.least_cost(span.clone()) <= cost(Amount::ZERO));
+        for extra in [Amount::ZERO, Amount::cpus(rng.u64(..9)).with_memory_mib(rng.u64(..900))] {
+            assert_eq!(profile.cost(span.clone(), extra), cost(extra));
+        }
+        assert_eq!(
+            Timeline::from_cover(profile.runs(span.clone())),
+            timeline.cover(span).collect()
+        );
     }
     assert_eq!(profile.end(), None);
 }
