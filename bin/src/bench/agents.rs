@@ -18,6 +18,7 @@ use serde::Serialize;
 use tokio::time::sleep;
 use uuid::Uuid;
 
+use super::sandbox::{cpu_time, free_address, memory_mib};
 use crate::output::Format;
 
 #[derive(clap::Args)]
@@ -36,14 +37,16 @@ struct Figures {
     agents: u32,
     join_s: f64,
     rejoin_s: f64,
+    /// These two are the manager's, while they stay up.
+    memory_mib: f64,
+    cpu_percent: f64,
 }
 
 impl Agents {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let most_files = getrlimit(Resource::RLIMIT_NOFILE)?.1;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        let (home, address) =
-            (tempfile::tempdir()?, std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?);
+        let (home, address) = (tempfile::tempdir()?, free_address()?);
         let mut command = tokio::process::Command::new("/proc/self/exe");
         command
             .arg("manager")
@@ -71,13 +74,20 @@ impl Agents {
         let measure = async {
             let join_s = self.all_ready(&mut client).await?;
             breaks.set(0);
+            let pid = manager.id().unwrap_or_default();
+            let before = cpu_time(pid);
             sleep(self.stay.0).await;
+            let cpu_percent =
+                100.0 * cpu_time(pid).saturating_sub(before).div_duration_f64(self.stay.0);
+            let memory_mib = memory_mib(pid, "VmRSS")?;
             ensure!(breaks.get() == 0, "{} connections broke", breaks.get());
             manager.kill().await?;
             manager = command.spawn()?;
             anyhow::Ok(Figures {
                 agents: self.agents,
                 join_s,
+                memory_mib,
+                cpu_percent,
                 rejoin_s: self.all_ready(&mut client).await?,
             })
         };
@@ -87,8 +97,8 @@ impl Agents {
         };
         self.format.print(&figures, |it| {
             format!(
-                "{} agents joined in {:.1} s, stayed up, and rejoined in {:.1} s",
-                it.agents, it.join_s, it.rejoin_s
+                "{} agents joined in {:.1} s, stayed up on {:.0} MiB and {:.1}% of a CPU, and rejoined in {:.1} s",
+                it.agents, it.join_s, it.memory_mib, it.cpu_percent, it.rejoin_s
             )
         })
     }

@@ -5,6 +5,7 @@ mod grants;
 mod plan;
 mod sandbox;
 mod sessions;
+mod setups;
 mod sizes;
 mod soak;
 mod split;

@@ -29,6 +29,12 @@ impl Sandbox {
         command
     }
 
+    pub(super) fn ticket(&self, options: &str) -> anyhow::Result<String> {
+        let ran = self.rota(&format!("invite {options}")).output()?;
+        ensure!(ran.status.success(), "no ticket: {}", String::from_utf8_lossy(&ran.stderr));
+        Ok(String::from_utf8(ran.stdout)?.trim().to_owned())
+    }
+
     pub(super) fn client(&self) -> Client {
         Client::at(Endpoint::Local(self.path().join("manager.sock")))
     }
@@ -67,6 +73,19 @@ pub(super) fn memory_mib(pid: impl std::fmt::Display, field: &str) -> anyhow::Re
         .lines()
         .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
     Ok(kib.context("the process has ended")? / 1024.0)
+}
+
+/// Of the threads that the process has now.
+pub(super) fn cpu_time(pid: impl std::fmt::Display) -> Duration {
+    let of_thread = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()
+    };
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.filter_map(of_thread).map(Duration::from_nanos).sum()
+}
+
+pub(super) fn free_address() -> std::io::Result<std::net::SocketAddr> {
+    std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()
 }
 
 pub(super) fn kill(pid: u32, signal: nix::sys::signal::Signal) -> nix::Result<()> {

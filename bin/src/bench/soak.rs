@@ -16,7 +16,7 @@ use rota_model::units::Span;
 use serde::Serialize;
 use tokio::process::{Child, Command};
 
-use super::sandbox::{Sandbox, kill, memory_mib, time};
+use super::sandbox::{Sandbox, free_address, kill, memory_mib, time};
 use crate::output::{Format, table};
 
 const CONFIG: &str = "node_timeout = '2s'\nkill_grace = '200ms'\nkeep_jobs = '30s'\nreservations.window = '1m'\n\
@@ -58,14 +58,14 @@ impl Soak {
         fs::create_dir(near.path().join("folder"))?;
         fs::write(near.path().join("folder/pipeline.toml"), PIPELINE)?;
         fs::write(near.path().join("rota.toml"), CONFIG)?;
-        let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let address = free_address()?;
         time(&mut near.rota(&format!(
             "up --detach --cpus 4 --name near --listen {address} --http 127.0.0.1:0"
         )))?;
         time(&mut near.rota(
             "schedule add --cron '*/10 * * * * *' --tz UTC --by +30s --file folder/pipeline.toml",
         ))?;
-        let ticket = String::from_utf8(near.rota("invite --agent").output()?.stdout)?;
+        let ticket = near.ticket("--agent")?;
         let join = || {
             let command =
                 far.rota(&format!("agent --cpus 4 --name far --allow-root --join {ticket}"));

@@ -1,14 +1,14 @@
 //! The same real processes through Rota, through a floor, and through each peer found on `PATH`.
 
-use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rota_client::{JobSpec, State, Submission};
 use serde::Serialize;
 
-use super::sandbox::{Sandbox, kill, memory_mib, time};
+use super::sandbox::{Sandbox, cpu_time, kill, memory_mib, time};
+use super::setups::Setup;
 use crate::output::{self, Format, table};
 
 #[derive(clap::Args)]
@@ -46,32 +46,34 @@ struct Bench {
     figures: Vec<Figure>,
 }
 
-struct OnEtcd {
-    home: Sandbox,
-    _daemons: [tokio::process::Child; 2],
+/// Each is used as it stands, so Slurm and HyperQueue need a cluster of two CPUs that is up.
+struct Peer {
+    name: &'static str,
+    /// Succeeds if the peer is ready.
+    probe: &'static str,
+    /// Runs `$N` tasks, and waits for them.
+    script: &'static str,
 }
 
-impl OnEtcd {
-    fn start(urls: &str) -> anyhow::Result<Self> {
-        let home = Sandbox::new()?;
-        let start = |arguments: &str| {
-            tokio::process::Command::from(home.rota(arguments))
-                .stderr(Stdio::null())
-                .kill_on_drop(true)
-                .spawn()
-        };
-        let prefix = uuid::Uuid::new_v4();
-        let manager = start(&format!(
-            "manager --listen 127.0.0.1:0 --etcd {urls} --etcd-prefix /bench-{prefix}"
-        ))?;
-        let _daemons = [manager, start("agent --cpus 2 --allow-root")?];
-        let began = Instant::now();
-        while time(&mut home.rota("status")).is_err() {
-            ensure!(began.elapsed().as_secs() < 20, "no manager came to lead in etcd at {urls}");
-        }
-        Ok(Self { home, _daemons })
-    }
-}
+const PEERS: [Peer; 3] = [
+    Peer {
+        name: "GNU parallel",
+        probe: "parallel --version",
+        script: "seq $N | parallel -j2 /bin/true",
+    },
+    Peer {
+        name: "HyperQueue",
+        probe: "hq worker list",
+        script: "hq submit --wait --array 1-$N --stdout none --stderr none /bin/true",
+    },
+    Peer {
+        name: "Slurm",
+        probe: "test -n \"$SLURM_CONF\" && sinfo",
+        // `sbatch --wait` looks only every 32 seconds in the end, which would be unfair to it.
+        script: "job=$(sbatch --parsable --array 1-$N -o /dev/null --wrap /bin/true) && \
+                 while squeue -h -j $job | grep -q .; do sleep 0.5; done",
+    },
+];
 
 impl Tasks {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
@@ -102,39 +104,34 @@ impl Tasks {
 
     async fn throughput(&self, bench: &mut Bench) -> anyhow::Result<()> {
         let count = self.tasks;
-        // Slurm and HyperQueue are used as they stand, so each needs a cluster of two CPUs that is up.
-        let peers = [
-            ("GNU parallel", "parallel --version", format!("seq {count} | parallel -j2 /bin/true")),
-            (
-                "HyperQueue",
-                "hq worker list",
-                format!("hq submit --wait --array 1-{count} --stdout none --stderr none /bin/true"),
-            ),
-            (
-                "Slurm",
-                "test -n \"$SLURM_CONF\" && sinfo",
-                format!("sbatch --wait --array 1-{count} -o /dev/null --wrap /bin/true"),
-            ),
-        ];
-        let peers = peers
-            .into_iter()
-            .filter(|(_, probe, _)| !self.alone && time(&mut shell(probe)).is_ok());
+        let array = |home: &Sandbox| {
+            let mut command = home.rota(&format!("run --array 1-{count} -- /bin/true"));
+            // Any account can work there.
+            command.current_dir("/");
+            command
+        };
+        let mut setups = vec![("through a router", Setup::behind_router()?)];
+        if let Some(urls) = &self.etcd {
+            setups.push(("on etcd", Setup::on_etcd(urls)?));
+        }
         let own = [
             ("xargs -P2", shell(&format!("seq {count} | xargs -P2 -n1 /bin/true"))),
-            ("rota run --array", bench.home.rota(&format!("run --array 1-{count} -- /bin/true"))),
+            ("rota run --array", array(&bench.home)),
         ];
-        let on_etcd = self.etcd.as_deref().map(OnEtcd::start).transpose()?;
-        let shared = on_etcd.iter().map(|it| {
-            ("the same on etcd", it.home.rota(&format!("run --array 1-{count} -- /bin/true")))
-        });
-        let peers = peers.map(|(name, _, script)| (name, shell(&script)));
-        bench.race(self.rounds, own.into_iter().chain(shared).chain(peers))?;
+        let others = setups.iter().map(|(name, setup)| (*name, array(&setup.front)));
+        let peers = (PEERS.iter().filter(|it| !self.alone && time(&mut shell(it.probe)).is_ok()))
+            .map(|it| (it.name, shell(&format!("N={count}; {}", it.script))));
+        bench.race(self.rounds, own.into_iter().chain(others).chain(peers))?;
+
+        let tasks = u64::from(count) * u64::from(self.rounds);
+        for (name, pid) in [("manager", bench.home.manager().await?), ("router", setups[0].1.pid())]
+        {
+            let each = cpu_time(pid).as_secs_f64() * 1e6 / tasks as f64;
+            bench.note(format!("{name}'s CPU for a task"), each, "µs");
+        }
         let jobs = bench.home.client().jobs(&[State::Succeeded], usize::MAX).await?;
         let succeeded: u64 = jobs.iter().map(|job| job.tasks.succeeded).sum();
-        ensure!(
-            succeeded == u64::from(count) * u64::from(self.rounds),
-            "only {succeeded} tasks succeeded"
-        );
+        ensure!(succeeded == tasks, "only {succeeded} tasks succeeded");
         Ok(())
     }
 }
@@ -205,27 +202,12 @@ impl Bench {
         const PERIOD: Duration = Duration::from_secs(6);
         let daemons = self.home.processes();
         ensure!(daemons.len() == 4, "found {} daemons, and not 4", daemons.len());
-        let run_time_ns = || -> u64 {
-            let threads =
-                daemons.iter().flat_map(|it| fs::read_dir(it.join("task"))).flatten().flatten();
-            threads
-                .filter_map(|it| {
-                    fs::read_to_string(it.path().join("schedstat"))
-                        .ok()?
-                        .split(' ')
-                        .next()?
-                        .parse::<u64>()
-                        .ok()
-                })
-                .sum()
-        };
-        let before = run_time_ns();
+        let pids = || daemons.iter().filter_map(|it| Some(it.file_name()?.display()));
+        let used = || pids().map(cpu_time).sum::<Duration>();
+        let before = used();
         std::thread::sleep(PERIOD);
-        self.note(
-            "idle daemons",
-            100.0 * run_time_ns().saturating_sub(before) as f64 / PERIOD.as_nanos() as f64,
-            "% of a CPU",
-        );
+        let percent = 100.0 * used().saturating_sub(before).div_duration_f64(PERIOD);
+        self.note("idle daemons", percent, "% of a CPU");
         Ok(())
     }
 
