@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use rota_client::Client;
 use rota_model::schedule::{Missed, Overlap, ScheduleView, Timetable};
-use rota_model::{ScheduleId, invalid};
+use rota_model::{ScheduleId, Timestamp, invalid};
 use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListSchedules, ScheduleChange};
 
 use crate::cli::example;
 use crate::jobs::{Flags, PipelineFile};
-use crate::output::{self, Format, Listing, local_time, or_dash, table};
+use crate::output::{self, Format, Listing, or_dash, table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Schedule {
@@ -31,6 +31,8 @@ pub(crate) enum Schedule {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("deadline", |it| it.hide(true)), mut_arg("key", |it| it.hide(true)))]
+#[command(mut_arg("name", |it| it.help("The pipeline's name [default: the file's]")))]
 pub(crate) struct Add {
     /// Minute, hour, day, month and weekday, such as "0 1 * * *"
     #[arg(long, value_name = "PATTERN")]
@@ -96,27 +98,36 @@ impl Add {
             .await?
             .call(AddSchedule { timetable, pipeline, nonce })
             .await?;
-        output::note(format_args!("its first run is at {}", local_time(view.next_run)));
+        output::note(format_args!("its first run is at {}", in_own_zone(&view, view.next_run)));
         format.print(&view, |view| view.id.to_string())
     }
 }
 
+fn in_own_zone(schedule: &ScheduleView, time: Timestamp) -> String {
+    let zoned = jiff::Timestamp::from(time).in_tz(&schedule.timetable.tz);
+    zoned.map_or_else(|_| time.to_string(), |it| it.strftime("%Y-%m-%d %H:%M:%S %Z").to_string())
+}
+
 fn row(schedule: &ScheduleView) -> [String; 7] {
-    let last = schedule.runs.last().map(|run| match (run.jobs.first(), run.jobs.last()) {
-        (Some(first), Some(last)) => format!("{}, jobs {first} to {last}", local_time(run.due_at)),
-        _ => format!(
-            "{}, {}: {}",
-            local_time(run.due_at),
-            run.outcome,
-            or_dash(run.message.as_ref())
-        ),
+    let last = schedule.runs.last().map(|run| {
+        let due_at = in_own_zone(schedule, run.due_at);
+        match (run.jobs.first(), run.jobs.last()) {
+            (Some(first), Some(last)) => {
+                format!("{due_at}, jobs {first} to {last}: {}", or_dash(schedule.last_run_state))
+            }
+            _ => format!("{due_at}, {}: {}", run.outcome, or_dash(run.message.as_ref())),
+        }
     });
     [
         schedule.id.to_string(),
         schedule.name.clone(),
         schedule.user.to_string(),
         format!("{} ({})", schedule.timetable.cron, schedule.timetable.tz),
-        if schedule.paused { "paused".to_owned() } else { local_time(schedule.next_run) },
+        if schedule.paused {
+            "paused".to_owned()
+        } else {
+            in_own_zone(schedule, schedule.next_run)
+        },
         or_dash(
             schedule.reservation.map(|id| format!("reservation {id}")).or(schedule.message.clone()),
         ),

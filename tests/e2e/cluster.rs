@@ -22,11 +22,11 @@ fn a_machine_joins_with_a_ticket_and_comes_back_without_it() {
         1,
         "spent, expired or revoked",
     );
-    rota.fails(
-        "ROTA_HOME=twin rota agent --name far --join $(rota invite --agent)",
-        1,
-        "another agent is node far",
-    );
+    let twin = "ROTA_HOME=twin rota agent --name far --join $(rota invite --agent)";
+    rota.fails(twin, 1, "another agent is node far");
+    rota.fails("ROTA_HOME=twin rota agent --name twin", 1, "--join with a new ticket");
+    drop(rota.join("twin", ""));
+    rota.ok("rota node ban twin");
     drop(agent);
     let _agent =
         rota.background("ROTA_HOME=far exec rota agent --label disk=ssd --allow-root 2>>far.log");

@@ -51,7 +51,12 @@ fn a_bad_pipeline_is_refused_by_name_and_nothing_is_stored() {
     let rota = with_pipeline();
     for (from, to, code, saying) in [
         ("cpus = 2", "after = 'report'", 2, "load after report after load"),
-        ("cpus = 2", "cups = 2", 2, "[jobs.load]: unexpected argument '--cups'"),
+        ("cpus = 2", "cups = 2", 2, "[jobs.load]: `cups` is not a key"),
+        ("script =", "scirpt =", 2, "`scirpt` is not a key"),
+        ("[jobs.", "[job.", 2, "`job` is not a key"),
+        ("\"1-2\"", "[1, 2]", 2, "`array` takes one string or number"),
+        ("cpus = 2", "cpus = false", 2, "`cpus` takes one string or number"),
+        ("parts.0\"", "{}\"\neach_line = 'clean.sh'", 2, "ROTA_ENTRY"),
         ("cpus = 2", "mem = 4", 2, "has no unit"),
         ("after = \"load\"", "after = 'lode'", 2, "\"clean\" waits for \"lode\""),
         ("array = \"1-2\"", "cpus = 99", 1, "job \"clean\": "),
@@ -59,7 +64,34 @@ fn a_bad_pipeline_is_refused_by_name_and_nothing_is_stored() {
         rota.write("bad.toml", PIPELINE.replace(from, to));
         rota.fails("rota submit --file bad.toml", code, saying);
     }
+    rota.fails("rota submit night.toml", 2, "rota submit --file night.toml");
+    rota.fails("echo 'print(1)' > a.py; rota submit a.py", 2, "has no #! line");
     assert_eq!(rota.json("jobs --all"), serde_json::json!([]));
+}
+
+#[test]
+fn a_failed_chain_is_retried_parents_first() {
+    let rota = Rota::up("", "");
+    let jobs = "jobs.a = { command = 'test -e go', hold = false }\njobs.b = { command = 'true', after = 'a', hold = false }";
+    rota.write("chain.toml", format!("hold = true\n{jobs}"));
+    rota.fails("rota submit --file chain.toml && rota wait 2", 1, "dependency-failed");
+    rota.fails("rota retry 2", 1, "waits for job 1, which did not succeed");
+    rota.ok("touch go; rota retry 1 2 && rota wait 2");
+}
+
+#[test]
+fn a_schedule_shows_how_its_run_ended_and_leaves_last_alone() {
+    let rota = Rota::up("", "");
+    rota.write("bad.toml", "jobs.a.command = 'exit 3'");
+    rota.ok(
+        "rota run -- true; rota schedule add --cron '* * * * * *' --tz Asia/Tokyo --file bad.toml",
+    );
+    until(|| rota.ok("rota schedule list").ends_with(": failed"));
+    assert!(rota.ok("rota schedule list").contains(" JST"));
+    assert_eq!(
+        (&rota.json("job last")["id"], &rota.json("job 2")["tags"]["schedule"]),
+        (&1.into(), &"1".into())
+    );
 }
 
 #[test]

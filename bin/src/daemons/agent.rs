@@ -105,9 +105,11 @@ impl Agent {
             .name
             .or(kept.as_ref().map(|it| it.name.clone()))
             .unwrap_or_else(machine::host_name);
+        let is_renamed = kept.as_ref().is_some_and(|it| it.name != name);
         let login = match (ticket, kept.map(|kept| kept.login)) {
             (Some(ticket), kept)
-                if kept.as_ref().is_none_or(|kept| kept.ticket.secret != ticket.secret) =>
+                if is_renamed
+                    || kept.as_ref().is_none_or(|kept| kept.ticket.secret != ticket.secret) =>
             {
                 // Within one cluster the old credential may still be good, where the new ticket is not.
                 let kept = kept.filter(|kept| kept.ticket.fingerprint == ticket.fingerprint);

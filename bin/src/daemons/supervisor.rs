@@ -245,9 +245,13 @@ impl Down {
         }
         let mut client = Client::at(Endpoint::Local(home.socket()));
         let manager = client.call(GetStatus {}).await?.manager.pid;
+        let schedules = client.call(rota_protocol::calls::ListSchedules {}).await?;
         match client.call(Shutdown { kill: self.kill }).await {
             Err(failure) if failure.code != Code::Unreachable => return Err(failure.into()),
             _ => {}
+        }
+        if schedules.iter().any(|it| !it.paused) {
+            output::note("its schedules start nothing until it is up again");
         }
         let locks = [
             supervisor_lock(&home),

@@ -4,7 +4,7 @@ use rota_model::units::{Mib, Span};
 use rota_protocol::Code;
 use rota_protocol::calls::{self, Action, Control};
 
-use super::target::{Target, TargetList};
+use super::target::{Target, TargetList, whole_jobs};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -49,8 +49,9 @@ impl Signal {
 
 #[derive(clap::Args)]
 pub(crate) struct Retry {
-    #[arg(value_name = "ID")]
-    target: Target,
+    /// Parents first
+    #[arg(required = true, value_name = "IDS")]
+    jobs: Vec<TargetList>,
     /// A new memory limit
     #[arg(long, value_name = "SIZE")]
     mem: Option<Mib>,
@@ -62,10 +63,12 @@ pub(crate) struct Retry {
 impl Retry {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let job = self.target.whole_job(&mut client).await?;
         let (memory_mib, time_limit) = (self.mem.map(|it| it.0), self.time.map(|it| it.0));
-        let count = client.call(calls::Retry { job, memory_mib, time_limit }).await?;
-        output::note(format_args!("{count} task(s) of job {job} will run again"));
-        output::line(job)
+        for job in whole_jobs(&self.jobs, &mut client).await? {
+            let count = client.call(calls::Retry { job, memory_mib, time_limit }).await?;
+            output::note(format_args!("{count} task(s) of job {job} will run again"));
+            output::line(job)?;
+        }
+        Ok(())
     }
 }

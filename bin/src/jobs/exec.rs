@@ -7,7 +7,6 @@ use rota_model::view::State;
 use rota_model::{JobId, TaskIndex};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{GetAllocation, ListTasks};
-use rota_protocol::failure;
 
 use super::{Target, terminal};
 use crate::output;
@@ -64,5 +63,5 @@ pub(super) async fn find_running(
         (running, next) = (page.tasks.first().map(|task| task.index), page.next);
     }
     let running = running.filter(|&found| target.task.is_none_or(|index| index == found));
-    Ok((job, running.ok_or_else(|| failure!(Refused, "that part of job {job} is not running"))?))
+    Ok((job, running.ok_or_else(|| rota_protocol::not_running(job, target.task))?))
 }

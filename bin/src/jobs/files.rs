@@ -20,9 +20,19 @@ pub(super) fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
         return Ok(None);
     }
     let script = read_input(path, limits::SCRIPT_BYTES).map_err(|Invalid(cause)| {
-        invalid!("{cause}; to run a command and not a script, put `--` before it")
+        invalid!("{cause}; to run a command and not a script, put `--` before it, or in a pipeline use `command`")
     })?;
-    Ok(Some(text::script(script)))
+    let (script, name) = (text::script(script), path.display());
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        _ if script.starts_with(b"#!") => Ok(Some(script)),
+        Some("toml") => {
+            Err(invalid!("{name} is not a script; for a pipeline, use `rota submit --file {name}`"))
+        }
+        Some("py" | "r" | "jl" | "pl" | "rb" | "js") => Err(invalid!(
+            "{name} has no #! line, so /bin/sh would run it; add one, or put `--` and its interpreter before it"
+        )),
+        _ => Ok(Some(script)),
+    }
 }
 
 /// The options in `#ROTA` lines, which must come before the script's first command.

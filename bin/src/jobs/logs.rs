@@ -29,7 +29,7 @@ impl Logs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
         let (id, index) = (self.target.job(&mut client).await?, self.target.task);
-        let job = client.job(id).await?;
+        let mut job = client.job(id).await?;
         if let Some(index) = index {
             let page = client
                 .call(ListTasks { job: id, from: index, limit: 1, states: Vec::new() })
@@ -41,16 +41,24 @@ impl Logs {
         let streams = if self.stderr { Streams::Stderr } else { Streams::Stdout };
         let mut follower = Follower::new(id, index, streams, Progress::hidden());
         follower.whole_lines = self.follow && index.is_none() && job.tasks.total() > 1;
-        if self.follow {
-            client.set_patience(super::wait::LONG_PATIENCE);
-            return follower.follow(&mut client, None).await.map(drop);
-        }
         if self.attempt == Some(0) {
             return Err(invalid!("attempts count from 1").into());
         }
-        self.print_so_far(&mut client, id, &mut follower).await?;
-        if !follower.has_printed() && job.state == State::Pending {
-            output::note(format_args!("job {id} is waiting; see `rota why {id}`, or add -f"));
+        if self.follow {
+            client.set_patience(super::wait::LONG_PATIENCE);
+            job = follower.follow(&mut client, None).await?;
+        } else {
+            self.print_so_far(&mut client, id, &mut follower).await?;
+        }
+        match job.state {
+            _ if follower.has_printed() => {}
+            State::Pending => {
+                output::note(format_args!("job {id} is waiting; see `rota why {id}`, or add -f"))
+            }
+            State::Failed => output::note(super::wait::describe_end(&job)),
+            _ => output::note(
+                "no output is kept here; it may be in --stderr, or in the job's --output file",
+            ),
         }
         Ok(())
     }

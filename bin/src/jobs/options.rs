@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rota_client::Client;
 use rota_model::ask::Gang;
 use rota_model::job::{Command, Environment, JobSpec, Output, Priority, Submission, Warning};
@@ -13,7 +13,7 @@ use rota_model::{Invalid, Name, ReservationId, TaskSet, Timestamp, invalid};
 
 use super::files::{directives, read_list, read_script};
 use super::target::{TargetList, whole_jobs};
-use crate::output::parse_time;
+use crate::output::{note, parse_time};
 
 #[derive(clap::Args)]
 pub(crate) struct JobOptions {
@@ -167,10 +167,28 @@ impl JobOptions {
 
 impl Flags {
     pub(super) fn parse(words: impl IntoIterator<Item = String>) -> Result<Self, String> {
-        let first_line = |error: clap::Error| {
-            error.to_string().lines().next().unwrap_or("").replacen("error: ", "", 1)
+        let describe = |error: clap::Error| {
+            let cause = error.to_string().lines().next().unwrap_or("").replacen("error: ", "", 1);
+            let similar = error.get(clap::error::ContextKind::SuggestedArg);
+            cause + &similar.map(|it| format!(" (did you mean {it}?)")).unwrap_or_default()
         };
-        Directive::try_parse_from(words).map(|parsed| parsed.flags).map_err(first_line)
+        Directive::try_parse_from(words).map(|parsed| parsed.flags).map_err(describe)
+    }
+
+    /// How the option of this name takes its values, if there is one.
+    pub(super) fn action_of(name: &str) -> Option<clap::ArgAction> {
+        static PARSER: std::sync::LazyLock<clap::Command> =
+            std::sync::LazyLock::new(Directive::command);
+        let option = PARSER.get_arguments().find(|it| it.get_long() == Some(name));
+        option.map(|it| it.get_action().clone())
+    }
+
+    /// Turns off each flag for which `is_false` holds.
+    pub(super) fn without(mut self, is_false: impl Fn(&str) -> bool) -> Self {
+        self.hold &= !is_false("hold");
+        self.no_requeue &= !is_false("no-requeue");
+        self.wait_for_node &= !is_false("wait-for-node");
+        self
     }
 
     /// For a job of a pipeline, whose folder `is_sent` with the whole.
@@ -216,7 +234,14 @@ impl Flags {
         command.stdout = match self.output.take() {
             None => Output::Keep,
             Some(pattern) if pattern == "none" => Output::Discard,
-            Some(pattern) => Output::File(pattern.into()),
+            Some(pattern) => {
+                if (is_sent || self.send.is_some()) && Path::new(&pattern).is_relative() {
+                    note(
+                        "--output is within the node's copy, which is scratch; give an absolute path to keep it",
+                    );
+                }
+                Output::File(pattern.into())
+            }
         };
         match self.chdir.take() {
             None => {}

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use clap::ArgAction;
 use rota_model::pipeline::{Pipeline, PipelineJob};
 use rota_model::{Invalid, Timestamp, invalid, limits, text};
 use serde::Deserialize;
@@ -36,16 +37,16 @@ impl PipelineFile {
 
     fn parse(file: &str, name: String, given: Flags) -> Result<Self, Invalid> {
         let mut top = lower_case(file.parse().map_err(|error| invalid!("{error}"))?);
-        let Some(Value::Table(jobs)) = top
-            .remove("jobs")
-            .filter(|it| it.as_table().is_some_and(|it| it.len() <= limits::PIPELINE_JOBS))
+        let jobs = top.remove("jobs");
+        let mut shared = given.over(flags(&top)?);
+        let Some(Value::Table(jobs)) =
+            jobs.filter(|it| it.as_table().is_some_and(|it| it.len() <= limits::PIPELINE_JOBS))
         else {
             return Err(invalid!(
                 "a pipeline has 1 to {} jobs, each in a [jobs.NAME]",
                 limits::PIPELINE_JOBS
             ));
         };
-        let mut shared = given.over(flags(top)?);
         if !shared.after.is_empty() || !shared.after_any.is_empty() {
             return Err(invalid!("only a job can wait for others; put `after` in its [jobs.NAME]"));
         }
@@ -80,6 +81,9 @@ fn job(name: &str, keys: Value, shared: Flags, is_sent: bool) -> Result<Pipeline
         Some(Words::One(word)) => vec![word],
         Some(Words::Many(words)) => words,
     };
+    let is_false = |key: &str| keys.get(key) == Some(&Value::Boolean(false));
+    let mut own = flags(&keys)?.over(shared).without(is_false);
+    let has_braces = matches!(&command, Some(Words::One(line)) if line.contains("{}"));
     let (is_script, words) = match (command, script) {
         (Some(Words::One(line)), None) => (false, vec!["sh".to_owned(), "-c".to_owned(), line]),
         (command @ Some(_), None) => (false, list(command)),
@@ -91,13 +95,17 @@ fn job(name: &str, keys: Value, shared: Flags, is_sent: bool) -> Result<Pipeline
     {
         return Err(invalid!("`{key}` is for the whole pipeline; move it to the top of the file"));
     }
-    let mut own = flags(keys)?.over(shared);
     own.name = Some(name.to_owned());
     let job = own.into_job(
         &words.into_iter().map(OsString::from).collect::<Vec<_>>(),
         is_script,
         is_sent,
     )?;
+    if has_braces && job.list.is_some() {
+        return Err(invalid!(
+            "the shell would run whatever {{}} stands for; write \"$ROTA_ENTRY\", or make `command` a list of words"
+        ));
+    }
     Ok(PipelineJob { job, after: list(after), after_any: list(after_any) })
 }
 
@@ -106,16 +114,35 @@ fn lower_case(table: Table) -> Table {
 }
 
 /// A list repeats its option, and a table repeats it with each `NAME=VALUE`.
-fn flags(keys: Table) -> Result<Flags, Invalid> {
-    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let words = keys.iter().flat_map(|(key, value)| match value {
-        Value::Boolean(is_set) => Vec::from_iter(is_set.then(|| format!("--{key}"))),
-        Value::Array(values) => values.iter().map(|it| format!("--{key}={}", plain(it))).collect(),
-        Value::Table(pairs) => {
-            pairs.iter().map(|(name, it)| format!("--{key}={name}={}", plain(it))).collect()
+fn flags(keys: &Table) -> Result<Flags, Invalid> {
+    let plain = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Datetime(time) => time.to_string(),
+        _ => value.to_string(),
+    };
+    let mut words = Vec::new();
+    for (key, value) in keys {
+        match (Flags::action_of(key), value) {
+            (None, _) => {
+                return Err(invalid!(
+                    "`{key}` is not a key; the top of the file has [jobs.NAME], a job has `command`, `script` and \
+                     `after`, and both take the options in `rota submit --help`"
+                ));
+            }
+            (Some(ArgAction::SetTrue), Value::Boolean(is_set)) => {
+                words.extend(is_set.then(|| format!("--{key}")))
+            }
+            (Some(ArgAction::Append), Value::Array(values)) => {
+                words.extend(values.iter().map(|it| format!("--{key}={}", plain(it))))
+            }
+            (Some(ArgAction::Append), Value::Table(pairs)) => {
+                words.extend(pairs.iter().map(|(name, it)| format!("--{key}={name}={}", plain(it))))
+            }
+            (_, Value::Array(_) | Value::Table(_) | Value::Boolean(_)) => {
+                return Err(invalid!("`{key}` takes one string or number, as --{key} does"));
+            }
+            _ => words.push(format!("--{key}={}", plain(value))),
         }
-        Value::Datetime(time) => vec![format!("--{key}={time}")],
-        _ => vec![format!("--{key}={}", plain(value))],
-    });
-    Flags::parse(words).map_err(|cause| invalid!("{cause}; each key is an option of `rota submit`"))
+    }
+    Flags::parse(words).map_err(Invalid)
 }

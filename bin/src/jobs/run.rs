@@ -94,6 +94,9 @@ impl Run {
 async fn summarise_failures(client: &mut Client, job: &JobView) -> anyhow::Result<String> {
     let (id, counts) = (job.id, job.tasks);
     let mut summary = format!("{} of {} tasks failed in job {id}", counts.failed, counts.total());
+    if counts.cancelled > 0 {
+        write!(summary, ", and {} were cancelled", counts.cancelled)?;
+    }
     let (mut failed, mut next) = (Vec::new(), Some(0));
     while let Some(from) = next.filter(|_| failed.len() < FAILURES_SHOWN) {
         let page = client

@@ -49,7 +49,7 @@ impl Reserve {
                     "no later deadline would help".to_owned(),
                     |it| {
                         format!(
-                            "the earliest deadline that would be accepted is {} ({it})",
+                            "the earliest deadline that would be accepted is {} ({it}) as of now, so add a margin",
                             local_time(it)
                         )
                     },

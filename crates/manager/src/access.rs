@@ -128,7 +128,13 @@ impl AccessActor {
         reply: Outcome<Admission>,
         ctx: &mut Context<Self>,
     ) {
-        let is_new = !self.credentials.contains_key(&proof.credential.digest());
+        // A ticket also lets an agent take another name, as it must if its first was in use.
+        let is_new = match (self.credentials.get(&proof.credential.digest()), &purpose) {
+            (Some((old, _)), Purpose::Agent { node }) => {
+                old.role == Role::Agent && old.uses_left.is_none() && old.name != *node
+            }
+            (old, _) => old.is_none(),
+        };
         let ticket =
             self.live(&proof.ticket).map(|it| it.0.clone()).filter(|it| it.uses_left.is_some());
         let Some(mut ticket) = ticket.filter(|_| is_new) else {
@@ -178,7 +184,7 @@ impl AccessActor {
             (Purpose::Agent { node }, Role::Agent) if *node != name => {
                 return Err(failure!(
                     Forbidden,
-                    "this credential is for node {name}; use that --name"
+                    "this credential is for node {name}; use that --name, or --join with a new ticket"
                 ));
             }
             (Purpose::Agent { .. }, Role::Agent)

@@ -10,6 +10,7 @@ use rota_protocol::calls::{Cursor, Event, EventPage, ListJobs};
 
 use crate::cluster::{Reply, messages};
 use crate::notifier::{ABOUT_TAG, EVENT_TAG};
+use crate::schedules::SCHEDULE_TAG;
 
 /// Events that are kept for followers who have fallen behind.
 const BACKLOG: usize = 1 << 15;
@@ -130,7 +131,8 @@ impl DirectoryActor {
                 *self.counts.of(old.state) -= 1;
                 self.pending_tasks -= old.tasks.pending;
             }
-            None if job.tags.contains_key(EVENT_TAG) => {}
+            // `last` is a job that its user submitted in person.
+            None if job.tags.contains_key(EVENT_TAG) || job.tags.contains_key(SCHEDULE_TAG) => {}
             None => {
                 _ = self
                     .latest

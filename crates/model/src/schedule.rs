@@ -66,6 +66,8 @@ pub struct ScheduleView {
     pub message: Option<String>,
     /// The latest few, oldest first.
     pub runs: Vec<ScheduledRun>,
+    /// In a listing, the worst state among the jobs of the last run.
+    pub last_run_state: Option<crate::view::State>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +90,8 @@ impl Calendar {
     /// `zone` is the one that the timetable names.
     pub fn new(Timetable { cron, by, .. }: &Timetable, zone: TimeZone) -> Result<Self, Invalid> {
         let bad = |cause: &dyn std::fmt::Display| {
+            let cause = cause.to_string();
+            let cause = cause.trim_end_matches('.');
             invalid!("--cron {cron:?}: {cause}; write five fields, such as \"0 1 * * *\"")
         };
         if cron.len() > crate::limits::NAME_BYTES {

@@ -287,7 +287,7 @@ fn describe_window(task: &Task) -> String {
             format!("the window, {}, is longer than the period, {}", span(length), span(period))
         }
         None => format!(
-            "the work takes {}, and the window is {}",
+            "the work takes at least {}, and the window is {}",
             span(task.least_length()),
             span(length)
         ),

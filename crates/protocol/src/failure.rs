@@ -1,4 +1,4 @@
-use rota_model::Invalid;
+use rota_model::{Invalid, JobId, TaskIndex};
 use serde::{Deserialize, Serialize};
 
 /// Why a request failed. The message names the cause and the fix.
@@ -37,6 +37,12 @@ impl Failure {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
+}
+
+/// For what can be done only to a job, or a task, that runs.
+pub fn not_running(job: JobId, task: Option<TaskIndex>) -> Failure {
+    let task = task.map(|index| format!("task {index} of ")).unwrap_or_default();
+    Failure::new(Code::Refused, format!("{task}job {job} is not running; see `rota why {job}`"))
 }
 
 impl From<Invalid> for Failure {

@@ -20,7 +20,7 @@ mod ticket;
 pub mod tls;
 
 pub use document::Document;
-pub use failure::{Code, Failure};
+pub use failure::{Code, Failure, not_running};
 pub use frame::{Reader, Stream, Wire, Writer};
 pub use pages::{PAGE_ROWS, Pages};
 pub use ticket::{Login, Secret, Ticket};

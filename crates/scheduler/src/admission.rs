@@ -121,8 +121,12 @@ impl Scheduler {
         let cause = match self.nodes.keys().filter(allowed).max_by_key(size) {
             None => "no node has the labels that it requires and is not excluded".to_owned(),
             Some(node) => format!(
-                "it needs {}{resources}, and the largest node, {}, has {}",
+                "it needs {}{resources}{}, and the largest node, {}, has {}",
                 job.gang.map(|gang| format!("{} times ", gang.size)).unwrap_or_default(),
+                (gang
+                    .per_node
+                    .map(|each| format!(" on {} node(s)", gang.size.div_ceil(each.max(1)))))
+                .unwrap_or_default(),
                 self.nodes.spec(node).name,
                 self.nodes.resources(self.nodes.total(node))
             ),

@@ -152,7 +152,20 @@ fn spawn(
         Err(error) => {
             let remove = || own_files.paths.iter().try_for_each(fs::remove_file);
             _ = with_rights(own_files.account.as_ref(), remove);
-            Err(failed(format!("cannot run {}", exec.arguments[0].to_string_lossy()), &error))
+            let program = exec.arguments[0].to_string_lossy();
+            let lacks_interpreter = error.kind() == io::ErrorKind::NotFound
+                && program.contains('/')
+                && with_rights(own_files.account.as_ref(), || {
+                    fs::metadata(cwd.as_path().join(&*program))
+                })
+                .is_ok();
+            let what = match lacks_interpreter {
+                true => format!(
+                    "cannot run the interpreter that {program} names (check its #! line, and its line ends)"
+                ),
+                false => format!("cannot run {program}"),
+            };
+            Err(failed(what, &error))
         }
     }
 }

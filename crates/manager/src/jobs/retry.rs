@@ -13,6 +13,7 @@ use crate::Cluster;
 use crate::cluster::{Outcome, ask};
 use crate::records::{JobRecord, Progress, TaskRecord, keys};
 use crate::scheduler::ToScheduler;
+use crate::service::find;
 use crate::session::Backlog;
 use crate::storage::put;
 
@@ -80,6 +81,15 @@ async fn revive(
             .await??;
 
     let old: Progress = storage.get(keys::of_job(keys::PROGRESS, id)).await?.unwrap_or_default();
+    for &parent in record.spec.after.iter().filter(|_| old.mark == 0) {
+        let state = find(&cluster, parent).await.map(|it| it.state);
+        if matches!(state, Ok(State::Failed | State::Cancelled)) {
+            return Err(failure!(
+                Refused,
+                "job {id} waits for job {parent}, which did not succeed; retry that first"
+            ));
+        }
+    }
     let is_gang = record.spec.gang.is_some() && !record.spec.leader_only;
     let succeeded = if is_gang { 0 } else { old.succeeded };
     let progress =

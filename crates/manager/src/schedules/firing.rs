@@ -171,6 +171,7 @@ impl Schedule {
             }
             chain.set_deadline(deadline, self.view.reservation);
         }
+        chain.tag(super::SCHEDULE_TAG, &self.view.id.to_string());
         if self.view.timetable.overlap == Overlap::Wait {
             chain.wait_for(&unfinished);
         }

@@ -25,6 +25,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// It does one thing at a time: its mailbox waits for each.
+/// On each job of a run, with the schedule's id.
+pub(crate) const SCHEDULE_TAG: &str = "schedule";
+
 pub(crate) struct ScheduleActor {
     cluster: Arc<Cluster>,
     last_id: ScheduleId,

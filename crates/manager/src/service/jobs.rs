@@ -96,10 +96,11 @@ impl Serve for Why {
             (State::Cancelled, _) => ("was cancelled".to_owned(), None),
             (State::Failed, reason) => {
                 let cause = job.message.clone().or(reason.map(|reason| reason.to_string()));
-                (
-                    format!("has failed: {}", cause.unwrap_or_default()),
-                    Some(format!("see `rota tasks {id} --failed`")),
-                )
+                let advice = match job.tasks.failed {
+                    0 => format!("mend that, and then run `rota retry {id}`"),
+                    _ => format!("see `rota tasks {id} --failed`"),
+                };
+                (format!("has failed: {}", cause.unwrap_or_default()), Some(advice))
             }
             (_, Some(Reason::Held)) => {
                 ("is held".to_owned(), Some(format!("run `rota release {id}`")))

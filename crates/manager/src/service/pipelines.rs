@@ -4,14 +4,15 @@ use rota_model::config::PlanningAgent;
 use rota_model::pipeline::Pipeline;
 use rota_model::reservation::Stage;
 use rota_model::schedule::ScheduleView;
+use rota_model::view::State;
 use rota_model::{JobId, ReservationId, Timestamp};
 use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListSchedules, SubmitPipeline};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 
-use super::Serve;
 use super::reservations::{Promise, check_usable, stage_for};
 use super::submit::{admit, store, submission_key, submitted_before};
+use super::{Serve, find};
 use crate::Cluster;
 use crate::blobs;
 use crate::cluster::ask;
@@ -100,6 +101,12 @@ impl Chain {
         }
     }
 
+    pub(crate) fn tag(&mut self, name: &str, text: &str) {
+        for NewJob { record, .. } in &mut self.jobs {
+            record.spec.tags.insert(name.into(), text.to_owned());
+        }
+    }
+
     pub(crate) fn wait_for(&mut self, others: &[JobId]) {
         self.jobs[..self.levels[0]]
             .iter_mut()
@@ -149,7 +156,17 @@ impl Serve for AddSchedule {
 
 impl Serve for ListSchedules {
     async fn serve(self, cluster: &Cluster, _: &Caller) -> Result<Vec<ScheduleView>, Failure> {
-        ask(&cluster.schedules, ToSchedules::List).await
+        let mut schedules = ask(&cluster.schedules, ToSchedules::List).await?;
+        for schedule in &mut schedules {
+            let mut states = Vec::new();
+            for &job in schedule.runs.last().iter().flat_map(|run| &run.jobs) {
+                states.extend(find(cluster, job).await.map(|job| job.state));
+            }
+            let worst_first =
+                [State::Failed, State::Running, State::Pending, State::Cancelled, State::Succeeded];
+            schedule.last_run_state = worst_first.into_iter().find(|it| states.contains(it));
+        }
+        Ok(schedules)
     }
 }
 

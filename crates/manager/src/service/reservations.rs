@@ -129,7 +129,7 @@ impl Promise {
         }
         view.id.ok_or_else(|| {
             let advice = view.earliest_deadline.map_or("no deadline would do".to_owned(), |it| {
-                format!("the earliest deadline is {it}")
+                format!("the earliest deadline is {it} as of now, so add a margin")
             });
             let reason = view.reason.map(|it| it.to_string()).unwrap_or_default();
             failure!(

@@ -64,6 +64,11 @@ impl Progress {
                 (State::Cancelled, None, None, None);
         } else {
             self.state = State::Failed;
+            if self.is_broken(job) && self.cancelled > 0 {
+                let first = self.message.take().map(|it| format!("; {it}")).unwrap_or_default();
+                self.message =
+                    Some(format!("--max-fails was reached, so the rest were cancelled{first}"));
+            }
         }
         self.finished_at = Some(now);
         true

@@ -40,7 +40,7 @@ impl Session {
                 }
             }
             Action::Requeue | Action::Signal(_) | Action::SignalSteps(_) if running.is_empty() => {
-                return Err(failure!(Refused, "that part of job {id} is not running"));
+                return Err(rota_protocol::not_running(id, task));
             }
             Action::Requeue if self.job.record.spec.no_requeue => {
                 return Err(failure!(Refused, "job {id} was submitted with --no-requeue"));

@@ -11,8 +11,8 @@ use actix::prelude::*;
 use futures_util::future::try_join_all;
 use rota_model::view::{JobView, Reason, State, TaskView};
 use rota_model::{Name, ReservationId, TaskIndex};
+use rota_protocol::Failure;
 use rota_protocol::calls::{Action, Control};
-use rota_protocol::{Failure, failure};
 use rota_store::Change;
 use uuid::Uuid;
 
@@ -243,7 +243,7 @@ impl Session {
             (targets.collect(), self.job.record.user.clone(), self.job.id);
         async move {
             if targets.is_empty() {
-                return Err(failure!(Refused, "that part of job {id} is not running"));
+                return Err(rota_protocol::not_running(id, task));
             }
             let calls = targets
                 .iter()
