@@ -44,6 +44,16 @@ fn a_cluster_moves_to_etcd_outlives_its_leader_and_moves_back() {
     assert!(rota.ok(&fetch).contains("\"id\":1"));
     assert_eq!(rota.ok("ROTA_HOME=other rota run -- echo passed on"), "passed on");
     until(|| rota.read("node/agent/membership.json").contains(&second));
+    assert_eq!(rota.json("status")["standby"]["pid"], serde_json::Value::Null);
+    assert!(
+        rota.ok("ROTA_HOME=other rota status")
+            .contains(&format!("pid {}, in this home", standby.0.id()))
+    );
+    rota.ok("ROTA_HOME=other rota down");
+    assert_eq!(rota.json("status")["manager"]["pid"], leader.0.id());
+    rota.fails("ROTA_HOME=other rota manager", 2, "is in etcd");
+    rota.fails("ROTA_HOME=node rota submit -- true", 1, "rota login");
+    let standby = start("other", &format!("--listen {second} --http {second_web} {flag}"));
     rota.ok("ROTA_HOME=laptop rota login $(rota invite --user daemon --admin)");
     let mut waiting = rota.background("ROTA_HOME=laptop exec rota wait 1");
 

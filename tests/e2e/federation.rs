@@ -97,6 +97,7 @@ fn an_array_is_spread_by_weight_and_outlives_a_member_and_the_router() {
     assert_eq!(rota.ok("sort -n effects"), rota.ok("seq 200"));
     assert_eq!(federation.spread(2, ["a", "b", "c"]), [150, 0, 50]);
     assert_eq!(rota.json("members")[1]["state"], "lost");
+    rota.fails("rota logs 1", 1, "member b, which is lost");
 
     // What it was given is cancelled when it returns.
     rota.ok(&format!("ROTA_HOME=b rota up --detach --name b1 --cpus 0.1 {listen}"));
@@ -143,6 +144,20 @@ fn the_ordinary_commands_work_through_a_router() {
     assert_eq!(rota.json("config show")["federation"]["router"], "locality");
     assert!(!rota.ok("rota config show").contains("rota1_"));
     rota.fails("export ROTA_HOME=stranger; rota login $(ROTA_HOME=router rota invite --user bin); rota run -- true", 1, "may not act for bin");
+}
+
+#[test]
+fn a_router_and_a_manager_refuse_each_others_store() {
+    let mut federation = Federation::start(&[("a", "")], "");
+    federation.rota.fails("rota invite --agent", 1, "a router has no nodes");
+    federation.router = None;
+    let rota = &federation.rota;
+    rota.fails("ROTA_HOME=router rota manager", 1, "run `rota router`");
+    rota.fails(
+        "export ROTA_HOME=a; rota down; rota router --config router.toml",
+        1,
+        "run `rota manager`",
+    );
 }
 
 #[test]

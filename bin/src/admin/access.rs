@@ -14,12 +14,13 @@ use rota_protocol::handshake::Purpose;
 use crate::output::{self, Format, local_time, or_dash, table};
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("kind").required(true).args(["agent", "user", "router_for"])))]
 pub(crate) struct Invite {
     /// For a machine, which joins with `rota agent --join`
-    #[arg(long, required_unless_present_any = ["user", "router_for"], conflicts_with_all = ["user", "admin"])]
+    #[arg(long, conflicts_with = "admin")]
     agent: bool,
     /// For a router, which may act for these users; '*' is everyone but admins
-    #[arg(long, value_name = "USERS", value_delimiter = ',', conflicts_with_all = ["agent", "user", "admin"])]
+    #[arg(long, value_name = "USERS", value_delimiter = ',', conflicts_with = "admin")]
     router_for: Vec<Name>,
     /// For a person, who joins with `rota login`
     #[arg(long, value_name = "NAME")]

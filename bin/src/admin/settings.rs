@@ -31,7 +31,8 @@ impl Config {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Check { file } => {
-                read_config(&file)?;
+                let config = read_config(&file)?;
+                rota_manager::check_config(&config, !config.members.is_empty())?;
                 output::note(format_args!("{} is valid", file.display()));
                 Ok(())
             }

@@ -99,7 +99,7 @@ impl Agent {
             )
         })?;
 
-        let (file, node) = (folder.join("membership.json"), self.node);
+        let (file, node) = (super::membership_path(&home), self.node);
         let kept = read_secret::<Membership>(&file)?;
         let name = node
             .name

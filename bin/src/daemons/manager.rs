@@ -22,6 +22,8 @@ use super::failover;
 use super::listeners::Listeners;
 use crate::admin::read_config;
 
+const CONFIG_FILE: &str = "rota.toml";
+
 #[derive(clap::Args)]
 pub(crate) struct Manager {
     #[command(flatten)]
@@ -59,7 +61,7 @@ fn socket_address(text: &str) -> Result<SocketAddr, Invalid> {
 
 impl ManagerOptions {
     pub(super) fn config_file(&self, home: &Home) -> std::io::Result<Option<PathBuf>> {
-        let default = Some(home.0.join("rota.toml")).filter(|path| path.exists());
+        let default = Some(home.0.join(CONFIG_FILE)).filter(|path| path.exists());
         self.config.as_ref().or(default.as_ref()).map(std::path::absolute).transpose()
     }
 }
@@ -76,6 +78,10 @@ impl Manager {
                 invalid!("the other managers must reach this one; add --listen ADDR").into()
             );
         }
+        if etcd.is_none() && super::etcd_mark(&home).exists() && !super::store_path(&home).exists()
+        {
+            return Err(invalid!("this home's cluster is in etcd; add --etcd URLS, or move it with `rota store migrate`").into());
+        }
         let read_pem = |path: &PathBuf| {
             fs::read(path)
                 .and_then(|pem| tls::server_config_from_pem(&pem))
@@ -84,7 +90,7 @@ impl Manager {
         let operators_tls = options.http_cert.as_ref().map(read_pem).transpose()?;
 
         home.create("")?;
-        let _lock = Lock::take(&home.0.join("manager.lock"))?.with_context(|| {
+        let _lock = Lock::take(&super::manager_lock(&home))?.with_context(|| {
             format!("{} is in use by another manager that is already running; stop that one, or set ROTA_HOME to another folder", home.0.display())
         })?;
         let most_files = getrlimit(Resource::RLIMIT_NOFILE)?.1;
@@ -101,12 +107,13 @@ impl Manager {
                 (Disk::on_thread(store)?, listeners)
             }
         };
+        let _lead = Lock::take(&super::leader_lock(&home))?;
         let Listeners { sockets, network, addresses, web, web_url } = listeners;
         let cluster = rota_manager::start(Setup {
             disk,
             clock: Clock::system(),
             config,
-            config_file,
+            config_file: Some(config_file.unwrap_or_else(|| home.0.join(CONFIG_FILE))),
             owner: super::own_account(),
             addresses,
             web_url: web_url.clone(),
@@ -114,7 +121,11 @@ impl Manager {
             planning: Some(actix_rt::Arbiter::new().handle()),
         })
         .await?;
-        etcd.into_iter().for_each(|etcd| failover::follow_managers(etcd, cluster.clone()));
+        match etcd {
+            Some(etcd) => failover::follow_managers(etcd, cluster.clone()),
+            // A try with --etcd may have left it.
+            None => _ = fs::remove_file(super::etcd_mark(&home)),
+        }
 
         let (sockets, paths): (Vec<_>, Vec<_>) = sockets.into_iter().unzip();
         for socket in sockets {

@@ -26,6 +26,9 @@ impl Backup {
         if super::etcd_mark(&home).exists() {
             bail!("this cluster's state is in etcd; use `etcdctl snapshot save`");
         }
+        if !super::store_path(&home).exists() {
+            bail!("{} holds no cluster; run this in the manager's ROTA_HOME", home.0.display());
+        }
         Ok(SqliteStore::backup(&super::store_path(&home), &self.file)?)
     }
 }
@@ -60,13 +63,15 @@ impl Store {
 
 fn migrate(home: &Home, etcd: &Etcd, to: Kind) -> anyhow::Result<()> {
     let (mut file, mut shared) = (SqliteStore::open(&super::store_path(home))?, lead(etcd)?);
-    let (moved, flag) = match to {
-        Kind::Etcd => (rota_store::migrate(&mut file, &mut shared)?, "with"),
-        Kind::Sqlite => (rota_store::migrate(&mut shared, &mut file)?, "without"),
+    let (moved, source, target, flag) = match to {
+        Kind::Etcd => (rota_store::migrate(&mut file, &mut shared)?, "this home", "etcd", "with"),
+        Kind::Sqlite => {
+            (rota_store::migrate(&mut shared, &mut file)?, "etcd", "this home", "without")
+        }
     };
-    let moved = moved.context(
-        "the one store must hold a cluster and the other none; check --to, --etcd-prefix and ROTA_HOME",
-    )?;
+    let moved = moved.with_context(|| {
+        format!("{source} must hold a cluster, and {target} none; check --to, --etcd-prefix and ROTA_HOME")
+    })?;
     _ = std::fs::remove_file(super::etcd_mark(home));
     output::note(format_args!("moved {moved} records; now start the manager {flag} --etcd"));
     Ok(())

@@ -1,4 +1,4 @@
-//! `rota up` and `rota down`: a manager and an agent, each restarted when it dies.
+//! `rota up`: a manager and an agent, each restarted when it dies.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -15,7 +15,7 @@ use rota_client::home::Home;
 use rota_model::units::Span;
 use rota_model::view::NodeState;
 use rota_protocol::Code;
-use rota_protocol::calls::{GetStatus, Shutdown};
+use rota_protocol::calls::GetStatus;
 use rota_protocol::endpoint::Endpoint;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,12 +23,11 @@ use tokio::time::{Instant, sleep};
 
 use super::agent::NodeOptions;
 use super::manager::ManagerOptions;
-use super::{AGENT_FOLDER, listeners};
+use super::{POLL_PERIOD, listeners, supervisor_lock};
 use crate::output;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
 const START_TIME: Duration = Duration::from_secs(120);
-const POLL_PERIOD: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Up {
@@ -133,10 +132,6 @@ impl Up {
     }
 }
 
-fn supervisor_lock(home: &Home) -> PathBuf {
-    home.0.join("supervisor.lock")
-}
-
 /// For this home's own manager, and with no patience.
 fn own_client(home: &Home) -> Client {
     let mut client = Client::at(Endpoint::Local(home.socket()));
@@ -189,13 +184,18 @@ async fn keep_running(
     }
 }
 
-/// Starts the local cluster, if this home has no login and no manager.
+/// Starts the local cluster, if this home has no manager and belongs to no other cluster.
 pub(crate) async fn client_or_start() -> anyhow::Result<Client> {
     let home = Home::from_env()?;
     let endpoint = home.endpoint()?;
     let is_own = matches!(&endpoint, Endpoint::Local(socket) if *socket == home.socket());
     if !is_own || super::etcd_mark(&home).exists() {
         return Ok(Client::at(endpoint));
+    }
+    if super::membership_path(&home).exists() && !super::store_path(&home).exists() {
+        bail!(
+            "this home's agent belongs to a cluster elsewhere; use `rota login TICKET`, with a ticket from `rota invite --user NAME`"
+        );
     }
     let mut client = Client::at(endpoint);
     // A socket with nobody behind it may be a manager's that is about to be started again by hand.
@@ -226,46 +226,4 @@ pub(crate) async fn client_or_start() -> anyhow::Result<Client> {
     }
     client.set_patience(rota_client::DEFAULT_PATIENCE);
     Ok(client)
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Down {
-    /// Cancel the jobs that are running
-    #[arg(long)]
-    kill: bool,
-}
-
-impl Down {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let home = Home::from_env()?;
-        let is_supervised = Lock::holder(&supervisor_lock(&home)).is_some();
-        if !is_supervised && !home.socket().exists() {
-            output::note("no cluster is up here");
-            return Ok(());
-        }
-        let mut client = Client::at(Endpoint::Local(home.socket()));
-        let manager = client.call(GetStatus {}).await?.manager.pid;
-        let schedules = client.call(rota_protocol::calls::ListSchedules {}).await?;
-        match client.call(Shutdown { kill: self.kill }).await {
-            Err(failure) if failure.code != Code::Unreachable => return Err(failure.into()),
-            _ => {}
-        }
-        if schedules.iter().any(|it| !it.paused) {
-            output::note("its schedules start nothing until it is up again");
-        }
-        let locks = [
-            supervisor_lock(&home),
-            super::agent_lock(&home),
-            home.0.join(AGENT_FOLDER).join("keeper.lock"),
-        ];
-        let is_alive = || {
-            is_supervised && locks.iter().any(|lock| Lock::holder(lock).is_some())
-                || fs::read_link(format!("/proc/{manager}/exe")).is_ok()
-        };
-        let began = Instant::now();
-        while is_alive() && began.elapsed() < Duration::from_secs(5) {
-            sleep(POLL_PERIOD).await;
-        }
-        Ok(())
-    }
 }

@@ -6,6 +6,7 @@ use rota_model::units::Mib;
 use rota_model::view::{BoundView, NodeView, PoolView, ResourcesView};
 use rota_protocol::calls::{self, Event, GetStatus, ListPools};
 
+use crate::daemons;
 use crate::output::{self, Format, Listing, local_time, or_dash, plain, table};
 
 #[derive(clap::Args)]
@@ -17,9 +18,11 @@ pub(crate) struct Status {
 impl Status {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let status = Client::from_env()?.call(GetStatus {}).await?;
-        let agent = crate::daemons::agent_pid(&Home::from_env()?);
+        let home = Home::from_env()?;
+        let (agent, standby) = (daemons::agent_pid(&home), daemons::standby_pid(&home));
         let mut document = serde_json::to_value(&status)?;
         document["agent"] = serde_json::json!({ "pid": agent });
+        document["standby"] = serde_json::json!({ "pid": standby });
         let calls::Status { manager, nodes, jobs, .. } = status;
         let mode = match (manager.recovering, manager.safe_mode) {
             (true, _) => ", waiting for its nodes to report",
@@ -47,6 +50,9 @@ impl Status {
                 ),
             ),
         ];
+        let facts = facts
+            .into_iter()
+            .chain(standby.map(|pid| ("standby", format!("pid {pid}, in this home"))));
         self.format.print(&document, |_| {
             table(None, facts.map(|(label, value)| [label.to_owned(), value]))
         })

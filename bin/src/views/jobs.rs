@@ -46,7 +46,7 @@ impl Jobs {
         let as_text = |jobs: &Vec<JobView>| {
             match jobs.len() {
                 0 if self.all => output::note("there are no jobs; try `rota run -- echo hello`"),
-                0 => output::note("no such job waits or runs; --all shows those that have ended"),
+                0 => output::note("none is waiting or running; --all shows those that have ended"),
                 TABLE_ROWS if is_cut => {
                     output::note("these are the latest 100; --limit N shows more")
                 }

@@ -203,8 +203,13 @@ impl AccessActor {
 
     fn client_of(&self, router: &Credential, user: Name) -> Result<Caller, Failure> {
         let caller = self.cluster.caller(user);
-        let is_ordinary = !caller.is_admin() && caller.user != "root";
-        if !router.acts_for.iter().any(|it| *it == caller.user || it == "*" && is_ordinary) {
+        if caller.user == "root" {
+            return Err(failure!(
+                Forbidden,
+                "a router never acts for root; log in to it as another user"
+            ));
+        }
+        if !router.acts_for.iter().any(|it| *it == caller.user || it == "*" && !caller.is_admin()) {
             return Err(failure!(
                 Forbidden,
                 "the router may not act for {}; name them in `rota invite --router-for`",

@@ -73,6 +73,9 @@ pub(crate) struct Meta {
     pub(crate) cluster: Uuid,
     pub(crate) epoch: Epoch,
     pub(crate) identity: Identity,
+    /// A router's jobs mean nothing to a manager, nor a manager's to a router.
+    #[serde(default)]
+    pub(crate) is_router: bool,
 }
 
 /// What a job was submitted as.

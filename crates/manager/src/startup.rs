@@ -100,7 +100,8 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         .await?;
     let last_schedule = storage.get(keys::LAST_SCHEDULE.to_vec()).await?.unwrap_or_default();
     let stored_schedules = all(&storage, keys::SCHEDULES).await?;
-    let Meta { cluster: id, epoch, identity } = begin_epoch(&storage).await?;
+    let Meta { cluster: id, epoch, identity, .. } =
+        begin_epoch(&storage, !config.members.is_empty()).await?;
 
     let (scheduler, fleet, jobs, access) =
         (Context::new(), Context::new(), Context::new(), Context::new());
@@ -152,15 +153,22 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
     Ok(cluster)
 }
 
-async fn begin_epoch(storage: &Storage) -> Result<Meta, Failure> {
+async fn begin_epoch(storage: &Storage, is_router: bool) -> Result<Meta, Failure> {
     let mut meta = match storage.get(keys::META.to_vec()).await? {
         Some(meta) => meta,
         None => {
             let identity = Identity::generate()
                 .map_err(|it| failure!(Unavailable, "cannot make a certificate: {it}"))?;
-            Meta { cluster: Uuid::new_v4(), epoch: Epoch(0), identity }
+            Meta { cluster: Uuid::new_v4(), epoch: Epoch(0), identity, is_router }
         }
     };
+    if meta.is_router != is_router {
+        let kind = if meta.is_router { "router" } else { "manager" };
+        return Err(failure!(
+            Refused,
+            "the store is a {kind}'s; run `rota {kind}`, or use another ROTA_HOME or --etcd-prefix"
+        ));
+    }
     meta.epoch.0 += 1;
     storage.commit(vec![put(keys::META.to_vec(), &meta)]).await?;
     Ok(meta)

@@ -47,12 +47,16 @@ impl SqliteStore {
     }
 
     /// Copies the store as of one instant, while a manager goes on writing to it.
-    /// The copy is itself a store, and replaces `to` only once it is whole.
+    /// The copy is itself a store, and replaces an earlier one at `to` only once it is whole.
     pub fn backup(store: &Path, to: &Path) -> Result<(), StoreError> {
         let source = connect(store, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|f| f.at(store))?;
         let copy = || {
             if beside(to, "-wal").exists() || beside(to, ".lock").exists() {
                 return Err(Fault::Other("it is a manager's own store; name another file".into()));
+            }
+            let has_content = fs::metadata(to).is_ok_and(|it| it.len() > 0);
+            if has_content && connect(to, OpenFlags::SQLITE_OPEN_READ_ONLY).is_err() {
+                return Err(Fault::Other("it exists, and is no backup; name another file".into()));
             }
             let draft = NamedTempFile::new_in(folder_of(to))?;
             let name = draft.path().as_os_str().as_encoded_bytes();

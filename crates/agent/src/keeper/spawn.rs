@@ -184,7 +184,11 @@ fn failed(what: String, error: &io::Error) -> LaunchError {
 
 fn open_folder(path: &ByteString) -> io::Result<File> {
     use std::os::unix::fs::OpenOptionsExt;
-    File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(path.as_path())
+    // Only a lookup within the folder shows that it may be entered.
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_PATH | libc::O_DIRECTORY)
+        .open(path.as_path().join("."))
 }
 
 /// A script lives in memory and is passed by descriptor, so it leaves nothing to clean up.

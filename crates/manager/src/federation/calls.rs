@@ -67,7 +67,16 @@ impl Federation {
         };
         let origin =
             origin.ok_or_else(|| failure!(Refused, "task {}.{task} is not running", job.id))?;
-        Ok(Remote { link: &self.member(&origin.member)?.link, owner: job.user.clone(), origin })
+        let member = self.member(&origin.member)?;
+        if member.state() == MemberState::Lost {
+            return Err(failure!(
+                Refused,
+                "task {}.{task} ran at member {}, which is lost; try again when `rota members` shows it up",
+                job.id,
+                origin.member
+            ));
+        }
+        Ok(Remote { link: &member.link, owner: job.user.clone(), origin })
     }
 
     pub(crate) async fn explain(

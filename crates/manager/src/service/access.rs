@@ -27,6 +27,12 @@ impl Serve for Invite {
         let (name, role) = match self.user {
             None if self.acts_for.iter().any(|user| user == "root") => return Err(not_for_root()),
             None if !self.acts_for.is_empty() => (Name::default(), Role::Router),
+            None if cluster.federation().is_some() => {
+                return Err(failure!(
+                    Refused,
+                    "a router has no nodes; invite the agent at a member"
+                ));
+            }
             None => (Name::default(), Role::Agent),
             Some(user) if user == "root" => return Err(not_for_root()),
             Some(user) if !is_plain(&user) => {

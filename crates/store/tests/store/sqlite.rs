@@ -68,7 +68,13 @@ fn a_backup_of_a_running_store_is_a_store() {
     let mut store = SqliteStore::open(&path).unwrap();
     commit(&mut store, [put("still in the log", "yes")]);
     let backup = folder.path().join("it's a backup");
-    SqliteStore::backup(&path, &backup).unwrap();
+    fs::write(&backup, "a thesis").unwrap();
+    assert!(SqliteStore::backup(&path, &backup).is_err());
+    assert_eq!(fs::read(&backup).unwrap(), b"a thesis");
+    fs::remove_file(&backup).unwrap();
+    for _each_night in 0..3 {
+        SqliteStore::backup(&path, &backup).unwrap();
+    }
     let expected = everything(&mut store);
     commit(&mut store, [put("too late", "")]);
 

@@ -124,9 +124,16 @@ impl Session {
                     if is_final { State::Failed } else { State::Pending },
                     Some(format!("member {member} was lost")),
                 );
+                let finished_at = is_final.then(|| self.job.cluster.clock.wall());
                 self.settle(
                     position,
-                    TaskView { state, reason: Some(Reason::NodeLost), message, ..view },
+                    TaskView {
+                        state,
+                        reason: Some(Reason::NodeLost),
+                        message,
+                        finished_at,
+                        ..view
+                    },
                     origin,
                 );
             }
