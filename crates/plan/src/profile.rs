@@ -150,6 +150,9 @@ impl Profile {
     pub(crate) fn least_cost(&self, span: Range<i64>) -> u128 {
         let size = |amount| u128::from(self.share.size(amount));
         let each = |block: &Block| {
+            if block.is_within(&span) {
+                return block.total;
+            }
             let inside = block.length_in(&span);
             let outside = block.length_in(&block.span) - inside;
             (size(block.low) * inside).max(block.total.saturating_sub(size(block.peak) * outside))
