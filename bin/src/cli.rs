@@ -90,7 +90,7 @@ pub(crate) enum Command {
     /// Start a supervised manager and agent on this machine
     #[command(after_help = example!("up --detach --listen 0.0.0.0:7411"))]
     Up(daemons::Up),
-    /// Stop them
+    /// Stop the daemons of this home
     #[command(after_help = example!("down --kill"))]
     Down(daemons::Down),
     /// Run the manager alone, in the foreground
@@ -148,7 +148,7 @@ pub(crate) enum Command {
     /// Stop granting and expiring, or start again
     #[command(after_help = example!("safe-mode on"))]
     SafeMode(admin::SafeMode),
-    /// Copy the manager's store to a new file, while it runs
+    /// Copy the manager's store to a file, while it runs
     #[command(after_help = example!("backup monday.db"))]
     Backup(daemons::Backup),
     /// Move the cluster's state between SQLite and etcd
