@@ -1,9 +1,14 @@
 //! Whom a task runs as, when the keeper is root.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::io;
+use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::unistd::{self, Gid, Uid, User};
+
+const FRESH_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Account {
@@ -13,13 +18,21 @@ pub(super) struct Account {
     pub(super) groups: Vec<libc::gid_t>,
 }
 
-impl Account {
+/// Those that were looked up a moment ago. A lookup can cost more than a short task.
+#[derive(Default)]
+pub(super) struct Accounts(HashMap<String, (Instant, Account)>);
+
+impl Accounts {
     /// `None` if the task runs as the keeper itself.
-    pub(super) fn for_task(user: &str, allow_root: bool) -> Result<Option<Self>, String> {
+    pub(super) fn for_task(
+        &mut self,
+        user: &str,
+        allow_root: bool,
+    ) -> Result<Option<Account>, String> {
         if !unistd::geteuid().is_root() {
             return Ok(None);
         }
-        let found = if user == "root" { None } else { Some(Self::look_up(user)?) };
+        let found = if user == "root" { None } else { Some(self.find(user)?) };
         match found.filter(|account| !account.uid.is_root()) {
             None if !allow_root => {
                 Err("its agent runs root's jobs only with --allow-root".to_owned())
@@ -31,6 +44,17 @@ impl Account {
         }
     }
 
+    fn find(&mut self, name: &str) -> Result<Account, String> {
+        if let Some((_, account)) = self.0.get(name).filter(|(at, _)| at.elapsed() < FRESH_FOR) {
+            return Ok(account.clone());
+        }
+        let account = Account::look_up(name)?;
+        self.0.insert(name.to_owned(), (Instant::now(), account.clone()));
+        Ok(account)
+    }
+}
+
+impl Account {
     fn look_up(name: &str) -> Result<Self, String> {
         let missing = || format!("there is no account {name:?}; create it there");
         let User { uid, gid, .. } = User::from_name(name).ok().flatten().ok_or_else(missing)?;
@@ -43,19 +67,25 @@ impl Account {
     }
 }
 
-/// Runs `work` with the account's rights to files. Only the spawning thread may call this: the
-/// ids are the thread's own, but the groups are the process's.
+/// Runs `work` with the account's rights to files. No other thread is affected.
 pub(super) fn with_rights<T>(
     account: Option<&Account>,
     work: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     let Some(account) = account else { return work() };
-    let own_groups = unistd::getgroups()?;
-    unistd::setgroups(&account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
+    let own_groups: Vec<_> = unistd::getgroups()?.into_iter().map(Gid::as_raw).collect();
+    set_thread_groups(&account.groups)?;
     let own = (unistd::setfsgid(account.gid), unistd::setfsuid(account.uid));
     let result = work();
     unistd::setfsuid(own.1);
     unistd::setfsgid(own.0);
-    unistd::setgroups(&own_groups)?;
+    set_thread_groups(&own_groups)?;
     result
+}
+
+/// By number, since libc's own call would interrupt every thread to set its groups too.
+pub(super) fn set_thread_groups(groups: &[libc::gid_t]) -> Result<(), Errno> {
+    // SAFETY: the kernel reads that many ids from a slice that is alive.
+    Errno::result(unsafe { libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()) })
+        .map(drop)
 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::account::Account;
+use super::account::{Account, set_thread_groups};
 
 const STACK_BYTES: usize = 64 * 1024;
 
@@ -93,7 +93,7 @@ impl Child<'_> {
             }
             Errno::result(libc::setrlimit(libc::RLIMIT_NOFILE, open_files))?;
             if let Some(Account { uid, gid, groups }) = account {
-                Errno::result(libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()))?;
+                set_thread_groups(groups)?;
                 Errno::result(libc::syscall(libc::SYS_setgid, gid.as_raw()))?;
                 Errno::result(libc::syscall(libc::SYS_setuid, uid.as_raw()))?;
             }

@@ -15,7 +15,7 @@ use rota_model::ByteString;
 use rota_model::job::{Command, Output};
 use rota_protocol::agent::Launch;
 
-use super::account::{Account, with_rights};
+use super::account::{Account, Accounts, with_rights};
 use super::exec::{self, Exec};
 use super::input::Feed;
 use super::{invocation, output};
@@ -25,10 +25,12 @@ use crate::logs::Logs;
 /// Tasks are children of this thread, while orphans go to the main one. So the main thread can ask
 /// in one call whether there are any strays, and seldom needs to read all of `/proc`.
 pub(super) struct Spawner {
-    work: crossbeam_channel::Sender<Box<dyn FnOnce() + Send>>,
+    work: crossbeam_channel::Sender<Work>,
     /// What tasks get. The keeper raises its own, since it holds two pipes for each of them.
     open_files: (u64, u64),
 }
+
+type Work = Box<dyn FnOnce(&mut Accounts) + Send>;
 
 pub(super) type Spawning = crossbeam_channel::Receiver<Result<Started, LaunchError>>;
 
@@ -56,11 +58,12 @@ impl Spawner {
     pub(super) fn new() -> io::Result<Self> {
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1)?;
-        let (work, queue) = crossbeam_channel::unbounded::<Box<dyn FnOnce() + Send>>();
+        let (work, queue) = crossbeam_channel::unbounded::<Work>();
         exec::stop_ignoring_signals();
         std::thread::Builder::new().spawn(move || {
             _ = nix::sys::signal::SigSet::all().thread_block();
-            queue.into_iter().for_each(|work| work());
+            let mut accounts = Accounts::default();
+            queue.into_iter().for_each(|work| work(&mut accounts));
         })?;
         Ok(Self { work, open_files })
     }
@@ -68,9 +71,9 @@ impl Spawner {
     pub(super) fn spawn(&self, launch: Launch, node: Arc<Greeting>, logs: Logs) -> Spawning {
         let (reply, result) = crossbeam_channel::bounded(1);
         let open_files = self.open_files;
-        _ = self
-            .work
-            .send(Box::new(move || _ = reply.send(spawn(&launch, &node, &logs, open_files))));
+        _ = self.work.send(Box::new(move |accounts| {
+            _ = reply.send(spawn(&launch, &node, &logs, accounts, open_files))
+        }));
         result
     }
 
@@ -79,7 +82,7 @@ impl Spawner {
             return;
         }
         let (done, wait) = crossbeam_channel::bounded(1);
-        _ = self.work.send(Box::new(move || {
+        _ = self.work.send(Box::new(move |_| {
             let is_empty =
                 |path: &&PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() == 0);
             let remove = || paths.iter().filter(is_empty).try_for_each(fs::remove_file);
@@ -93,6 +96,7 @@ fn spawn(
     launch: &Launch,
     node: &Greeting,
     logs: &Logs,
+    accounts: &mut Accounts,
     open_files: (u64, u64),
 ) -> Result<Started, LaunchError> {
     let refuse = |message: String| LaunchError { message, node_at_fault: false };
@@ -104,7 +108,7 @@ fn spawn(
         command.cwd = within.map_or(copy.clone(), |folder| copy.as_path().join(folder).into());
     }
     command.validate().map_err(|invalid| refuse(invalid.0))?;
-    let account = Account::for_task(&launch.user, node.allow_root).map_err(refuse)?;
+    let account = accounts.for_task(&launch.user, node.allow_root).map_err(refuse)?;
 
     let cwd = if command.cwd.is_empty() { "/".into() } else { command.cwd.clone() };
     let folder = with_rights(account.as_ref(), || open_folder(&cwd)).map_err(|error| {
