@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
@@ -15,6 +16,7 @@ use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
 use rota_protocol::{Document, Login};
 use serde::Serialize;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -68,9 +70,10 @@ impl Agents {
             })
             .await?;
 
-        let breaks = Cell::new(0);
-        let agents =
-            (0..self.agents).map(|number| be_agent(ticket.clone().into(), number, &breaks));
+        let (breaks, mut agents) = (Rc::new(Cell::new(0)), JoinSet::new());
+        for number in 0..self.agents {
+            agents.spawn_local(be_agent(ticket.clone().into(), number, breaks.clone()));
+        }
         let measure = async {
             let join_s = self.all_ready(&mut client).await?;
             breaks.set(0);
@@ -93,7 +96,7 @@ impl Agents {
         };
         let figures = tokio::select! {
             figures = measure => figures?,
-            _ = futures_util::future::join_all(agents) => bail!("the agents stopped"),
+            _ = agents.join_next() => bail!("an agent stopped"),
         };
         self.format.print(&figures, |it| {
             format!(
@@ -116,7 +119,7 @@ impl Agents {
     }
 }
 
-async fn be_agent(login: Login, number: u32, breaks: &Cell<u32>) {
+async fn be_agent(login: Login, number: u32, breaks: Rc<Cell<u32>>) {
     let spec = NodeSpec {
         name: format!("node{number}").into(),
         resources: Amount::cpus(8).into(),

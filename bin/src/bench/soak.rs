@@ -17,7 +17,7 @@ use serde::Serialize;
 use tokio::process::{Child, Command};
 
 use super::sandbox::{Sandbox, free_address, kill, memory_mib, time};
-use crate::output::{Format, table};
+use crate::output::{Format, or_dash, table};
 
 const CONFIG: &str = "node_timeout = '2s'\nkill_grace = '200ms'\nkeep_jobs = '30s'\nreservations.window = '1m'\n\
                       [pools.a]\npreempt_after = '200ms'\n[pools.b]";
@@ -42,10 +42,9 @@ pub(crate) struct Soak {
     format: Format,
 }
 
-/// Of the daemons that live on, between rounds of work: the most that was seen.
-#[derive(Clone, Copy, Default, Serialize)]
-struct Quarter {
-    rounds: u32,
+/// Of the daemons that live on, between rounds of work.
+#[derive(Serialize)]
+struct Sample {
     memory_mib: f64,
     descriptors: usize,
     processes: usize,
@@ -72,7 +71,8 @@ impl Soak {
             Command::from(command).stderr(Stdio::null()).kill_on_drop(true).spawn()
         };
 
-        let (mut agent, mut quarters, began) = (join()?, [Quarter::default(); 4], Instant::now());
+        let (mut agent, mut quarters, began) =
+            (join()?, <[Vec<Sample>; 4]>::default(), Instant::now());
         for round in 0.. {
             let at = (4.0
                 * began.elapsed().div_duration_f64(self.length.0.max(Duration::from_millis(1))))
@@ -96,29 +96,33 @@ impl Soak {
                 run_session(&near),
                 fault
             )?;
-            quarter.observe(&near)?;
+            quarter.push(Sample::of(&near)?);
         }
         time(&mut near.rota("down --kill"))?;
-        let row = |(it, number): (&Quarter, u8)| {
-            let Quarter { rounds, memory_mib, descriptors, processes, disk_mib } = it;
+        let row = |(samples, number): (&Vec<Sample>, u8)| {
+            let range = |figure: fn(&Sample) -> f64| {
+                let all = || samples.iter().map(figure);
+                let ends = all().reduce(f64::min).zip(all().reduce(f64::max));
+                or_dash(ends.map(|(least, most)| format!("{least:.0} to {most:.0}")))
+            };
             [
                 number.to_string(),
-                rounds.to_string(),
-                format!("{memory_mib:.1} MiB"),
-                descriptors.to_string(),
-                processes.to_string(),
-                format!("{disk_mib:.1} MiB"),
+                samples.len().to_string(),
+                range(|it| it.memory_mib),
+                range(|it| it.descriptors as f64),
+                range(|it| it.processes as f64),
+                range(|it| it.disk_mib),
             ]
         };
-        let header = ["QUARTER", "ROUNDS", "MEMORY", "DESCRIPTORS", "PROCESSES", "DISK"];
+        let header = ["QUARTER", "ROUNDS", "MEMORY MIB", "DESCRIPTORS", "PROCESSES", "DISK MIB"];
         self.format.print(&quarters, |all| table(Some(header), all.iter().zip(1..).map(row)))
     }
 }
 
-impl Quarter {
-    fn observe(&mut self, home: &Sandbox) -> anyhow::Result<()> {
+impl Sample {
+    fn of(home: &Sandbox) -> anyhow::Result<Self> {
         let processes = home.processes();
-        let memory = processes
+        let memory_mib = processes
             .iter()
             .filter_map(|it| memory_mib(it.file_name()?.display(), "VmRSS").ok())
             .sum();
@@ -127,14 +131,8 @@ impl Quarter {
         let files = ignore::WalkBuilder::new(home.path()).standard_filters(false).build();
         let disk: u64 = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
         ensure!(processes.len() >= 3, "the daemons are gone");
-        *self = Self {
-            rounds: self.rounds + 1,
-            memory_mib: self.memory_mib.max(memory),
-            descriptors: self.descriptors.max(descriptors),
-            processes: self.processes.max(processes.len()),
-            disk_mib: self.disk_mib.max(disk as f64 / f64::from(1 << 20)),
-        };
-        Ok(())
+        let disk_mib = disk as f64 / f64::from(1 << 20);
+        Ok(Self { memory_mib, descriptors, processes: processes.len(), disk_mib })
     }
 }
 

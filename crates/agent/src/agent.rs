@@ -48,6 +48,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         settings: Settings { heartbeat: Duration::from_secs(3), ..Settings::default() },
         jobs: HashMap::new(),
         next_expiry: Instant::now(),
+        dialling_since: None,
     };
     let (mut pause, mut last_complaint) = (Duration::ZERO, String::new());
     loop {
@@ -85,6 +86,7 @@ struct Agent {
     /// The job of each process that the keeper holds. Their output does not expire.
     jobs: HashMap<ProcessId, JobId>,
     next_expiry: Instant,
+    dialling_since: Option<Instant>,
 }
 
 impl Agent {
@@ -149,10 +151,19 @@ impl Agent {
         beats
     }
 
+    /// Short at first, to find a new leader soon. It grows, so that a manager with a long queue
+    /// does not spend its time on agents that have hung up.
+    fn patience(&mut self) -> Duration {
+        let away = self.dialling_since.get_or_insert_with(Instant::now).elapsed();
+        (away / 4)
+            .clamp(Duration::from_secs(1), Duration::from_secs(3))
+            .max(self.settings.heartbeat)
+    }
+
     /// The keeper learns the manager's epoch before it says what it holds.
     async fn join(&mut self, keeper: &mut Wire) -> anyhow::Result<Wire> {
         let purpose = Purpose::Agent { node: self.options.spec.name.clone() };
-        let patience = self.settings.heartbeat.max(Duration::from_secs(1));
+        let patience = self.patience();
         let (mut manager, _) = self.options.manager.connect(purpose, patience).await?;
         let settings: Settings =
             match tokio::time::timeout(patience, manager.reader.receive()).await?? {
@@ -176,6 +187,7 @@ impl Agent {
         let report = Report { spec: spec.clone(), runs: *runs, agent: self.id, keeper, held };
         manager.writer.send(&FromAgent::Report(Document::new(&report))).await?;
         tracing::info!(node = %spec.name, resources = %spec.resources, "connected to the manager");
+        self.dialling_since = None;
         Ok(manager)
     }
 

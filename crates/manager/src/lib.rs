@@ -30,6 +30,7 @@ mod session;
 pub mod standby;
 mod startup;
 mod storage;
+mod strangers;
 #[cfg(test)]
 mod tests;
 

@@ -1,7 +1,6 @@
 //! Sockets. A broken, slow or hostile connection ends only itself.
 
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,18 +14,16 @@ use rota_protocol::session::{FromFramework, ToFramework};
 use rota_protocol::tls::TlsAcceptor;
 use rota_protocol::{Failure, Wire, failure};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use crate::access::Admission;
 use crate::access::ToAccess;
 use crate::cluster::ask;
+use crate::strangers::Strangers;
 use crate::{AgentLink, Cluster, FrameworkLink, service};
 
 /// How long a peer may take to say who it is.
 pub(crate) const GREETING_TIME: Duration = Duration::from_secs(10);
-/// Strangers that may be in the middle of that at once. One more turns the oldest away.
-pub(crate) const STRANGERS: usize = 512;
 /// A connection that is owed this many replies is not read until it has taken some.
 const CALLS_IN_FLIGHT: usize = 64;
 /// A framework's messages that may be in its session's mailbox at once.
@@ -63,17 +60,11 @@ pub(crate) fn local_refusal(hello: &Hello, caller: &Caller) -> Result<(), Failur
 
 pub async fn serve_tls(cluster: Arc<Cluster>, listener: TcpListener) -> io::Result<()> {
     let acceptor = TlsAcceptor::from(Arc::new(cluster.identity.server_config()?));
-    let mut strangers = std::collections::VecDeque::<Rc<Semaphore>>::new();
+    let mut strangers = Strangers::default();
     loop {
         let Some((stream, _)) = or_pause(listener.accept().await).await else { continue };
-        if strangers.len() >= STRANGERS {
-            strangers.retain(|turn| Rc::strong_count(turn) > 1);
-        }
-        if strangers.len() >= STRANGERS {
-            strangers.pop_front().inspect(|oldest| oldest.close());
-        }
-        let turn = Rc::new(Semaphore::new(0));
-        strangers.push_back(turn.clone());
+        // Meanwhile the others wait in the kernel's queue.
+        let turned_away = strangers.enter().await;
         let (cluster, acceptor) = (cluster.clone(), acceptor.clone());
         actix_rt::spawn(async move {
             let greeting = async {
@@ -83,9 +74,8 @@ pub async fn serve_tls(cluster: Arc<Cluster>, listener: TcpListener) -> io::Resu
             };
             let (hello, wire) = tokio::select! {
                 greeted = timeout(GREETING_TIME, greeting) => greeted??,
-                _ = turn.acquire() => return Ok(()),
+                _ = turned_away => return Ok(()),
             };
-            drop(turn);
             match admit(&cluster, &hello).await {
                 Ok(Admission { caller, mut revoked }) => tokio::select! {
                     ended = converse(&cluster, wire, hello, Ok(caller)) => ended,

@@ -18,7 +18,8 @@ use tokio::time::timeout;
 
 use crate::access::STANDBY;
 use crate::records::{Meta, keys};
-use crate::server::{GREETING_TIME, STRANGERS, local_refusal, or_pause};
+use crate::server::{GREETING_TIME, local_refusal, or_pause};
+use crate::strangers::STRANGERS;
 
 /// The record that holds the cluster's certificate.
 pub const IDENTITY_KEY: &[u8] = keys::META;

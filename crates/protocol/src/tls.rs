@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rcgen::{CertificateParams, KeyPair};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
@@ -30,12 +31,13 @@ pub struct Identity {
 
 impl Identity {
     pub fn generate() -> io::Result<Self> {
-        let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])
+        // The default is P-384; see `provider`.
+        let key =
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
+        let certificate = CertificateParams::new([SERVER_NAME.to_owned()])
+            .and_then(|params| params.self_signed(&key))
             .map_err(io::Error::other)?;
-        Ok(Self {
-            certificate: made.cert.der().to_vec().into(),
-            key: made.signing_key.serialize_der().into(),
-        })
+        Ok(Self { certificate: certificate.der().to_vec().into(), key: key.serialize_der().into() })
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -81,7 +83,10 @@ fn server_config(
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]
 fn provider() -> Arc<crypto::CryptoProvider> {
-    Arc::new(crypto::ring::default_provider())
+    use crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
+    // P-384 comes first by default. It is so slow that a large cluster cannot rejoin after a restart.
+    let kx_groups = vec![X25519, SECP256R1, SECP384R1];
+    Arc::new(crypto::CryptoProvider { kx_groups, ..crypto::ring::default_provider() })
 }
 
 pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
