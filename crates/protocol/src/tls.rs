@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 pub use tokio_rustls::TlsAcceptor;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
-use crate::Wire;
+use crate::{Stream, Wire};
 
 const SERVER_NAME: &str = "rota";
 
@@ -83,13 +84,18 @@ fn server_config(
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without cmake")]
 fn provider() -> Arc<crypto::CryptoProvider> {
-    use crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
-    // P-384 comes first by default. It is so slow that a large cluster cannot rejoin after a restart.
-    let kx_groups = vec![X25519, SECP256R1, SECP384R1];
+    // A server picks P-384 if it has it, and that is too slow for a large cluster to rejoin at once.
+    let kx_groups = vec![crypto::ring::kx_group::X25519, crypto::ring::kx_group::SECP256R1];
     Arc::new(crypto::CryptoProvider { kx_groups, ..crypto::ring::default_provider() })
 }
 
 pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    shake_hands(stream, fingerprint).await.map(Wire::new)
+}
+
+async fn shake_hands<S: Stream>(stream: S, fingerprint: Fingerprint) -> io::Result<TlsStream<S>> {
     let algorithms = provider().signature_verification_algorithms;
     let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
@@ -97,10 +103,8 @@ pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Resu
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint, algorithms }))
         .with_no_client_auth();
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
     let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
-    TlsConnector::from(Arc::new(config)).connect(name, stream).await.map(Wire::new)
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await
 }
 
 /// Trusts one certificate, under any name and at any date, from whoever holds its key.
@@ -145,5 +149,29 @@ impl ServerCertVerifier for Pinned {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_handshake_takes_one_round_on_cheap_curves() {
+        let (identity, (near, far)) = (Identity::generate().unwrap(), tokio::io::duplex(1 << 16));
+        let acceptor = TlsAcceptor::from(Arc::new(identity.server_config().unwrap()));
+        let (client, _server) =
+            tokio::try_join!(shake_hands(near, identity.fingerprint()), acceptor.accept(far))
+                .unwrap();
+        let connection = client.get_ref().1;
+        assert_eq!(connection.handshake_kind(), Some(rustls::HandshakeKind::Full));
+        assert_eq!(
+            connection.negotiated_key_exchange_group().unwrap().name(),
+            rustls::NamedGroup::X25519
+        );
+        assert_eq!(
+            KeyPair::try_from(&identity.key[..]).unwrap().algorithm(),
+            &rcgen::PKCS_ECDSA_P256_SHA256
+        );
     }
 }
