@@ -74,7 +74,11 @@ fn a_sweep_runs_from_a_snapshot_that_each_node_fetches_once() {
 #[test]
 fn only_the_task_that_ran_out_of_memory_gets_more() {
     let rota = Rota::up("--cpus 2 --mem 500M", "");
-    rota.write("hog.sh", "head -c $1 /dev/zero | tail | sleep 1");
+    // An attempt that is too large holds its memory until it is killed.
+    rota.write(
+        "hog.sh",
+        "case $1/$ROTA_ATTEMPT in 100M/[12]) hold=60;; esac; head -c $1 /dev/zero | tail | sleep ${hold:-1}",
+    );
     rota.ok("printf '1M\\n100M\\n1M\\n' | rota run --each-line - --mem 40M --retry-mem 2 hog.sh {} || true");
     let tasks = rota.json("tasks 1");
     assert_eq!([0, 1, 2].map(|at| tasks[at]["attempt"].as_u64().unwrap()), [1, 3, 1], "{tasks}");

@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use rota_model::ProcessId;
 use rota_model::units::Mib;
@@ -306,7 +307,7 @@ impl Tasks {
     }
 
     fn check_memory(&mut self, snapshot: &mut Option<Snapshot>) {
-        let began = Instant::now();
+        let began = thread_cpu_time();
         let limited =
             self.all.values().filter(|task| task.memory_limit_mib > 0 && task.pid.is_some());
         let limited: Vec<_> = limited.map(|task| task.tag.process).collect();
@@ -323,7 +324,7 @@ impl Tasks {
             }
         }
         // On a crowded machine, looking less often keeps this to a fiftieth of a CPU.
-        let pause = WATCH_PERIOD.max(50 * began.elapsed());
+        let pause = WATCH_PERIOD.max(50 * thread_cpu_time().saturating_sub(began));
         self.next_memory_check = (!limited.is_empty()).then(|| Instant::now() + pause);
     }
 
@@ -418,6 +419,11 @@ async fn warn(group: Pid, signal: i32, after: Duration, mut gone: watch::Receive
     if tokio::time::timeout(after, gone.wait_for(|&gone| gone)).await.is_err() {
         _ = nix::sys::signal::killpg(group, Signal::try_from(signal).ok());
     }
+}
+
+/// Unlike the time of day, this leaves out waiting for a CPU that tasks keep busy.
+fn thread_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
 fn wait_for_any_child() -> Option<(Pid, i32, libc::rusage)> {
