@@ -41,6 +41,17 @@ fn the_api_submits_lists_and_streams() {
 
 #[test]
 #[ignore = "needs curl"]
+fn a_jobs_page_is_shown_while_its_node_hangs() {
+    let (rota, url) = serving();
+    rota.ok("rota submit -- sleep 600");
+    rota.until_running("1", 1);
+    rota.ok(&format!("kill -STOP {}", rota.pid("agent")));
+    let page = rota.ok(&format!("{CURL} -H @token {url}/jobs/1"));
+    assert!(page.contains("slow to answer") && page.contains("Cancel"), "{page}");
+}
+
+#[test]
+#[ignore = "needs curl"]
 fn every_door_needs_a_key_and_another_site_cannot_use_a_browsers() {
     let (rota, url) = serving();
     for path in [

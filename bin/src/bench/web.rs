@@ -70,17 +70,13 @@ impl Web {
             command: Command { argv: vec!["true".into()], ..Command::default() },
             ..Submission::default()
         };
-        for first in (0..self.jobs).step_by(1000) {
-            try_join_all(
-                (first..self.jobs)
-                    .take(1000)
-                    .map(|_| Submit { job: job.clone(), nonce: None }.serve(&cluster, &owner)),
-            )
-            .await?;
+        let submit = || Submit { job: job.clone(), nonce: None }.serve(&cluster, &owner);
+        for first in (1..self.jobs).step_by(1000) {
+            try_join_all((first..self.jobs).take(1000).map(|_| submit())).await?;
         }
+        // One that follows all the others waits. A running one's page would ask its node for output.
+        let last = format!("/jobs/{}", submit().await?);
         let (site, mut medians) = (Site::open(&cluster).await?, BTreeMap::new());
-        // The last job waits. A running one's page would ask its simulated node for output.
-        let last = format!("/jobs/{}", self.jobs);
         for path in PAGES.into_iter().chain(CALLS).chain([last.as_str()]) {
             let mut samples = Vec::new();
             for _ in 0..9 {

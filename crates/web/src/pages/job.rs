@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use maud::{Markup, html};
 use rota_model::view::{State, TaskView};
 use rota_model::{JobId, TaskIndex, Timestamp};
@@ -12,6 +14,8 @@ const TASKS: usize = 50;
 const TAIL_BYTES: usize = 32 * 1024;
 /// A running task's size is not known, so this much of its log is read in search of the end.
 const CHUNKS: usize = 4;
+/// A node that hangs must not keep its job's Cancel button from being shown.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 pub(super) struct Selection {
@@ -60,11 +64,11 @@ pub(super) async fn show(
         page.tasks.iter().find(|it| task.is_none_or(|index| index == it.index)).filter(|_| is_own);
     let mut logs = Vec::new();
     for (task, stderr) in shown.into_iter().flat_map(|task| [(task, false), (task, true)]) {
-        logs.push((
-            task.index,
-            stderr,
-            tail(visit, id, task, stderr).await.unwrap_or_else(|failure| format!("[{failure}]")),
-        ));
+        let text = match tokio::time::timeout(PATIENCE, tail(visit, id, task, stderr)).await {
+            Ok(text) => text.unwrap_or_else(|failure| format!("[{failure}]")),
+            Err(_) => "[Its node is slow to answer.]".to_owned(),
+        };
+        logs.push((task.index, stderr, text));
     }
     let body = html! {
         div #summary data-live {
