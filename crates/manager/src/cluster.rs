@@ -9,7 +9,7 @@ use rota_model::{Epoch, Moment, Name, Timestamp};
 use rota_protocol::handshake::{Caller, Role};
 use rota_protocol::tls::Identity;
 use rota_protocol::{Failure, failure};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -39,8 +39,7 @@ pub struct Cluster {
     pub(crate) config: watch::Sender<Arc<Config>>,
     pub(crate) mode: watch::Sender<Mode>,
     pub(crate) seats: crate::seats::Seats,
-    /// A permit for each framework whose session is being started.
-    pub(crate) openings: Semaphore,
+    pub(crate) turns: crate::turns::Turns,
     pub(crate) storage: Storage,
     pub(crate) scheduler: Addr<SchedulerActor>,
     pub(crate) fleet: Addr<FleetActor>,

@@ -33,6 +33,7 @@ mod storage;
 mod strangers;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 pub use cluster::{Clock, Cluster};
 pub use federation::check_config;

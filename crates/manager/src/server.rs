@@ -173,8 +173,11 @@ async fn relay_session(cluster: &Cluster, mut wire: Wire, caller: Caller) -> io:
                 }
             }
             message = wire.reader.receive() => match message? {
-                // Decoding asks is costly, so others get a turn after each batch.
-                asks @ FromFramework::Ask { .. } => link.deliver_in_turn(asks).await,
+                FromFramework::Ask { shapes, places, asks } => {
+                    let count = asks.len();
+                    link.deliver_in_turn(FromFramework::Ask { shapes, places, asks }).await;
+                    cluster.turns.after_decoding(count).await;
+                }
                 other if turns.next() != Some(0) => link.deliver(other),
                 other => link.deliver_in_turn(other).await,
             },

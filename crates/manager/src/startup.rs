@@ -121,7 +121,7 @@ pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
         config: watch::Sender::new(Arc::new(config)),
         mode: watch::Sender::new(Mode { safe, recovering: true, stopping: false }),
         seats: Default::default(),
-        openings: tokio::sync::Semaphore::new(crate::FrameworkLink::OPENINGS),
+        turns: Default::default(),
         storage,
         scheduler: scheduler.address(),
         fleet: fleet.address(),

@@ -26,9 +26,6 @@ pub struct FrameworkLink {
 }
 
 impl FrameworkLink {
-    /// Sessions that start at once. A crowd takes turns, so that heartbeats do not queue behind it.
-    pub(crate) const OPENINGS: usize = 512;
-
     /// Starts a session, or comes back to one. `Attached` is the first message to arrive.
     pub async fn attach(
         cluster: &Cluster,
@@ -82,7 +79,7 @@ async fn begin(
     if name.len() > rota_model::limits::NAME_BYTES {
         return Err(failure!(Invalid, "the session's name is too long; shorten it"));
     }
-    let _turn = cluster.openings.acquire().await;
+    let _turn = cluster.turns.to_open().await;
     let spec = Box::new(JobSpec {
         name,
         pool,
