@@ -3,7 +3,7 @@
 use tokio::sync::{Mutex, Semaphore};
 
 /// Sessions that start at once. They share a commit, so one at a time would be slow.
-const OPENINGS: usize = 256;
+const OPENINGS: usize = 512;
 /// A batch with fewer asks costs less than taking a turn.
 const MANY_ASKS: usize = 512;
 
