@@ -19,7 +19,16 @@ pub struct SqliteStore {
     /// that a store found damaged while it loads stays as it was.
     tidy_on_close: bool,
     // Last, so that it is released after the connection has closed.
-    _lock: File,
+    _lock: Lock,
+}
+
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a child that is being started shares the lock until it execs.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
 }
 
 /// Tells Rota's files from other SQLite databases.
@@ -138,10 +147,10 @@ impl Store for SqliteStore {
 }
 
 /// The lock has a file of its own: closing any descriptor of the database would drop SQLite's locks.
-fn lock(path: &Path) -> Result<File, Fault> {
+fn lock(path: &Path) -> Result<Lock, Fault> {
     let file = File::options().create(true).append(true).mode(0o600).open(beside(path, ".lock"))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(Lock(file)),
         Err(TryLockError::WouldBlock) => Err(Fault::InUse),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
@@ -283,5 +292,15 @@ mod tests {
         store.connection.pragma_update(None, "max_page_count", 1000).unwrap();
         store.commit(&batch).unwrap();
         assert_eq!(store.scan(b"", b"", 99).unwrap().len(), 10);
+    }
+
+    #[test]
+    fn a_childs_copy_of_the_lock_does_not_keep_a_closed_store_in_use() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        let store = SqliteStore::open(&path).unwrap();
+        let _inherited = store._lock.0.try_clone().unwrap();
+        drop(store);
+        assert_eq!(SqliteStore::open(&path).err(), None);
     }
 }

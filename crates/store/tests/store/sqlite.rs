@@ -58,7 +58,8 @@ fn damage_of_any_kind_is_refused() {
         let mut file = fs::read(&path).unwrap();
         damage(&mut file);
         fs::write(&path, file).unwrap();
-        assert!(matches!(refusal(&path), StoreError::Damaged { .. }), "damage {number}");
+        let error = refusal(&path);
+        assert!(matches!(error, StoreError::Damaged { .. }), "damage {number}: {error}");
     }
 }
 
