@@ -1,54 +1,41 @@
 //! What is checked, and filled in, before a job is accepted.
 
-use rota_model::ask::Gang;
 use rota_model::config::DEFAULT_POOL;
 use rota_model::job::JobSpec;
 use rota_model::units::{Mib, Span};
 use rota_model::{Invalid, Name, invalid};
 
+use crate::explain::binding_part;
+use crate::keys::{CounterId, NodeKey, PoolId};
 use crate::load::Load;
-use crate::nodes::has_labels;
-use crate::placement::members_on;
-use crate::pools::PoolId;
-use crate::room::{Need, quantity};
-use crate::{NodeKey, Scheduler};
+use crate::room::Need;
+use crate::scheduler::Scheduler;
+use crate::state::demand::{GANG_OF_ONE, gang_fits};
+use crate::state::nodes::has_labels;
+use crate::state::pools::Pool;
+
+/// How many pools an error suggests.
+const POOLS_SUGGESTED: usize = 30;
+
+/// Stands for a named resource that no node has.
+const UNKNOWN_COUNTER: CounterId = CounterId::MAX;
+
+/// In a pool's list of users, this is everyone.
+const EVERYONE: &str = "*";
 
 impl Scheduler {
     /// Gives the job its pool and that pool's defaults, or refuses it.
     pub fn admit(&self, user: &Name, is_admin: bool, job: &mut JobSpec) -> Result<(), Invalid> {
         let id = self.choose_pool(user, is_admin, job.pool.as_ref())?;
-        let (name, config) = (&self.pools.pools[id].name, &self.pools.pools[id].config);
-        job.pool = Some(name.clone());
-
-        let time = &mut job.shape.time_limit;
-        *time = time.or(config.default_time.or(config.max_time).map(|span| span.0));
-        if let Some((asked, max)) = time.zip(config.max_time).filter(|(asked, max)| *asked > max.0)
-        {
-            let asked = Span(asked);
-            return Err(invalid!("--time {asked} is above the {max} that pool {name} allows"));
+        let pool = &self.pools.pools[id];
+        job.pool = Some(pool.name.clone());
+        apply_time_limits(pool, job)?;
+        apply_memory_limits(pool, job)?;
+        self.check_within_ceilings(id, job)?;
+        if !job.wait_for_node {
+            self.check_fits_somewhere(job)?;
         }
-        let memory = &mut job.shape.resources.amount.memory_mib;
-        if *memory == 0 {
-            *memory = config.default_memory.or(config.max_memory).map_or(0, |mib| mib.0);
-        }
-        if let Some(max) = config.max_memory.filter(|max| *memory > max.0) {
-            let asked = Mib(*memory);
-            return Err(invalid!("--mem {asked} is above the {max} that pool {name} allows"));
-        }
-
-        let needed = job.shape.resources.amount.times(job.gang.map_or(1, |gang| gang.size.into()));
-        for pool in self.pools.lineage(id).map(|id| &self.pools.pools[id]) {
-            let mut ceilings = pool.max_per_user.into_iter().chain([pool.max]);
-            if let Some(ceiling) = ceilings.find(|&it| !Load::new(needed, 0).fits_in(it)) {
-                return Err(invalid!(
-                    "the job needs {needed} at once, and pool {} allows {}; ask for less, or use \
-                     another pool",
-                    pool.name,
-                    crate::explain::binding_part(Load::new(needed, 0), ceiling, ceiling)
-                ));
-            }
-        }
-        if job.wait_for_node { Ok(()) } else { self.check_fits_somewhere(job) }
+        Ok(())
     }
 
     /// The pool that a framework's session goes in.
@@ -58,7 +45,8 @@ impl Scheduler {
         is_admin: bool,
         pool: Option<&Name>,
     ) -> Result<Name, Invalid> {
-        self.choose_pool(user, is_admin, pool).map(|id| self.pools.pools[id].name.clone())
+        let id = self.choose_pool(user, is_admin, pool)?;
+        Ok(self.pools.pools[id].name.clone())
     }
 
     /// The pool that was named, or else the one named after the user, or else the default.
@@ -68,18 +56,25 @@ impl Scheduler {
         is_admin: bool,
         named: Option<&Name>,
     ) -> Result<PoolId, Invalid> {
-        let takes_jobs =
-            |&id: &PoolId| self.pools.pools[id].configured && !self.pools.pools[id].has_children;
-        let own = self.pools.find(user).filter(takes_jobs).map(|_| user.as_str());
-        let name = named.map(Name::as_str).or(own).unwrap_or(DEFAULT_POOL);
-        let id = self.pools.find(name).filter(takes_jobs).ok_or_else(|| {
-            let known = (0..self.pools.pools.len()).filter(takes_jobs).take(30);
-            let known: Vec<_> = known.map(|id| self.pools.pools[id].name.as_str()).collect();
-            invalid!("there is no pool {name:?} that takes jobs; use one of {}", known.join(", "))
-        })?;
-        let allowed = self.pools.pools[id].config.users.as_ref();
-        if !is_admin && allowed.is_some_and(|users| !users.iter().any(|it| it == user || it == "*"))
-        {
+        let find =
+            |name: &str| self.pools.find(name).filter(|&id| self.pools.pools[id].takes_jobs());
+        let name = match named {
+            Some(named) => named.as_str(),
+            None if find(user).is_some() => user.as_str(),
+            None => DEFAULT_POOL,
+        };
+        let Some(id) = find(name) else {
+            let others = self.pools.pools.iter().filter(|pool| pool.takes_jobs());
+            let others: Vec<_> =
+                others.take(POOLS_SUGGESTED).map(|pool| pool.name.as_str()).collect();
+            let others = others.join(", ");
+            return Err(invalid!("there is no pool {name:?} that takes jobs; use one of {others}"));
+        };
+        let is_listed =
+            |users: &Vec<Name>| users.iter().any(|name| name == user || name == EVERYONE);
+        let may_submit =
+            is_admin || self.pools.pools[id].config.users.as_ref().is_none_or(is_listed);
+        if !may_submit {
             return Err(invalid!(
                 "{user} may not submit to pool {name}; choose another with --pool, or ask an admin"
             ));
@@ -87,50 +82,95 @@ impl Scheduler {
         Ok(id)
     }
 
-    /// Lost and drained nodes count, since they may come back.
+    /// Refuses a job of which one unit alone would pass a limit of its pool, or of one above.
+    fn check_within_ceilings(&self, pool: PoolId, job: &JobSpec) -> Result<(), Invalid> {
+        let ranks = job.gang.unwrap_or(GANG_OF_ONE).size;
+        let needed = job.shape.resources.amount.times(ranks.into());
+        let load = Load::new(needed, 0);
+        for pool in self.pools.lineage(pool).map(|id| &self.pools.pools[id]) {
+            let mut ceilings = pool.max_per_user.into_iter().chain([pool.max]);
+            if let Some(ceiling) = ceilings.find(|&ceiling| !load.fits_in(ceiling)) {
+                return Err(invalid!(
+                    "the job needs {needed} at once, and pool {} allows {}; ask for less, or use \
+                     another pool",
+                    pool.name,
+                    binding_part(load, ceiling, ceiling)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a job that the empty cluster could not run. Lost and drained nodes count, since
+    /// they may come back.
     fn check_fits_somewhere(&self, job: &JobSpec) -> Result<(), Invalid> {
-        let resources = &job.shape.resources;
-        let named = resources.named.iter().filter(|&(_, &count)| count > 0);
-        let counter = |name| self.nodes.known_counter(name).unwrap_or(u32::MAX);
-        let need = Need {
-            cpu_milli: quantity(resources.amount.cpu_milli),
-            memory_mib: quantity(resources.amount.memory_mib),
-            gpu_milli: quantity(resources.amount.gpu_milli),
-            counters: named.map(|(name, &count)| (counter(name), quantity(count))).collect(),
-        };
-        let allowed = |&node: &NodeKey| {
-            let spec = self.nodes.spec(node);
-            has_labels(spec, &job.shape.require)
-                && !job.exclude.iter().any(|place| *place == spec.name || *place == spec.rack())
-        };
-        let gang = job.gang.unwrap_or(Gang { size: 1, per_node: None });
-        let mut left = u64::from(gang.size);
-        let fits = self.nodes.keys().filter(allowed).any(|node| {
-            left -= members_on(self.nodes.total(node).copies(&need), left, gang);
-            left == 0
-        });
-        if fits || self.nodes.keys().len() == 0 {
+        let counter_id = |name: &Name| self.nodes.known_counter(name).unwrap_or(UNKNOWN_COUNTER);
+        let need = Need::new(&job.shape.resources, counter_id);
+        let copies = self.nodes_allowed(job).map(|node| self.nodes.total(node).copies(&need));
+        if self.nodes.count() == 0 || gang_fits(job.gang.unwrap_or(GANG_OF_ONE), copies) {
             return Ok(());
         }
-
-        let size = |&node: &NodeKey| {
-            let total = self.nodes.total(node);
-            let parts = resources.amount.zip(total.amount(), u64::min);
-            (parts.gpu_milli, parts.cpu_milli, parts.memory_mib, total.cpu_milli)
-        };
-        let cause = match self.nodes.keys().filter(allowed).max_by_key(size) {
-            None => "no node has the labels that it requires and is not excluded".to_owned(),
-            Some(node) => format!(
-                "it needs {}{resources}{}, and the largest node, {}, has {}",
-                job.gang.map(|gang| format!("{} times ", gang.size)).unwrap_or_default(),
-                (gang
-                    .per_node
-                    .map(|each| format!(" on {} node(s)", gang.size.div_ceil(each.max(1)))))
-                .unwrap_or_default(),
-                self.nodes.spec(node).name,
-                self.nodes.resources(self.nodes.total(node))
-            ),
-        };
+        let cause = self.describe_misfit(job);
         Err(invalid!("the job could never run: {cause}; ask for less, or add --wait-for-node"))
+    }
+
+    /// The nodes that have the labels that the job requires, and that it does not exclude.
+    fn nodes_allowed(&self, job: &JobSpec) -> impl Iterator<Item = NodeKey> {
+        self.nodes.keys().filter(|&node| {
+            let spec = self.nodes.spec(node);
+            let is_excluded = |place: &Name| *place == spec.name || *place == spec.rack();
+            has_labels(spec, &job.shape.require) && !job.exclude.iter().any(is_excluded)
+        })
+    }
+
+    /// Sets what the job needs beside the node that comes nearest to it.
+    fn describe_misfit(&self, job: &JobSpec) -> String {
+        let resources = &job.shape.resources;
+        let largest = self.nodes_allowed(job).max_by_key(|&node| {
+            let total = self.nodes.total(node);
+            let useful = resources.amount.zip(total.amount(), u64::min);
+            (useful.gpu_milli, useful.cpu_milli, useful.memory_mib, total.cpu_milli)
+        });
+        let Some(node) = largest else {
+            return "no node has the labels that it requires and is not excluded".to_owned();
+        };
+        let mut needs = resources.to_string();
+        if let Some(gang) = job.gang {
+            needs = format!("{} times {needs}", gang.size);
+            if let Some(per_node) = gang.per_node {
+                needs = format!("{needs} on {} node(s)", gang.size.div_ceil(per_node.max(1)));
+            }
+        }
+        let name = &self.nodes.spec(node).name;
+        let offered = self.nodes.resources(self.nodes.total(node));
+        format!("it needs {needs}, and the largest node, {name}, has {offered}")
+    }
+}
+
+/// Gives the job the pool's default time limit if it has none, and holds it to the pool's maximum.
+fn apply_time_limits(pool: &Pool, job: &mut JobSpec) -> Result<(), Invalid> {
+    let default = pool.config.default_time.or(pool.config.max_time);
+    job.shape.time_limit = job.shape.time_limit.or(default.map(|span| span.0));
+    match (job.shape.time_limit, pool.config.max_time) {
+        (Some(asked), Some(max)) if asked > max.0 => Err(invalid!(
+            "--time {} is above the {max} that pool {} allows",
+            Span(asked),
+            pool.name
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The same for memory.
+fn apply_memory_limits(pool: &Pool, job: &mut JobSpec) -> Result<(), Invalid> {
+    let asked = &mut job.shape.resources.amount.memory_mib;
+    if *asked == 0 {
+        *asked = pool.config.default_memory.or(pool.config.max_memory).map_or(0, |mib| mib.0);
+    }
+    match pool.config.max_memory {
+        Some(max) if *asked > max.0 => {
+            Err(invalid!("--mem {} is above the {max} that pool {} allows", Mib(*asked), pool.name))
+        }
+        _ => Ok(()),
     }
 }

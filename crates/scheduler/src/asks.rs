@@ -1,130 +1,95 @@
-//! A framework's asks: each has an id of its own, and places that it prefers or excludes.
+//! Taking in a framework's asks. Each has an id of its own, and places that it prefers or excludes.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use rota_model::ask::{Ask, AskBatch, AskId};
+use rota_model::ask::{Ask, AskBatch, Shape};
 use rota_model::{Invalid, invalid, limits};
 
-use crate::ask_ids::AskMap;
-use crate::nodes::PlaceId;
-use crate::session::AskState;
-use crate::{Request, Scheduler, SessionKey};
-
-/// One demand's asks in order, each with its places resolved.
-#[derive(Default)]
-pub(crate) struct AskQueue {
-    pub(crate) asks: VecDeque<Ask>,
-    /// How many asks of each id are still in the queue, though they were withdrawn.
-    withdrawn: AskMap<u32>,
-}
-
-impl AskQueue {
-    /// The first ask's preferred places, and its excluded ones.
-    #[inline]
-    pub(crate) fn first_places(&self) -> Option<(&[PlaceId], &[PlaceId])> {
-        self.asks.front().map(|ask| ask.places.split_at(ask.preferred as usize))
-    }
-
-    /// Keeps the queue within twice the asks that still `wait`.
-    pub(crate) fn withdraw(&mut self, id: AskId, wait: u64) {
-        *self.withdrawn.entry(id).or_default() += 1;
-        if self.asks.len() as u64 > 2 * wait {
-            self.asks.retain(|ask| !strike(&mut self.withdrawn, ask.id));
-        }
-    }
-
-    #[inline]
-    pub(crate) fn skip_withdrawn(&mut self) {
-        while !self.withdrawn.is_empty()
-            && self.asks.pop_front_if(|first| strike(&mut self.withdrawn, first.id)).is_some()
-        {
-        }
-    }
-}
-
-/// Says whether an ask of this id was withdrawn, and counts it off.
-fn strike(withdrawn: &mut AskMap<u32>, id: AskId) -> bool {
-    match withdrawn.get_mut(&id) {
-        Some(count @ 2..) => *count -= 1,
-        Some(_) => _ = withdrawn.remove(&id),
-        None => return false,
-    }
-    true
-}
+use crate::keys::SessionKey;
+use crate::scheduler::Scheduler;
+use crate::state::demand::Request;
+use crate::state::session::AskState;
 
 impl Scheduler {
-    /// Takes all of the batch or none. An id that is already open or granted adds nothing.
+    /// Takes all of the batch or none. An id that already waits or is granted adds nothing.
     pub fn ask(&mut self, key: SessionKey, batch: AskBatch) -> Result<(), Invalid> {
         let Some(session) = self.sessions.get(key) else { return Ok(()) };
         if session.asks.len() + batch.asks.len() > limits::SESSION_ASKS {
             let most = limits::SESSION_ASKS;
             return Err(invalid!("a session may have {most} asks at a time; release some first"));
         }
-        self.check_batch(&batch)?;
+        for shape in &batch.shapes {
+            self.check_shape(shape)?;
+        }
+        for ask in &batch.asks {
+            check_ask(ask, &batch)?;
+        }
+        self.enqueue(key, batch);
+        Ok(())
+    }
 
-        let places: Vec<_> = batch.places.iter().map(|name| self.nodes.place_id(name)).collect();
-        let requests =
-            batch.shapes.into_iter().map(|shape| Request { shape, ..Request::default() });
+    fn check_shape(&self, shape: &Shape) -> Result<(), Invalid> {
+        shape.validate()?;
+        let mut kinds = shape.resources.named.keys();
+        match kinds.find(|kind| self.nodes.known_counter(kind).is_none()) {
+            Some(kind) if self.nodes.count() > 0 => Err(invalid!(
+                "no node has slots of type {kind:?}; add them to [slots] or to an agent's \
+                 --resource"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts each new ask of a sound batch in the queue of the demand for its shape.
+    fn enqueue(&mut self, key: SessionKey, batch: AskBatch) {
+        let AskBatch { shapes, places, mut asks } = batch;
+        let places: Vec<_> = places.iter().map(|name| self.nodes.places.id(name)).collect();
+        let requests = shapes.into_iter().map(|shape| Request { shape, ..Request::default() });
         let demands: Vec<_> = requests.map(|request| self.demand_for(key, &request)).collect();
-        let (mut asks, mut added) = (batch.asks, vec![0; demands.len()]);
+        let mut added = vec![0; demands.len()];
 
-        // The first ask's demand takes over the batch's memory, so most asks are never copied.
-        let Some(usual) = asks.first().map(|ask| demands[ask.shape as usize].1) else {
-            return Ok(());
-        };
+        // The asks for the first ask's demand stay in `asks`, whose memory that demand then takes
+        // over. So most asks are never copied.
+        let Some(first) = asks.first() else { return };
+        let usual = demands[first.shape as usize].key;
         let session = &mut self.sessions[key];
         session.asks.reserve(asks.len());
         asks.retain_mut(|ask| {
             let Entry::Vacant(vacant) = session.asks.entry(ask.id) else { return false };
-            let (index, demand) = demands[ask.shape as usize];
-            vacant.insert(AskState::Waiting(index));
+            let demand = demands[ask.shape as usize];
+            vacant.insert(AskState::Waiting(demand.position));
             added[ask.shape as usize] += 1;
-            ask.places.iter_mut().for_each(|place| *place = places[*place as usize]);
-            if demand != usual {
-                self.demands[demand]
-                    .queue
-                    .asks
-                    .push_back(Ask { places: std::mem::take(&mut ask.places), ..*ask });
+            for place in ask.places.iter_mut() {
+                *place = places[*place as usize];
             }
-            demand == usual
+            if demand.key != usual {
+                let moved = Ask { places: std::mem::take(&mut ask.places), ..*ask };
+                self.demands[demand.key].queue.push(moved);
+            }
+            demand.key == usual
         });
-        match &mut self.demands[usual].queue.asks {
-            queue if queue.is_empty() && 2 * asks.len() > asks.capacity() => *queue = asks.into(),
-            queue => queue.extend(asks),
+        self.demands[usual].queue.append(asks);
+        for (demand, count) in demands.into_iter().zip(added) {
+            self.set_pending(demand.key, self.demands[demand.key].pending + count);
         }
-        for ((_, demand), count) in demands.into_iter().zip(added) {
-            self.add_pending(demand, count);
-        }
-        Ok(())
     }
+}
 
-    fn check_batch(&self, batch: &AskBatch) -> Result<(), Invalid> {
-        for shape in &batch.shapes {
-            shape.validate()?;
-            let unknown = |kind| self.nodes.known_counter(kind).is_none();
-            if let Some(kind) = shape.resources.named.keys().find(|&kind| unknown(kind))
-                && self.nodes.keys().len() > 0
-            {
-                return Err(invalid!(
-                    "no node has slots of type {kind:?}; add them to [slots] or to an agent's \
-                     --resource"
-                ));
-            }
-        }
-        batch.asks.iter().try_for_each(|Ask { id, shape, preferred, places }| {
-            let well_formed = (*shape as usize) < batch.shapes.len()
-                && places.len() <= limits::CONSTRAINTS
-                && places.iter().all(|&place| (place as usize) < batch.places.len());
-            let halves = places.split_at_checked(*preferred as usize).filter(|_| well_formed);
-            let (preferred, excluded) = halves.ok_or_else(|| invalid!("ask {id} is malformed"))?;
-            match excluded.iter().find(|place| preferred.contains(place)) {
-                Some(&place) => Err(invalid!(
-                    "ask {id} both prefers and excludes {:?}; keep one of the two",
-                    batch.places[place as usize]
-                )),
-                None => Ok(()),
-            }
-        })
+fn check_ask(ask: &Ask, batch: &AskBatch) -> Result<(), Invalid> {
+    let Ask { id, shape, preferred, places } = ask;
+    let is_well_formed = (*shape as usize) < batch.shapes.len()
+        && (*preferred as usize) <= places.len()
+        && places.len() <= limits::CONSTRAINTS
+        && places.iter().all(|&place| (place as usize) < batch.places.len());
+    if !is_well_formed {
+        return Err(invalid!("ask {id} is malformed"));
+    }
+    let (preferred, excluded) = places.split_at(*preferred as usize);
+    match excluded.iter().find(|place| preferred.contains(place)) {
+        Some(&place) => Err(invalid!(
+            "ask {id} both prefers and excludes {:?}; keep one of the two",
+            batch.places[place as usize]
+        )),
+        None => Ok(()),
     }
 }

@@ -1,11 +1,14 @@
 //! When waiting jobs will start, if every task runs to its time limit and nothing new arrives.
 
 use foldhash::HashMap;
-use rota_model::{Moment, Run, Timeline};
+use rota_model::{Amount, Moment, Run, Timeline};
 
-use crate::{Scheduler, SessionKey};
+use crate::keys::{DemandKey, SessionKey};
+use crate::order;
+use crate::scheduler::Scheduler;
+use crate::state::demand::Demand;
 
-/// Jobs further back than this get no estimate.
+/// Jobs further back in the queue than this get no estimate.
 const QUEUE_DEPTH: usize = 1000;
 /// How many shapes are also checked against single nodes, and not only the cluster's total.
 const OPENINGS: usize = 64;
@@ -13,61 +16,76 @@ const OPENINGS: usize = 64;
 impl Scheduler {
     /// The first waiting sessions, each with its start if the time limits allow one to be told.
     pub fn estimates(&mut self, now: Moment) -> HashMap<SessionKey, Option<Moment>> {
-        self.refresh_ranks(now);
-        let waiting = self.demands.iter().filter(|(_, demand)| self.usable(demand) > 0);
-        let mut queue: Vec<_> = waiting
-            .map(|(key, demand)| {
-                let account = &self.pools.accounts[demand.account];
-                let (share, pool) =
-                    (self.pools.cluster.dominant(account.used), &self.pools.pools[account.pool]);
-                let rank = self.rank_of(demand);
-                (
-                    crate::order::user(pool.order, share / pool.config.weight.max(1e-9), rank),
-                    rank,
-                    key,
-                )
-            })
-            .collect();
+        self.refresh_order(now);
+        let mut busy = self.busy_from(now);
+        let mut openings = HashMap::default();
+        let mut estimates = HashMap::default();
+        for key in self.front_of_queue() {
+            let demand = &self.demands[key];
+            let kind = (demand.class.shape, demand.class.gang);
+            if openings.len() < OPENINGS {
+                openings.entry(kind).or_insert_with(|| self.opening(now, demand, |_| true)?.start);
+            }
+            let earliest = openings.get(&kind).copied().unwrap_or(Some(now));
+            let start = earliest.and_then(|earliest| self.book(&mut busy, demand, earliest));
+            estimates.entry(demand.session).or_insert(start);
+        }
+        estimates
+    }
+
+    /// The first waiting demands, in roughly the order in which passes will reach them.
+    fn front_of_queue(&self) -> Vec<DemandKey> {
+        let mut queue = Vec::new();
+        for (key, demand) in &self.demands {
+            if self.usable(demand) == 0 {
+                continue;
+            }
+            let pool = self.pools.pool_of(demand.account);
+            let used = self.pools.accounts[demand.account].used;
+            let share = order::for_weight(self.pools.cluster.dominant(used), pool.config.weight);
+            let job_key = self.sort_key(demand);
+            queue.push((order::user(pool.order, share, job_key), job_key, key));
+        }
         if queue.len() > QUEUE_DEPTH {
             queue.select_nth_unstable(QUEUE_DEPTH);
             queue.truncate(QUEUE_DEPTH);
         }
         queue.sort_unstable();
+        queue.into_iter().map(|(_, _, key)| key).collect()
+    }
 
+    /// How much of the cluster is granted or promised to reservations, from `now` on.
+    fn busy_from(&self, now: Moment) -> Timeline {
         let running = self.ledger.entries.values().map(|entry| {
-            let kind = &self.demands[entry.demand].kind;
-            let ends = kind.time_limit.map_or(Moment::NEVER, |limit| entry.since + limit);
-            Run::new(now.0..ends.0.max(now.0 + 1), self.shapes[kind.shape].load.amount())
+            let demand = &self.demands[entry.demand];
+            // A grant that is past its limit is still there now.
+            let ends = demand.end_if_started(entry.since).0.max(now.0 + 1);
+            Run::new(now.0..ends, self.shape(demand).load.amount())
         });
         let mut busy: Timeline = running.collect();
-        let (capacity, mut openings) = (self.capacity(), HashMap::default());
-        let mut estimates = HashMap::default();
-        for run in self.promised().cover(now.0..i64::MAX) {
-            busy.update(run.span(), |held| (held + run.amount).zip(capacity, u64::min));
+        let capacity = self.capacity();
+        for promise in self.guarantees.promised.cover(now.0..Moment::NEVER.0) {
+            busy.update(promise.span(), |taken| (taken + promise.amount).zip(capacity, u64::min));
         }
-        for (_, _, key) in queue {
-            let demand = &self.demands[key];
-            let each = self.unit_load(demand).amount();
-            let identity = (demand.kind.shape, demand.kind.gang);
-            if openings.len() < OPENINGS {
-                openings
-                    .entry(identity)
-                    .or_insert_with(|| self.opening(now, demand, |_| true)?.start);
-            }
-            let earliest = openings.get(&identity).copied().unwrap_or(Some(now));
-            let duration = demand.kind.time_limit.map_or(i64::MAX, |limit| (Moment(0) + limit).0);
-            let start = earliest.filter(|_| each.fits_in(capacity)).map(|earliest| {
-                Moment(busy.first_within(capacity - each, earliest.max(now).0, duration))
-            });
-            let start = start.filter(|&start| start != Moment::NEVER);
-            if let Some(Moment(start)) = start {
-                let turns = self.usable(demand);
-                let side_by_side = each.copies_in(capacity).min(turns);
-                let length = duration.saturating_mul(turns.div_ceil(side_by_side) as i64);
-                busy.add(start..start.saturating_add(length), each.times(side_by_side));
-            }
-            estimates.entry(demand.session).or_insert(start);
+        busy
+    }
+
+    /// Finds the demand's first start from `earliest` on, and adds all its units to `busy`.
+    fn book(&self, busy: &mut Timeline, demand: &Demand, earliest: Moment) -> Option<Moment> {
+        let capacity: Amount = self.capacity();
+        let unit = self.unit_load(demand).amount();
+        if !unit.fits_in(capacity) {
+            return None;
         }
-        estimates
+        let duration_ms = demand.end_if_started(Moment(0)).0;
+        let start = busy.first_within(capacity - unit, earliest.0, duration_ms);
+        if start == Moment::NEVER.0 {
+            return None;
+        }
+        let units = self.usable(demand);
+        let side_by_side = unit.copies_in(capacity).min(units);
+        let length_ms = duration_ms.saturating_mul(units.div_ceil(side_by_side) as i64);
+        busy.add(start..start.saturating_add(length_ms), unit.times(side_by_side));
+        Some(Moment(start))
     }
 }

@@ -4,11 +4,13 @@ use rota_model::config::Config;
 use rota_model::view::{BoundView, PoolView};
 use rota_model::{Amount, Moment, Name};
 
-use crate::Scheduler;
+use crate::keys::AccountId;
 use crate::load::Load;
-use crate::pools::{Pool, Pools};
-use crate::shares::{Claim, shares};
+use crate::scheduler::Scheduler;
+use crate::shares::{Contender, shares};
+use crate::state::pools::{Pool, Pools};
 
+/// What each pool and each account would use if everything were shared fairly, by their ids.
 pub(crate) struct Shares {
     pub(crate) pools: Vec<Load>,
     pub(crate) accounts: Vec<Load>,
@@ -16,68 +18,86 @@ pub(crate) struct Shares {
 
 /// Each configured pool's share of `capacity` if every one of them wanted it all, parents first.
 pub fn entitlements(config: &Config, capacity: Amount) -> Vec<(Name, Amount)> {
-    let (pools, everything) = (Pools::new(config).pools, Load::new(capacity, 0));
-    let wants = |pool: &Pool| !pool.has_children && config.pools.contains_key(&pool.name);
-    let claims: Vec<_> =
-        pools.iter().map(|pool| claim(pool, everything.times(wants(pool).into()))).collect();
-    pools
-        .into_iter()
-        .zip(shares(everything, &claims))
-        .map(|(pool, share)| (pool.name, share.amount()))
-        .collect()
+    let pools = Pools::new(config).pools;
+    let everything = Load::new(capacity, 0);
+    let contender = |pool: &Pool| {
+        let wants = !pool.has_children && config.pools.contains_key(&pool.name);
+        pool_contender(pool, if wants { everything } else { Load::ZERO })
+    };
+    let contenders: Vec<_> = pools.iter().map(contender).collect();
+    let shares = shares(everything, &contenders);
+    pools.into_iter().zip(shares).map(|(pool, share)| (pool.name, share.amount())).collect()
 }
 
-fn claim(pool: &Pool, demand: Load) -> Claim {
-    let (weight, priority, min) =
-        (pool.config.weight, pool.config.priority, pool.config.min.floor());
-    Claim { parent: pool.parent, weight, priority, min: Load::new(min, 0), max: pool.max, demand }
+fn pool_contender(pool: &Pool, demand: Load) -> Contender {
+    Contender {
+        parent: pool.parent,
+        weight: pool.config.weight,
+        priority: pool.config.priority,
+        min: Load::new(pool.config.min.floor(), 0),
+        max: pool.max,
+        demand,
+    }
 }
 
 impl Scheduler {
+    /// The configured pools, and others while they have work, by name.
+    pub fn pools(&mut self, now: Moment) -> Vec<PoolView> {
+        self.refresh_order(now);
+        let mut demands: Vec<_> = self.pools.pools.iter().map(|pool| pool.used).collect();
+        for (id, account) in self.pools.accounts.iter().enumerate() {
+            for pool in self.pools.pools_above(id) {
+                demands[pool] += account.waiting.load();
+            }
+        }
+        let shares = self.shares().pools;
+        let mut views = Vec::new();
+        for (id, pool) in self.pools.pools.iter().enumerate() {
+            if pool.is_configured || demands[id] != Load::ZERO {
+                views.push(pool_view(pool, shares[id], demands[id]));
+            }
+        }
+        views.sort_by(|first, second| first.name.cmp(&second.name));
+        views
+    }
+
+    /// Everyone's share, given what they use and wait for now.
     pub(crate) fn shares(&self) -> Shares {
-        let pools = self.pools.pools.iter().map(|pool| claim(pool, Load::ZERO));
-        let accounts = self.pools.accounts.iter().map(|account| Claim {
-            parent: Some(account.pool),
-            weight: 1.0,
-            priority: 0,
-            min: Load::ZERO,
-            max: (self.pools.lineage(account.pool))
-                .find_map(|pool| self.pools.pools[pool].max_per_user)
-                .unwrap_or(Load::UNBOUNDED),
-            demand: account.used + self.within_reach(account.waiting),
-        });
-        let claims: Vec<_> = pools.chain(accounts).collect();
-        let mut pools = shares(self.nodes.capacity(), &claims);
+        let pools = self.pools.pools.iter().map(|pool| pool_contender(pool, Load::ZERO));
+        let accounts = (0..self.pools.accounts.len()).map(|id| self.account_contender(id));
+        let contenders: Vec<_> = pools.chain(accounts).collect();
+        let mut pools = shares(self.nodes.capacity(), &contenders);
         let accounts = pools.split_off(self.pools.pools.len());
         Shares { pools, accounts }
     }
 
-    /// Leaves out what no node has, which would otherwise shrink the whole share to nothing.
-    fn within_reach(&self, load: Load) -> Load {
-        let capacity = self.nodes.capacity();
-        Load(std::array::from_fn(|part| if capacity.0[part] == 0 { 0 } else { load.0[part] }))
+    fn account_contender(&self, id: AccountId) -> Contender {
+        let account = &self.pools.accounts[id];
+        let mut limits = self.pools.pools_above(id).map(|pool| self.pools.pools[pool].max_per_user);
+        Contender {
+            parent: Some(account.pool),
+            weight: 1.0,
+            priority: 0,
+            min: Load::ZERO,
+            max: limits.find_map(|limit| limit).unwrap_or(Load::UNBOUNDED),
+            demand: account.used + self.without_absent_resources(account.waiting.load()),
+        }
     }
 
-    /// The configured pools, and others while they have work, by name.
-    pub fn pools(&mut self, now: Moment) -> Vec<PoolView> {
-        self.refresh_ranks(now);
-        let mut demands: Vec<_> = self.pools.pools.iter().map(|pool| pool.used).collect();
-        for account in &self.pools.accounts {
-            self.pools.lineage(account.pool).for_each(|pool| demands[pool] += account.waiting);
-        }
-        let mut views: Vec<_> = (self.pools.pools.iter().zip(demands).zip(self.shares().pools))
-            .filter(|((pool, demand), _)| pool.configured || *demand != Load::ZERO)
-            .map(|((pool, demand), share)| PoolView {
-                name: pool.name.clone(),
-                weight: pool.config.weight,
-                min: BoundView::of(pool.config.min),
-                max: BoundView::of(pool.config.max),
-                share: share.amount().into(),
-                used: pool.used.amount().into(),
-                demand: demand.amount().into(),
-            })
-            .collect();
-        views.sort_by(|a, b| a.name.cmp(&b.name));
-        views
+    /// Leaves out what no node has, which would otherwise shrink the whole share to nothing.
+    fn without_absent_resources(&self, load: Load) -> Load {
+        load.zip(self.nodes.capacity(), |wanted, offered| if offered == 0 { 0 } else { wanted })
+    }
+}
+
+fn pool_view(pool: &Pool, share: Load, demand: Load) -> PoolView {
+    PoolView {
+        name: pool.name.clone(),
+        weight: pool.config.weight,
+        min: BoundView::of(pool.config.min),
+        max: BoundView::of(pool.config.max),
+        share: share.amount().into(),
+        used: pool.used.amount().into(),
+        demand: demand.amount().into(),
     }
 }

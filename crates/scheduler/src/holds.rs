@@ -3,207 +3,160 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use rota_model::Moment;
 use rota_model::ask::Gang;
-use rota_model::config::Policy;
 
-use crate::demand::Demand;
-use crate::load::{Load, Scale};
-use crate::placement::members_on;
-use crate::room::{GpuSet, Need, Room};
-use crate::{DemandKey, NodeKey, Scheduler};
+use crate::keys::NodeKey;
+use crate::load::Scale;
+use crate::order::sortable;
+use crate::room::{Need, Room};
+use crate::scheduler::Scheduler;
+use crate::state::demand::{Demand, gang_fits, ranks_on_node};
+use crate::state::holds::{Hold, Holds};
 
-/// Demands that may hold places in one pass. Each node is held for one at most.
-const HOLDERS: usize = 8;
-/// Nodes, beyond those needed, that are compared to choose which to drain.
+/// How many nodes, beyond those needed, are compared to choose which to drain.
 const DRAIN_CANDIDATES: usize = 256;
 
-/// Worked out afresh in each pass.
-pub(crate) struct Holds {
-    on: HashMap<NodeKey, Hold>,
-    holders: Vec<DemandKey>,
-    /// How many of `holders` have been given their places.
-    placed: usize,
-    most: usize,
-}
-
-struct Hold {
-    /// `None` if the holder waits for a task that has no time limit, so the node drains.
-    start: Option<Moment>,
-    /// What is left once the holder has started.
-    spare: Room,
-}
-
-/// Where and when a demand will fit.
+/// Where and when one unit of a demand will fit.
 pub(crate) struct Opening {
+    /// It is `None` if a task with no time limit is in the way.
     pub(crate) start: Option<Moment>,
-    /// Each node, its room by then, and the members that go there.
-    pub(crate) nodes: Vec<(NodeKey, Room, u64)>,
+    nodes: Vec<OpeningOnNode>,
 }
 
-impl Holds {
-    pub(crate) fn new(policy: Policy) -> Self {
-        let most = if policy == Policy::Default { HOLDERS } else { 1 };
-        Self { on: HashMap::default(), holders: Vec::new(), placed: 0, most }
-    }
-
-    pub(crate) fn request(&mut self, demand: DemandKey) {
-        if self.holders.len() < self.most + 8 * HOLDERS && !self.holders.contains(&demand) {
-            self.holders.push(demand);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn has_requests(&self) -> bool {
-        self.most > 0 && self.placed < self.holders.len()
-    }
-
-    /// How many grants that last until `ends` the node's hold leaves room for.
-    #[inline]
-    pub(crate) fn copies_allowed(&self, node: NodeKey, need: &Need, ends: Moment) -> u64 {
-        if self.on.is_empty() {
-            return u64::MAX;
-        }
-        let hold = self.on.get(&node).filter(|hold| hold.outlasted_by(ends));
-        hold.map_or(u64::MAX, |hold| hold.spare.copies(need))
-    }
-
-    /// Charges a grant that outlasts the node's hold to the spare room, and picks its devices there.
-    #[inline]
-    pub(crate) fn use_spare(
-        &mut self,
-        node: NodeKey,
-        need: &Need,
-        ends: Moment,
-        free: &Room,
-    ) -> Option<GpuSet> {
-        if self.on.is_empty() {
-            return None;
-        }
-        let hold = self.on.get_mut(&node).filter(|hold| hold.outlasted_by(ends))?;
-        let mut both = free.clone();
-        both.devices
-            .iter_mut()
-            .zip(&hold.spare.devices)
-            .for_each(|(it, &spare)| *it = spare.min(*it));
-        let gpus = if both.fits(need) { &both } else { free }.pick_devices(need);
-        hold.spare.take(need, gpus);
-        Some(gpus)
-    }
-}
-
-impl Hold {
-    fn outlasted_by(&self, ends: Moment) -> bool {
-        self.start.is_none_or(|start| ends > start)
-    }
+/// One node's part in an [`Opening`].
+struct OpeningOnNode {
+    node: NodeKey,
+    /// What the node will have free at the start, or what it has now if the start is not known.
+    room: Room,
+    /// How many of the unit's grants go there.
+    ranks: u64,
 }
 
 impl Scheduler {
+    /// Finds a place for each demand that has requested a hold, for as long as holds are left.
     pub(crate) fn place_holds(&self, now: Moment, holds: &mut Holds) {
-        while holds.has_requests() {
-            let demand = &self.demands[holds.holders[holds.placed]];
-            holds.placed += 1;
-            if holds.on.len() == self.nodes.keys().len() {
-                holds.most = 0;
-            } else if let Some(opening) =
-                self.opening(now, demand, |it| !holds.on.contains_key(&it))
-            {
-                holds.most -= 1;
-                let need = &self.shapes[demand.kind.shape].need;
-                for (node, mut spare, members) in opening.nodes {
-                    (0..members).for_each(|_| take_for_holder(&mut spare, need));
-                    holds.on.insert(node, Hold { start: opening.start, spare });
-                }
-            }
+        while let Some(key) = holds.next_request() {
+            let demand = &self.demands[key];
+            let Some(opening) = self.opening(now, demand, |node| !holds.is_held(node)) else {
+                continue;
+            };
+            let need = self.need(demand);
+            let placed = opening.nodes.into_iter().map(|part| {
+                let spare = spare_room(part.room, need, part.ranks);
+                (part.node, Hold { start: opening.start, spare })
+            });
+            holds.add_holder(placed, self.nodes.count());
         }
     }
 
-    /// The soonest place for one turn of `demand`, among the nodes that `eligible` accepts.
+    /// The soonest place for one unit of `demand`, among the nodes that `is_eligible` accepts.
     pub(crate) fn opening(
         &self,
         now: Moment,
         demand: &Demand,
-        eligible: impl Fn(NodeKey) -> bool,
+        is_eligible: impl Fn(NodeKey) -> bool,
     ) -> Option<Opening> {
-        let shape = &self.shapes[demand.kind.shape];
-        let eligible = |node| self.could_use(demand, node) && eligible(node);
-        let gang = demand.kind.gang.unwrap_or(Gang { size: 1, per_node: None });
-        let size = u64::from(gang.size);
-        let useful = |room: &Room| members_on(room.copies(&shape.need), size, gang);
+        let is_eligible = |node| self.could_use(demand, node) && is_eligible(node);
+        self.opening_by_time_limits(now, demand, is_eligible)
+            .or_else(|| self.opening_by_draining(demand, is_eligible))
+    }
 
-        // A lone grant that waits has no node with room; a gang may have some.
-        let with_room = self.nodes.keys().take(if size > 1 { usize::MAX } else { 0 });
-        let with_room = with_room.filter(|&it| self.nodes.has_room(it, shape) && eligible(it));
-        let mut rooms: BTreeMap<_, _> =
-            with_room.map(|it| (it, self.nodes.free(it).clone())).collect();
-        let mut members: u64 = rooms.values().map(useful).sum();
-        let mut ending = self.ledger.ending.iter().peekable();
-        let mut start = now;
-        loop {
-            // Everything that ends at the same moment counts towards the spare room.
-            if members >= size && ending.peek().is_none_or(|&&(ends, _)| ends > start) {
-                let rooms = rooms.into_iter();
-                let nodes = assign(rooms, gang, |_, room| room.copies(&shape.need))?;
-                return Some(Opening { start: Some(start), nodes });
-            }
-            let Some(&(ends, grant)) = ending.next() else { break };
-            let entry = &self.ledger.entries[grant];
-            if eligible(entry.node) {
-                let known = rooms.contains_key(&entry.node);
-                let room =
-                    rooms.entry(entry.node).or_insert_with(|| self.nodes.free(entry.node).clone());
-                members -= if known { useful(room) } else { 0 };
-                room.give(&self.shapes[self.demands[entry.demand].kind.shape].need, entry.gpus);
-                members += useful(room);
-                start = start.max(ends);
+    /// Frees the grants in the order in which their time limits run out, until the unit fits.
+    fn opening_by_time_limits(
+        &self,
+        now: Moment,
+        demand: &Demand,
+        is_eligible: impl Fn(NodeKey) -> bool,
+    ) -> Option<Opening> {
+        let fit = &self.shape(demand).fit;
+        let gang = demand.gang();
+        let size = demand.width();
+        let ranks_in = |room: &Room| ranks_on_node(room.copies(&fit.need), size, gang);
+
+        // A lone grant that waits has no node with room. A gang may have some.
+        let mut rooms = BTreeMap::new();
+        if size > 1 {
+            let with_room = self.nodes.keys().filter(|&node| self.nodes.has_room(node, fit));
+            for node in with_room.filter(|&node| is_eligible(node)) {
+                rooms.insert(node, self.nodes.free(node).clone());
             }
         }
+        let mut ranks: u64 = rooms.values().map(ranks_in).sum();
+        let mut start = now;
+        for &(ends, grant) in &self.ledger.ending {
+            // Everything that ends at the moment of the start counts towards the spare room.
+            if ranks >= size && ends > start {
+                break;
+            }
+            let entry = &self.ledger[grant];
+            if !is_eligible(entry.node) {
+                continue;
+            }
+            ranks -= rooms.get(&entry.node).map_or(0, ranks_in);
+            let room =
+                rooms.entry(entry.node).or_insert_with(|| self.nodes.free(entry.node).clone());
+            room.give(self.need(self.demand_of(grant)), entry.gpus);
+            ranks += ranks_in(room);
+            start = start.max(ends);
+        }
+        let nodes = assign(rooms.into_iter(), gang, |_, room| room.copies(&fit.need))?;
+        Some(Opening { start: Some(start), nodes })
+    }
 
-        // No time limit frees enough, so drain the nodes that are nearest to it.
-        let capable = self.nodes.keys().filter(|&node| eligible(node));
-        let mut capable: Vec<_> = capable.take(gang.size as usize + DRAIN_CANDIDATES).collect();
-        let wanted = shape.load.times(gang.per_node.map_or(size, u64::from));
-        let shortfall = |node| -> Load { wanted - self.nodes.free(node).load() };
-        capable.sort_by_cached_key(|&node| Scale::of(wanted).dominant(shortfall(node)).to_bits());
-        let rooms = capable.into_iter().map(|node| (node, self.nodes.free(node).clone()));
-        let nodes = assign(rooms, gang, |node, _| self.nodes.total(node).copies(&shape.need))?;
+    /// Chooses the nodes that are nearest to having room, for when no time limit frees enough.
+    fn opening_by_draining(
+        &self,
+        demand: &Demand,
+        is_eligible: impl Fn(NodeKey) -> bool,
+    ) -> Option<Opening> {
+        let shape = self.shape(demand);
+        let gang = demand.gang();
+        let eligible = self.nodes.keys().filter(|&node| is_eligible(node));
+        let mut candidates: Vec<_> = eligible.take(gang.size as usize + DRAIN_CANDIDATES).collect();
+
+        let wanted = shape.load.times(gang.per_node.unwrap_or(gang.size).into());
+        let scale = Scale::of(wanted);
+        candidates.sort_by_cached_key(|&node| {
+            let shortfall = wanted.excess_over(self.nodes.free(node).load());
+            sortable(scale.dominant(shortfall))
+        });
+        let rooms = candidates.into_iter().map(|node| (node, self.nodes.free(node).clone()));
+        let nodes = assign(rooms, gang, |node, _| self.nodes.total(node).copies(&shape.fit.need))?;
         Some(Opening { start: None, nodes })
     }
 
-    /// Whether the node takes work, and would hold one of the demand's grants if it were empty.
+    /// Whether the node takes work, and would have room for one of the demand's grants if it were
+    /// empty.
     pub(crate) fn could_use(&self, demand: &Demand, node: NodeKey) -> bool {
-        let shape = &self.shapes[demand.kind.shape];
+        let fit = &self.shape(demand).fit;
         self.nodes.is_available(node)
-            && self.nodes.total(node).fits(&shape.need)
-            && self.nodes.suits(node, shape)
-            && !self.nodes.is_among(node, &demand.kind.exclude)
+            && self.nodes.total(node).fits(&fit.need)
+            && self.nodes.has_labels_for(node, fit)
+            && !self.nodes.is_among(node, &demand.class.exclude)
     }
 
-    /// Whether one turn of the demand would fit if the open nodes were empty.
+    /// Whether one unit of the demand would fit if the open nodes were empty.
     pub(crate) fn could_ever_fit(&self, demand: &Demand) -> bool {
-        let gang = demand.kind.gang.unwrap_or(Gang { size: 1, per_node: None });
-        let need = &self.shapes[demand.kind.shape].need;
-        let mut left = u64::from(gang.size);
-        self.nodes.keys().filter(|&node| self.could_use(demand, node)).any(|node| {
-            left -= members_on(self.nodes.total(node).copies(need), left, gang);
-            left == 0
-        })
+        let need = self.need(demand);
+        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        gang_fits(demand.gang(), usable.map(|node| self.nodes.total(node).copies(need)))
     }
 }
 
-/// Spreads a gang over the first of `rooms` that hold it.
+/// Spreads a gang over the first of `rooms` that take it. `copies` says how many ranks each could.
 fn assign(
     rooms: impl Iterator<Item = (NodeKey, Room)>,
     gang: Gang,
     copies: impl Fn(NodeKey, &Room) -> u64,
-) -> Option<Vec<(NodeKey, Room, u64)>> {
-    let (mut left, mut nodes) = (u64::from(gang.size), Vec::new());
+) -> Option<Vec<OpeningOnNode>> {
+    let mut left = u64::from(gang.size);
+    let mut nodes = Vec::new();
     for (node, room) in rooms {
-        let members = members_on(copies(node, &room), left, gang);
-        if members > 0 {
-            nodes.push((node, room, members));
-            left -= members;
+        let ranks = ranks_on_node(copies(node, &room), left, gang);
+        if ranks > 0 {
+            nodes.push(OpeningOnNode { node, room, ranks });
+            left -= ranks;
         }
         if left == 0 {
             return Some(nodes);
@@ -212,10 +165,14 @@ fn assign(
     None
 }
 
-/// On a node that drains the holder may not fit yet, and then every device is kept for it.
-fn take_for_holder(spare: &mut Room, need: &Need) {
-    if need.gpu_milli > spare.largest_gpu_ask() {
-        spare.devices.fill(0);
+/// What is left of `room` once the holder has `ranks` grants in it.
+fn spare_room(mut room: Room, need: &Need, ranks: u64) -> Room {
+    for _ in 0..ranks {
+        // On a node that drains the holder may not fit yet, and then every device is kept for it.
+        if need.gpu_milli > room.largest_gpu_ask() {
+            room.devices.fill(0);
+        }
+        room.take_any(need);
     }
-    spare.take_any(need);
+    room
 }

@@ -2,79 +2,111 @@
 
 use std::time::Duration;
 
-use rota_model::Moment;
 use rota_model::config::Order;
 use rota_model::job::Priority;
+use rota_model::{JobId, Moment};
 
-use crate::load::{Load, Scale};
-use crate::pools::Pool;
-use crate::session::Session;
-
-/// Later jobs with shorter limits may pass a job for this many times its own limit...
+/// Later jobs with shorter limits may pass a job for this many times its own limit.
 const PATIENCE_PER_LIMIT: u32 = 12;
-/// ...but a job that has had nothing for this long goes ahead of every job and every share.
-pub(crate) const LONGEST_PATIENCE: Duration = Duration::from_secs(60 * 60 * 60);
 
-/// Each user gets one such turn in this long, so that a flood of old jobs cannot undo the shares.
+/// A job that has had nothing for this long is overdue, and goes ahead of every job and share.
+pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(60 * 60 * 60);
+
+/// Each user starts one overdue job in this long, so that a flood of them cannot undo the shares.
 pub(crate) const OVERDUE_PERIOD: Duration = Duration::from_secs(60 * 60);
 
-/// Lower goes first.
+/// The tier of a pool that is under its minimum.
+const UNDER_MINIMUM: u32 = 0;
+/// The tier of everything else, before its priority is counted.
+const ORDINARY: u32 = 1 << 16;
+
+/// Where a job, a user or a pool stands among its siblings. The lowest goes first.
+///
+/// A user's key is that of their first job with another `standing`, and so is a pool's. So a tie
+/// between users or pools goes to the job that is due first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
-    /// A class in the top bits, then a measure of what is held already.
+pub(crate) struct SortKey {
+    /// A tier in the high half, and a measure of what is in use already in the low half.
     standing: u128,
     due: Moment,
     job: u64,
 }
 
-impl Rank {
+impl SortKey {
     #[inline]
-    fn with_standing(self, class: u32, held: u64) -> Self {
-        Self { standing: u128::from(class) << 64 | u128::from(held), ..self }
+    fn with_standing(self, tier: u32, in_use: u64) -> Self {
+        Self { standing: u128::from(tier) << u64::BITS | u128::from(in_use), ..self }
     }
 }
 
-/// The class of a pool that has its minimum, and of a user, before priority.
-const ORDINARY: u32 = 1 << 16;
-
-/// Among one user's jobs, or a whole pool's if its order is not fair.
+/// A number that sorts as `value` does, which must not be negative.
 #[inline]
-pub(crate) fn job(order: Order, session: &Session, limit: Option<Duration>) -> Rank {
-    let spec = &session.spec;
-    let (held, due) = match order {
-        Order::Fair => (session.running, session.waiting_since + patience(limit)),
-        Order::Fifo => (0, spec.since),
-        Order::Deadline => (0, spec.deadline.unwrap_or(Moment::NEVER)),
-    };
-    let class = ORDINARY + Priority::VeryHigh as u32 - spec.priority as u32;
-    Rank { standing: 0, due, job: spec.job.0 }.with_standing(class, held)
+pub(crate) fn sortable(value: f64) -> u64 {
+    value.to_bits()
 }
 
-/// A job with no limit cannot be told from a short one, so it keeps its turn.
+/// All that the order of jobs depends on.
+pub(crate) struct JobFacts {
+    pub(crate) id: JobId,
+    pub(crate) priority: Priority,
+    pub(crate) submitted: Moment,
+    /// When it was last granted anything, or else when it began to wait.
+    pub(crate) waiting_since: Moment,
+    pub(crate) deadline: Option<Moment>,
+    pub(crate) time_limit: Option<Duration>,
+    /// How many grants it has.
+    pub(crate) running: u64,
+}
+
+/// A job's key among one user's jobs, or among a whole pool's if the pool's order is not fair.
+#[inline]
+pub(crate) fn job(order: Order, job: &JobFacts) -> SortKey {
+    let due = match order {
+        Order::Fair => job.waiting_since + patience(job.time_limit),
+        Order::Fifo => job.submitted,
+        Order::Deadline => job.deadline.unwrap_or(Moment::NEVER),
+    };
+    let in_use = if order == Order::Fair { job.running } else { 0 };
+    let tier = ORDINARY + Priority::VeryHigh as u32 - job.priority as u32;
+    SortKey { standing: 0, due, job: job.id.0 }.with_standing(tier, in_use)
+}
+
+/// A job with no limit cannot be told from a short one, so nothing passes it.
 fn patience(limit: Option<Duration>) -> Duration {
     limit.unwrap_or_default().saturating_mul(PATIENCE_PER_LIMIT)
 }
 
-/// Among the users of a pool: whoever holds the least, and on a tie whose job is due first.
+/// A user's key in a pool. In a fair pool, whoever uses the least goes first.
 #[inline]
-pub(crate) fn user(order: Order, share: f64, best_job: Rank) -> Rank {
+pub(crate) fn user(order: Order, dominant_share: f64, first_job: SortKey) -> SortKey {
     match order {
-        Order::Fair => best_job.with_standing(ORDINARY, share.to_bits()),
-        Order::Fifo | Order::Deadline => best_job,
+        Order::Fair => first_job.with_standing(ORDINARY, sortable(dominant_share)),
+        Order::Fifo | Order::Deadline => first_job,
     }
 }
 
-/// Among sibling pools: those under their minimum, then by priority, then by share for weight.
+/// All that the order of pools depends on.
+pub(crate) struct PoolFacts {
+    /// The fraction of its minimum that it uses, if it has a minimum.
+    pub(crate) minimum_met: Option<f64>,
+    pub(crate) priority: i16,
+    pub(crate) dominant_share: f64,
+    pub(crate) weight: f64,
+}
+
+/// A pool's key among its siblings: those under their minimum go first, then the higher priority,
+/// then the lower use for the weight.
 #[inline]
-pub(crate) fn pool(pool: &Pool, cluster: &Scale, best_job: Rank) -> Rank {
-    if let Some(met) = pool.min_scale.map(|min| min.dominant(pool.used)).filter(|&met| met < 1.0) {
-        return best_job.with_standing(0, met.to_bits());
+pub(crate) fn pool(pool: &PoolFacts, first_job: SortKey) -> SortKey {
+    if let Some(met) = pool.minimum_met.filter(|&met| met < 1.0) {
+        return first_job.with_standing(UNDER_MINIMUM, sortable(met));
     }
-    let class = ORDINARY.saturating_add_signed(-i32::from(pool.config.priority));
-    best_job.with_standing(class, weighted(cluster, pool.used, pool.config.weight).to_bits())
+    let tier = (ORDINARY as i32 - i32::from(pool.priority)) as u32;
+    first_job.with_standing(tier, sortable(for_weight(pool.dominant_share, pool.weight)))
 }
 
-/// The bits of a float that is not negative sort as the float does.
-fn weighted(cluster: &Scale, used: Load, weight: f64) -> f64 {
-    if weight == 0.0 { f64::INFINITY } else { cluster.dominant(used) / weight }
+/// A share divided by its weight. Weight 0 comes after everything else.
+#[inline]
+pub(crate) fn for_weight(dominant_share: f64, weight: f64) -> f64 {
+    if weight == 0.0 { f64::INFINITY } else { dominant_share / weight }
 }

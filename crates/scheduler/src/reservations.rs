@@ -1,151 +1,127 @@
-//! What the plan has promised. A reservation's jobs go ahead of every share, up to its guarantee.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Keeping what the plan has promised. A reservation's jobs go ahead of every share, up to its
+//! guarantee.
 
 use rota_model::{Amount, Moment, ReservationId, Timeline};
 
-use crate::demand::Demand;
-use crate::holds::Holds;
-use crate::{Decisions, DemandKey, Scheduler, SessionKey};
-
-#[derive(Default)]
-pub(crate) struct Reservations {
-    all: BTreeMap<ReservationId, Reservation>,
-    /// Those whose guarantee is above zero now.
-    current: BTreeSet<ReservationId>,
-    /// The sum of the plan, on the scheduler's clock.
-    promised: Timeline,
-    /// Grants outside any reservation that cannot be preempted.
-    pub(crate) pinned: Timeline,
-}
-
-#[derive(Default)]
-struct Reservation {
-    guarantee: Amount,
-    used: Amount,
-    /// It is in the plan, and has not begun.
-    ahead: bool,
-    sessions: Vec<SessionKey>,
-}
-
-impl Reservations {
-    pub(crate) fn change_use(&mut self, id: ReservationId, change: impl FnOnce(&mut Amount)) {
-        change(&mut self.all.entry(id).or_default().used);
-    }
-
-    /// What the reservation uses, and what it is guaranteed now.
-    pub(crate) fn standing(&self, id: ReservationId) -> (Amount, Amount) {
-        self.all.get(&id).map(|it| (it.used, it.guarantee)).unwrap_or_default()
-    }
-}
+use crate::decisions::Decisions;
+use crate::keys::{DemandKey, SessionKey};
+use crate::load::Load;
+use crate::preemption::triggers::Shortfall;
+use crate::scheduler::Scheduler;
+use crate::state::demand::Demand;
+use crate::state::holds::Holds;
 
 impl Scheduler {
-    /// `ahead` makes the reservation's jobs wait for it. With neither, they are ordinary jobs.
-    pub fn set_guarantee(&mut self, id: ReservationId, guarantee: Amount, ahead: bool) {
-        let reservation = self.reservations.all.entry(id).or_default();
-        (reservation.guarantee, reservation.ahead) = (guarantee, ahead);
-        match guarantee.is_zero() {
-            true => self.reservations.current.remove(&id),
-            false => self.reservations.current.insert(id),
-        };
-        for key in reservation.sessions.clone() {
-            let session = &mut self.sessions[key];
-            session.early = ahead && session.spec.deadline.is_none();
-            session.demands.clone().into_iter().for_each(|demand| self.mark_stale(demand));
+    /// Sets what a reservation is guaranteed from now on.
+    ///
+    /// `ahead` makes its jobs wait for it. With neither that nor an amount, they are ordinary jobs.
+    pub fn set_guarantee(&mut self, id: ReservationId, amount: Amount, ahead: bool) {
+        if amount.is_zero() {
+            self.guarantees.current.remove(&id);
+        } else {
+            self.guarantees.current.insert(id);
         }
-        self.forget_if_idle(id);
-        self.preemption.look_again();
+        let guarantee = self.guarantees.entry(id);
+        guarantee.amount = amount;
+        guarantee.is_ahead = ahead;
+        for key in guarantee.sessions.clone() {
+            let session = &mut self.sessions[key];
+            session.is_early = ahead && session.spec.deadline.is_none();
+            self.mark_session_stale(key);
+        }
+        self.guarantees.forget_if_idle(id);
+        self.claims.look_again();
     }
 
+    /// Sets the sum of the plan, on the scheduler's clock.
     pub fn set_promised(&mut self, promised: Timeline) {
-        self.reservations.promised = promised;
+        self.guarantees.promised = promised;
     }
 
     /// What the plan cannot count on, because it cannot be preempted.
     pub fn pinned(&self) -> &Timeline {
-        &self.reservations.pinned
+        &self.guarantees.pinned
     }
 
     /// What is granted beyond any guarantee.
     pub fn borrowed(&self) -> Amount {
-        let tops = self.pools.pools.iter().filter(|pool| pool.parent.is_none());
-        let current = self.reservations.current.iter().map(|&id| self.reservations.standing(id));
-        tops.map(|pool| pool.used.amount()).sum::<Amount>()
-            - current.map(|(used, guarantee)| used.zip(guarantee, u64::min)).sum()
-    }
-
-    pub(crate) fn promised(&self) -> &Timeline {
-        &self.reservations.promised
+        let mut borrowed = Load::ZERO;
+        for pool in self.pools.pools.iter().filter(|pool| pool.parent.is_none()) {
+            borrowed += pool.used;
+        }
+        for id in &self.guarantees.current {
+            let guarantee = &self.guarantees.all[id];
+            borrowed -= guarantee.used.zip(Load::new(guarantee.amount, 0), u64::min);
+        }
+        borrowed.amount()
     }
 
     pub(crate) fn join_reservation(&mut self, key: SessionKey) {
         let session = &mut self.sessions[key];
         let Some(id) = session.spec.reservation else { return };
-        let reservation = self.reservations.all.entry(id).or_default();
-        reservation.sessions.push(key);
-        session.early = reservation.ahead && session.spec.deadline.is_none();
-        self.preemption.look_again();
+        let guarantee = self.guarantees.entry(id);
+        guarantee.sessions.push(key);
+        session.is_early = guarantee.is_ahead && session.spec.deadline.is_none();
+        self.claims.look_again();
     }
 
     pub(crate) fn leave_reservation(&mut self, key: SessionKey) {
         let Some(id) = self.sessions[key].spec.reservation else { return };
-        self.reservations.all.entry(id).or_default().sessions.retain(|&other| other != key);
-        self.forget_if_idle(id);
+        self.guarantees.entry(id).sessions.retain(|&other| other != key);
+        self.guarantees.forget_if_idle(id);
     }
 
-    fn forget_if_idle(&mut self, id: ReservationId) {
-        let idle = |it: &Reservation| it.sessions.is_empty() && !it.ahead && it.guarantee.is_zero();
-        if self.reservations.all.get(&id).is_some_and(idle) {
-            self.reservations.all.remove(&id);
-        }
-    }
-
+    /// Grants what the current guarantees cover, and preempts for what has no room.
     pub(crate) fn serve_reservations(
         &mut self,
         now: Moment,
         holds: &mut Holds,
-        out: &mut Decisions,
+        decisions: &mut Decisions,
     ) {
-        let mut short = Vec::new();
-        for id in self.reservations.current.clone() {
-            let sessions = self.reservations.all[&id].sessions.iter();
+        let mut shortfalls = Vec::new();
+        for id in self.guarantees.current.clone() {
+            let sessions = self.guarantees.all[&id].sessions.iter();
             let demands: Vec<_> =
-                sessions.flat_map(|&it| self.sessions[it].demands.clone()).collect();
-            let mut awaited = Amount::ZERO;
+                sessions.flat_map(|&session| self.sessions[session].demands.clone()).collect();
+            // The part of the guarantee that earlier demands are waiting for.
+            let mut awaited = Load::ZERO;
             for key in demands {
-                while self.guaranteed_turns(id, key, awaited) > 0 {
-                    match self.find_spots(now, key, holds) {
-                        Ok(spots) => self.grant(now, key, &spots, out),
-                        Err(_) => {
-                            let turns = self.guaranteed_turns(id, key, awaited);
-                            awaited += self.unit_load(&self.demands[key]).amount().times(turns);
-                            short.push((key, turns));
-                            holds.request(key);
-                            break;
-                        }
-                    }
+                while let units @ 1.. = self.guaranteed_units(id, key, awaited) {
+                    let Ok(placements) = self.take_room(now, key, holds) else {
+                        awaited += self.unit_load(&self.demands[key]).times(units);
+                        shortfalls.push(Shortfall { demand: key, units });
+                        holds.request(key);
+                        break;
+                    };
+                    self.grant_unit(now, key, &placements, decisions);
                 }
             }
         }
-        if !short.is_empty() {
-            self.preempt_for_reservations(now, &short, out);
+        if !shortfalls.is_empty() {
+            self.preempt_for_reservations(now, &shortfalls, decisions);
         }
     }
 
-    /// How many more turns the guarantee covers, once it has covered `awaited`.
-    fn guaranteed_turns(&self, id: ReservationId, key: DemandKey, awaited: Amount) -> u64 {
-        let (demand, (used, guarantee)) = (&self.demands[key], self.reservations.standing(id));
-        let each = self.unit_load(demand).amount();
-        if each.is_zero() { 0 } else { each.copies_in(guarantee - used - awaited) }
-            .min(self.usable(demand))
+    /// How many more of the demand's units the guarantee covers, once it has covered `awaited`.
+    fn guaranteed_units(&self, id: ReservationId, key: DemandKey, awaited: Load) -> u64 {
+        let demand = &self.demands[key];
+        let unit = self.unit_load(demand).amount();
+        if unit.is_zero() {
+            return 0;
+        }
+        let guarantee = &self.guarantees.all[&id];
+        let left = Load::new(guarantee.amount, 0).excess_over(guarantee.used + awaited);
+        unit.copies_in(left.amount()).min(self.usable(demand))
     }
 
-    /// Whether a grant that cannot be preempted would leave the plan its room until it ends.
+    /// Whether a unit that cannot be preempted would leave the plan its room until it ends.
     pub(crate) fn fits_around_plan(&self, now: Moment, demand: &Demand) -> bool {
-        let Reservations { promised, pinned, .. } = &self.reservations;
-        let span = now.0..(now + demand.kind.time_limit.unwrap_or_default()).0;
-        let room = self.capacity() - self.unit_load(demand).amount();
-        let mut booked = promised.cover(span).filter(|run| !run.amount.is_zero());
-        booked.all(|run| (run.amount + pinned.peak(run.span())).fits_in(room))
+        let room = self.nodes.capacity().excess_over(self.unit_load(demand)).amount();
+        let lifetime = now.0..demand.end_if_started(now).0;
+        let promises = self.guarantees.promised.cover(lifetime);
+        promises.filter(|promise| !promise.amount.is_zero()).all(|promise| {
+            let pinned = self.guarantees.pinned.peak(promise.span());
+            (promise.amount + pinned).fits_in(room)
+        })
     }
 }

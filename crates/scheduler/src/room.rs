@@ -1,53 +1,90 @@
 //! What one grant needs, and the room that one node has for it.
 
-use rota_model::Amount;
+use rota_model::{Amount, Name, Resources};
 use smallvec::SmallVec;
 
+use crate::keys::CounterId;
 use crate::load::Load;
 
-/// A named resource, numbered when it is first seen.
-pub(crate) type CounterId = u32;
-pub(crate) type Counters = SmallVec<[(CounterId, i64); 2]>;
-
+/// One GPU device, in the thousandths in which GPUs are counted.
 pub(crate) const WHOLE_GPU: i64 = 1000;
 
-/// Clamps a quantity so that the sum over a million nodes, or grants, cannot overflow.
+/// The most of any resource on one node or in one grant. A million of these cannot overflow.
+const LARGEST_QUANTITY: u64 = 1 << 42;
+
+/// A quantity that a user gave, cut down to the largest that the scheduler counts.
 pub(crate) fn quantity(value: u64) -> i64 {
-    value.min(1 << 42) as i64
+    value.min(LARGEST_QUANTITY) as i64
 }
 
-/// Devices of one node, by their positions in its agent's list.
+/// How many there are of each of some named resources.
+pub(crate) type Counters = SmallVec<[(CounterId, i64); 2]>;
+
+/// Some of one node's GPU devices: a bit for each, by its position in the agent's list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GpuSet(pub u64);
 
 impl GpuSet {
+    pub(crate) fn only(device: usize) -> Self {
+        Self(1 << device)
+    }
+
+    /// The positions of the devices, lowest first.
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..(u64::BITS - self.0.leading_zeros()) as usize).filter(move |at| self.0 >> at & 1 == 1)
+        let end = (u64::BITS - self.0.leading_zeros()) as usize;
+        (0..end).filter(move |device| self.0 >> device & 1 == 1)
     }
 }
 
+/// What one grant takes from its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Need {
     pub(crate) cpu_milli: i64,
     pub(crate) memory_mib: i64,
+    /// Under [`WHOLE_GPU`] it is a part of one device. Otherwise it is whole devices.
     pub(crate) gpu_milli: i64,
     pub(crate) counters: Counters,
 }
 
 impl Need {
+    /// `counter_id` gives the number of each named resource.
+    pub(crate) fn new(
+        resources: &Resources,
+        mut counter_id: impl FnMut(&Name) -> CounterId,
+    ) -> Self {
+        let named = resources.named.iter().filter(|&(_, &count)| count > 0);
+        Self {
+            cpu_milli: quantity(resources.amount.cpu_milli),
+            memory_mib: quantity(resources.amount.memory_mib),
+            gpu_milli: quantity(resources.amount.gpu_milli),
+            counters: named.map(|(name, &count)| (counter_id(name), quantity(count))).collect(),
+        }
+    }
+
     pub(crate) fn load(&self) -> Load {
-        let named = self.counters.iter().map(|&(_, count)| count).sum();
-        Load([self.cpu_milli, self.memory_mib, self.gpu_milli, named].map(|part| part as u64))
+        Load {
+            cpu_milli: self.cpu_milli as u64,
+            memory_mib: self.memory_mib as u64,
+            gpu_milli: self.gpu_milli as u64,
+            named: named_total(&self.counters),
+        }
+    }
+
+    /// What it takes of each GPU device that it uses.
+    pub(crate) fn gpu_milli_per_device(&self) -> i64 {
+        self.gpu_milli.min(WHOLE_GPU)
     }
 }
 
-/// A part is negative while a node that has shrunk still runs more than it now offers.
+/// The resources of one node: all that it offers, or what it has free.
+///
+/// Free room is negative while a node that has shrunk still runs more than it now offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Room {
     pub(crate) cpu_milli: i64,
     pub(crate) memory_mib: i64,
     pub(crate) counters: Counters,
-    /// Thousandths of each device.
+    /// Thousandths of each GPU device.
     pub(crate) devices: SmallVec<[i32; 4]>,
 }
 
@@ -60,24 +97,28 @@ impl Room {
             && (need.gpu_milli == 0 || need.gpu_milli <= self.largest_gpu_ask())
     }
 
-    /// How many grants would fit side by side.
+    /// How many grants of `need` would fit side by side.
     pub(crate) fn copies(&self, need: &Need) -> u64 {
         let within = |room: i64, each: i64| room.max(0).checked_div(each).unwrap_or(i64::MAX);
-        let gpus = match need.gpu_milli {
+        let by_gpus = match need.gpu_milli {
             0 => i64::MAX,
-            share @ ..WHOLE_GPU => self.devices.iter().map(|&it| within(it.into(), share)).sum(),
+            part @ ..WHOLE_GPU => self.devices.iter().map(|&free| within(free.into(), part)).sum(),
             whole => self.whole_devices() * WHOLE_GPU / whole,
         };
-        let counters = need.counters.iter().map(|&(id, each)| within(self.counter(id), each));
-        let built_in = within(self.cpu_milli, need.cpu_milli)
+        let mut copies = within(self.cpu_milli, need.cpu_milli)
             .min(within(self.memory_mib, need.memory_mib))
-            .min(gpus);
-        counters.fold(built_in, i64::min) as u64
+            .min(by_gpus);
+        for &(id, each) in &need.counters {
+            copies = copies.min(within(self.counter(id), each));
+        }
+        copies as u64
     }
 
+    /// How many there are of one named resource.
     #[inline]
     pub(crate) fn counter(&self, id: CounterId) -> i64 {
-        self.counters.iter().find(|counter| counter.0 == id).map_or(0, |counter| counter.1)
+        let found = self.counters.iter().find(|&&(other, _)| other == id);
+        found.map_or(0, |&(_, count)| count)
     }
 
     fn whole_devices(&self) -> i64 {
@@ -92,15 +133,18 @@ impl Room {
         }
     }
 
-    /// Whole devices from the front, or for a share the fullest device that holds it.
+    /// Whole devices from the front, or for a part of one the fullest device that has room for it.
     pub(crate) fn pick_devices(&self, need: &Need) -> GpuSet {
-        let each = need.gpu_milli.min(WHOLE_GPU);
+        if need.gpu_milli == 0 {
+            return GpuSet::default();
+        }
+        let each = need.gpu_milli_per_device();
         let usable = self.devices.iter().zip(0..).filter(|&(&free, _)| each <= free.into());
-        GpuSet(match need.gpu_milli {
-            0 => 0,
-            ..WHOLE_GPU => usable.min().map_or(0, |(_, at)| 1 << at),
-            whole => usable.take((whole / WHOLE_GPU) as usize).map(|(_, at)| 1 << at).sum(),
-        })
+        if need.gpu_milli < WHOLE_GPU {
+            return usable.min().map(|(_, device)| GpuSet::only(device)).unwrap_or_default();
+        }
+        let count = (need.gpu_milli / WHOLE_GPU) as usize;
+        GpuSet(usable.take(count).map(|(_, device)| 1 << device).sum())
     }
 
     #[inline]
@@ -114,10 +158,40 @@ impl Room {
     }
 
     /// Takes `need` on whichever devices suit it.
-    pub(crate) fn take_any(&mut self, need: &Need) -> GpuSet {
+    pub(crate) fn take_any(&mut self, need: &Need) {
         let gpus = self.pick_devices(need);
         self.take(need, gpus);
-        gpus
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.merge(other, 1);
+    }
+
+    pub(crate) fn subtract(&mut self, other: &Self) {
+        self.merge(other, -1);
+    }
+
+    /// Whether both have the same of everything. A resource that one does not list counts as zero.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let mut difference = self.clone();
+        difference.subtract(other);
+        difference.cpu_milli == 0
+            && difference.memory_mib == 0
+            && difference.counters.iter().all(|&(_, count)| count == 0)
+            && difference.devices.iter().all(|&free| free == 0)
+    }
+
+    /// The built-in resources, with any that is negative given as zero.
+    pub(crate) fn amount(&self) -> Amount {
+        Amount {
+            cpu_milli: self.cpu_milli.max(0) as u64,
+            memory_mib: self.memory_mib.max(0) as u64,
+            gpu_milli: self.devices.iter().map(|&free| free.max(0) as u64).sum(),
+        }
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        Load::new(self.amount(), named_total(&self.counters))
     }
 
     #[inline]
@@ -128,12 +202,11 @@ impl Room {
             self.adjust_counter(id, sign * count);
         }
         for device in gpus.iter() {
-            self.adjust_device(device, (sign * need.gpu_milli.min(WHOLE_GPU)) as i32);
+            self.adjust_device(device, (sign * need.gpu_milli_per_device()) as i32);
         }
     }
 
-    /// Adds all of `other`, times `sign`.
-    pub(crate) fn merge(&mut self, other: &Self, sign: i64) {
+    fn merge(&mut self, other: &Self, sign: i64) {
         self.cpu_milli += sign * other.cpu_milli;
         self.memory_mib += sign * other.memory_mib;
         for &(id, count) in &other.counters {
@@ -146,8 +219,8 @@ impl Room {
 
     #[inline]
     fn adjust_counter(&mut self, id: CounterId, by: i64) {
-        match self.counters.iter_mut().find(|counter| counter.0 == id) {
-            Some(counter) => counter.1 += by,
+        match self.counters.iter_mut().find(|(other, _)| *other == id) {
+            Some((_, count)) => *count += by,
             None => self.counters.push((id, by)),
         }
     }
@@ -158,13 +231,10 @@ impl Room {
         }
         self.devices[device] += by;
     }
+}
 
-    pub(crate) fn amount(&self) -> Amount {
-        let gpu_milli = self.devices.iter().map(|&free| i64::from(free.max(0))).sum();
-        Amount::from_array([self.cpu_milli, self.memory_mib, gpu_milli].map(|it| it.max(0) as u64))
-    }
-
-    pub(crate) fn load(&self) -> Load {
-        Load::new(self.amount(), self.counters.iter().map(|&(_, count)| count.max(0) as u64).sum())
-    }
+/// All the named resources as one number.
+fn named_total(counters: &Counters) -> u64 {
+    let total: u64 = counters.iter().map(|&(_, count)| count.max(0) as u64).sum();
+    total.min(LARGEST_QUANTITY)
 }

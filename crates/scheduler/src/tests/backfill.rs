@@ -1,7 +1,12 @@
+//! Holds, backfill, gangs and GPU devices.
+
 use rota_model::ask::Gang;
 use rota_model::job::JobSpec;
+use rota_model::view::Reason;
+use rota_model::{Amount, Moment};
 
-use super::*;
+use super::cluster::{Cluster, cpus, lasting, request};
+use crate::Request;
 
 #[test]
 fn only_work_that_ends_in_time_fills_the_gap() {
@@ -12,9 +17,9 @@ fn only_work_that_ends_in_time_fills_the_gap() {
     let long = cluster.submit("c", lasting(cpus(1), 101), 1);
     let short = cluster.submit("d", lasting(cpus(1), 100), 1);
     cluster.run();
-    assert_eq!([wide, long, short].map(|it| cluster.running(it)), [0, 0, 1]);
+    assert_eq!([wide, long, short].map(|job| cluster.running(job)), [0, 0, 1]);
     assert_eq!(
-        [wide, long].map(|it| cluster.reason(it)),
+        [wide, long].map(|job| cluster.reason(job)),
         [Reason::Resources, Reason::Priority].map(Some)
     );
     assert_eq!(cluster.scheduler.estimates(cluster.now)[&wide], Some(Moment(100_000)));
@@ -55,7 +60,7 @@ fn blocked_jobs_hide_no_runnable_one() {
     let mut cluster = Cluster::new(config, &[Amount::cpus(4)]);
     for number in 0..500 {
         cluster.submit("small/a", lasting(cpus(1), 10 + number), 1);
-        cluster.submit("b", of(Amount { gpu_milli: 1000, ..Amount::cpus(1) }), 1);
+        cluster.submit("b", request(Amount { gpu_milli: 1000, ..Amount::cpus(1) }), 1);
     }
     let capped = cluster.submit("small/a", cpus(1), 2);
     let runnable = cluster.submit("b", cpus(1), 3);
@@ -70,7 +75,7 @@ fn gangs_start_whole_and_cannot_deadlock() {
     let gang = Request { gang: Some(Gang { size: 7, per_node: Some(3) }), ..cpus(1) };
     let [first, second] = ["a", "b"].map(|user| cluster.submit(user, gang.clone(), 1));
     cluster.run();
-    assert_eq!([first, second].map(|it| cluster.running(it)), [7, 0]);
+    assert_eq!([first, second].map(|job| cluster.running(job)), [7, 0]);
     assert_eq!(cluster.by_node().into_values().collect::<Vec<_>>(), [3, 3, 1]);
     cluster.scheduler.close_session(cluster.now, first);
     assert_eq!(cluster.run().len(), 7);
@@ -80,12 +85,12 @@ fn gangs_start_whole_and_cannot_deadlock() {
 fn shares_of_a_gpu_never_span_devices() {
     let gpus = |gpu_milli| Amount { gpu_milli, ..Amount::cpus(1) };
     let mut cluster = Cluster::new("", &[Amount { gpu_milli: 3000, ..Amount::cpus(8) }]);
-    cluster.submit("a", of(gpus(400)), 2);
+    cluster.submit("a", request(gpus(400)), 2);
     let devices: Vec<_> = cluster.run().iter().map(|grant| grant.gpus).collect();
     assert_eq!(devices[0], devices[1]);
-    cluster.submit("a", of(gpus(2000)), 1);
+    cluster.submit("a", request(gpus(2000)), 1);
     assert_eq!(cluster.run()[0].gpus.0, 0b111 ^ devices[0].0);
-    cluster.submit("a", of(gpus(300)), 1);
+    cluster.submit("a", request(gpus(300)), 1);
     assert!(cluster.run().is_empty());
 }
 

@@ -1,7 +1,13 @@
-use rota_model::job::JobSpec;
-use rota_model::{ReservationId, Run};
+//! Shares, preemption and reservations.
 
-use super::*;
+use std::time::Duration;
+
+use rota_model::job::JobSpec;
+use rota_model::view::Reason;
+use rota_model::{Amount, Moment, ReservationId, Run};
+
+use super::cluster::{Cluster, cpus, lasting, request};
+use crate::SessionSpec;
 
 const WEIGHTS: &str = "[pools.big]\nweight = 3\npreempt_after = '5s'\n[pools.small]";
 
@@ -9,10 +15,10 @@ const WEIGHTS: &str = "[pools.big]\nweight = 3\npreempt_after = '5s'\n[pools.sma
 fn dominant_shares_are_equalised() {
     let size = |cpus, gib: u64| Amount::cpus(cpus).with_memory_mib(gib * 1024);
     let mut cluster = Cluster::new("", &[size(9, 18)]);
-    let sessions =
-        [("a", size(1, 4)), ("b", size(3, 1))].map(|(who, it)| cluster.submit(who, of(it), 99));
+    let sessions = [("a", size(1, 4)), ("b", size(3, 1))]
+        .map(|(who, size)| cluster.submit(who, request(size), 99));
     cluster.run();
-    assert_eq!(sessions.map(|it| cluster.running(it)), [3, 2]);
+    assert_eq!(sessions.map(|job| cluster.running(job)), [3, 2]);
 }
 
 #[test]
@@ -59,7 +65,7 @@ fn past_use_counts_against_a_user_if_the_pool_says_so() {
 }
 
 #[test]
-fn a_pool_fills_in_its_defaults_and_guards_its_door() {
+fn a_pool_fills_in_its_defaults_and_admits_only_its_users() {
     let config =
         "[pools.lab]\nusers = ['a']\nmax_time = '1h'\n[pools.'lab.x']\ndefault_memory = '1G'";
     let cluster = Cluster::new(config, &[]);
@@ -72,7 +78,8 @@ fn a_pool_fills_in_its_defaults_and_guards_its_door() {
 
 #[test]
 fn a_reservation_waits_to_begin_and_then_evicts_its_borrowers() {
-    let (mut cluster, id) = (Cluster::new("", &[Amount::cpus(4)]), ReservationId(1));
+    let mut cluster = Cluster::new("", &[Amount::cpus(4)]);
+    let id = ReservationId(1);
     cluster.scheduler.set_guarantee(id, Amount::ZERO, true);
     let spec = SessionSpec { reservation: Some(id), ..cluster.spec("a") };
     let reserved = cluster.submit_as(spec, cpus(1), 9);

@@ -1,16 +1,19 @@
+//! Asks with ids, locality and slots.
+
+use std::collections::BTreeMap;
+
 use rota_model::ask::{Ask, AskBatch, Locality};
+use rota_model::node::NodeSpec;
+use rota_model::{Amount, Name, Resources};
 
-use super::*;
-
-fn slots(count: u64) -> Resources {
-    Resources { named: [("map".into(), count)].into(), ..Resources::default() }
-}
+use super::cluster::{Cluster, map_slots, request};
+use crate::{NodeKey, SessionKey};
 
 /// Two racks, each of two nodes.
 fn racks(config: &str, slots_each: u64) -> (Cluster, SessionKey) {
     let mut cluster = Cluster::new(config, &[]);
     for name in ["a1", "a2", "b1", "b2"] {
-        let resources = Resources { amount: Amount::cpus(2), ..slots(slots_each) };
+        let resources = Resources { amount: Amount::cpus(2), ..map_slots(slots_each) };
         let rack = Some(name[..1].into());
         cluster.add(NodeSpec { name: name.into(), rack, resources, ..NodeSpec::default() });
     }
@@ -27,7 +30,11 @@ fn asks(ids: impl IntoIterator<Item = u64>, prefer: &[&str], exclude: &[&str]) -
         preferred: prefer.len() as u32,
         places: (0..places.len() as u32).collect(),
     };
-    AskBatch { shapes: vec![of(slots(1)).shape], asks: ids.into_iter().map(ask).collect(), places }
+    AskBatch {
+        shapes: vec![request(map_slots(1)).shape],
+        asks: ids.into_iter().map(ask).collect(),
+        places,
+    }
 }
 
 #[test]
@@ -35,7 +42,7 @@ fn each_locality_wait_holds_by_itself() {
     let (mut cluster, session) = racks("[locality]\nnode_wait = '3s'\nrack_wait = '4s'", 1);
     cluster.scheduler.ask(session, asks(0..3, &["b1"], &[])).unwrap();
     let mut localities =
-        |second| -> Vec<_> { cluster.run_at(second).iter().map(|it| it.locality).collect() };
+        |second| -> Vec<_> { cluster.run_at(second).iter().map(|grant| grant.locality).collect() };
     assert_eq!(localities(0), [Locality::Node]);
     assert_eq!(localities(2), []);
     assert_eq!(localities(3), [Locality::Rack]);
@@ -68,7 +75,7 @@ fn a_withdrawn_ask_is_not_granted_and_its_id_is_free_again() {
     cluster.scheduler.ask(session, asks(0..1, &["b2"], &[])).unwrap();
     let last = *cluster.run().last().unwrap();
     assert_eq!((last.ask, cluster.scheduler.node_name(last.node).as_str()), (0, "b2"));
-    assert_eq!(cluster.held.len(), 3);
+    assert_eq!(cluster.granted.len(), 3);
 }
 
 #[test]
@@ -89,7 +96,7 @@ fn slot_limits_follow_their_precedence() {
     let table = "[slots]\nby_cpus.1 = { map = 4 }\nlimit_by_cpus.2 = { map = 5 }\ndefault_limit = { map = 3 }";
     let mut cluster = Cluster::new(table, &[Amount::cpus(2), Amount::cpus(4)]);
     let offered = |cluster: &Cluster| {
-        [0, 1].map(|at| cluster.scheduler.node_usage(NodeKey(at)).0.named["map"])
+        [0, 1].map(|node| cluster.scheduler.node_usage(NodeKey(node)).0.named["map"])
     };
     assert_eq!(offered(&cluster), [5, 3]);
     cluster.scheduler.set_slot_limits(NodeKey(0), [("map".into(), 99)].into());

@@ -10,7 +10,7 @@ use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
 use rota_model::units::{Milli, Span};
 use rota_model::{Amount, Invalid, Name, ReservationId, Run, Timeline, Timestamp, invalid, limits};
 use rota_plan::{Plan, Reservation};
-use rota_scheduler::shares::{Claim, Load};
+use rota_scheduler::shares::{Contender, Load};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -80,7 +80,7 @@ pub fn shares(question: &str) -> Result<Value, Invalid> {
         };
         let load = |size: Option<Size>, unset| Load::new(size.unwrap_or_default().or(unset), unset);
         let parent = name.rsplit_once('.').map(|(parent, _)| find(parent)).transpose()?;
-        Ok(Claim {
+        Ok(Contender {
             parent,
             weight,
             priority: pool.priority,

@@ -1,4 +1,4 @@
-//! A hash for ask ids under which neighbours stay neighbours.
+//! A map by ask id, in which consecutive ids lie side by side in memory.
 //!
 //! Sessions number their asks in order, and grants and releases follow much the same order. With
 //! an ordinary hash each of those steps misses the cache, which was a quarter of a grant's cost.
@@ -8,21 +8,23 @@ use std::hash::{BuildHasher, Hasher};
 use foldhash::fast::RandomState;
 use rota_model::ask::AskId;
 
-pub(crate) type AskMap<T> = std::collections::HashMap<AskId, T, Neighbourly>;
+/// A hash map whose keys are one session's ask ids.
+pub(crate) type AskMap<T> = std::collections::HashMap<AskId, T, SequentialIdHasher>;
 
-/// Ids that differ only in these bits get buckets in a row. All else is mixed with a secret, so no
-/// choice of ids piles many into one bucket.
+/// Ids that differ only in these low bits get buckets in a row. All else is mixed with a secret,
+/// so no choice of ids piles many into one bucket.
 const RUN_BITS: u32 = 16;
-/// The table tells apart the entries of one group by this many top bits.
+/// The table tells apart the entries of one group of buckets by this many top bits of their hashes.
 const TAG_BITS: u32 = 7;
 
+/// A hasher that gives consecutive ids consecutive buckets.
 #[derive(Clone, Default)]
-pub(crate) struct Neighbourly {
+pub(crate) struct SequentialIdHasher {
     mixer: RandomState,
     hash: u64,
 }
 
-impl BuildHasher for Neighbourly {
+impl BuildHasher for SequentialIdHasher {
     type Hasher = Self;
 
     #[inline]
@@ -31,11 +33,12 @@ impl BuildHasher for Neighbourly {
     }
 }
 
-impl Hasher for Neighbourly {
+impl Hasher for SequentialIdHasher {
     #[inline]
     fn write_u64(&mut self, id: u64) {
         let bucket = self.mixer.hash_one(id >> RUN_BITS).wrapping_add(id);
-        self.hash = bucket ^ id << (u64::BITS - TAG_BITS);
+        let tag = id << (u64::BITS - TAG_BITS);
+        self.hash = bucket ^ tag;
     }
 
     fn write(&mut self, bytes: &[u8]) {

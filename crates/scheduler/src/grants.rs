@@ -1,0 +1,221 @@
+//! Entering grants in the ledger and freeing them, with every sum that depends on them.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+use rota_model::Moment;
+use rota_model::ask::{AskId, Locality, RevokeReason, Shape};
+
+use crate::decisions::{Decisions, Grant, Revocation};
+use crate::keys::{DemandKey, GrantKey, NodeKey, SessionKey};
+use crate::placement::Placement;
+use crate::room::GpuSet;
+use crate::scheduler::Scheduler;
+use crate::state::ask_queue::AskQueue;
+use crate::state::demand::Request;
+use crate::state::ledger::LedgerEntry;
+use crate::state::session::AskState;
+use crate::state::shapes::Asked;
+
+/// The smallest step of the clock.
+const INSTANT: Duration = Duration::from_millis(1);
+
+/// A grant from before a restart, which a node has reported to be in use.
+#[derive(Clone, Copy, Debug)]
+pub struct Adoption {
+    pub node: NodeKey,
+    pub gpus: GpuSet,
+    /// When it was granted.
+    pub since: Moment,
+    /// The id that it is to have. With none, it is numbered like a batch job's next grant.
+    pub ask: Option<AskId>,
+}
+
+impl Scheduler {
+    /// Frees a grant, or withdraws an ask that still waits. An unknown id is ignored.
+    #[inline]
+    pub fn release(&mut self, now: Moment, key: SessionKey, ask: AskId) {
+        let Some(session) = self.sessions.get_mut(key) else { return };
+        match session.asks.remove(&ask) {
+            Some(AskState::Granted(grant)) => self.free_grant(now, grant),
+            Some(AskState::Waiting(position)) => {
+                let demand = session.demands[position as usize];
+                let still_waiting = self.demands[demand].pending - 1;
+                self.set_pending(demand, still_waiting);
+                self.demands[demand].queue.withdraw(ask, still_waiting);
+            }
+            None => {}
+        }
+    }
+
+    /// The grant that answers an ask, unless it was revoked.
+    pub fn grant_of(&self, session: SessionKey, ask: AskId) -> Option<Grant> {
+        let &AskState::Granted(key) = self.sessions.get(session)?.asks.get(&ask)? else {
+            return None;
+        };
+        let LedgerEntry { node, gpus, is_revoked, .. } = self.ledger[key];
+        let grant = Grant { key, session, ask, node, gpus, locality: Locality::Anywhere };
+        (!is_revoked).then_some(grant)
+    }
+
+    /// What a grant was asked for.
+    pub fn shape_of(&self, grant: GrantKey) -> Option<Shape> {
+        let demand = &self.demands[self.ledger.entries.get(grant)?.demand];
+        let Asked { resources, require } = self.shape(demand).asked.clone();
+        Some(Shape { resources, require, time_limit: demand.class.time_limit })
+    }
+
+    /// Enters a grant from before a restart, whether or not its node has room.
+    pub fn adopt(
+        &mut self,
+        now: Moment,
+        session: SessionKey,
+        request: &Request,
+        found: Adoption,
+    ) -> Option<Grant> {
+        if !self.sessions.contains_key(session) {
+            return None;
+        }
+        if let Some(ask) = found.ask {
+            self.release(now, session, ask);
+        }
+        let key = self.demand_for(session, request).key;
+        let need = &self.shapes[self.demands[key].class.shape].fit.need;
+        self.nodes.count_runnable(need, 1);
+        self.nodes.take(found.node, need, found.gpus);
+        self.mark_session_stale(session);
+        let placement =
+            Placement { node: found.node, gpus: found.gpus, locality: Locality::Anywhere };
+        Some(self.enter_grant(now, found.since, key, found.ask, placement))
+    }
+
+    /// Closes the nodes and frees their grants. It reads the whole ledger, so pass many at once.
+    pub fn lose_nodes(&mut self, now: Moment, lost: &[NodeKey], decisions: &mut Decisions) {
+        for &node in lost {
+            self.nodes.set_open(node, false);
+        }
+        let lost: HashSet<_> = lost.iter().collect();
+        let on_lost_nodes = self.ledger.entries.values().filter(|entry| lost.contains(&entry.node));
+        let revocations: Vec<_> =
+            on_lost_nodes.map(|entry| self.revocation(entry, RevokeReason::NodeLost)).collect();
+        for revocation in &revocations {
+            self.release(now, revocation.session, revocation.ask);
+        }
+        decisions.revocations.extend(revocations);
+    }
+
+    pub(crate) fn revocation(&self, entry: &LedgerEntry, reason: RevokeReason) -> Revocation {
+        Revocation { session: self.demands[entry.demand].session, ask: entry.ask, reason }
+    }
+
+    /// Grants the demand one unit, whose room has already been taken from the nodes.
+    #[inline]
+    pub(crate) fn grant_unit(
+        &mut self,
+        now: Moment,
+        key: DemandKey,
+        placements: &[Placement],
+        decisions: &mut Decisions,
+    ) {
+        let demand = &mut self.demands[key];
+        let ask = demand.queue.pop();
+        demand.pending -= 1;
+        let had_preference =
+            ask.as_ref().map_or(!demand.prefer.is_empty(), |ask| ask.preferred > 0);
+        if had_preference {
+            demand.reach = placements[0].locality;
+            demand.missed_since = None;
+        }
+        if demand.pending == 0 {
+            demand.queue = AskQueue::default();
+            demand.reach = Locality::default();
+        }
+
+        let session = demand.session;
+        let ask = ask.map(|ask| ask.id);
+        for &placement in placements {
+            decisions.grants.push(self.enter_grant(now, now, key, ask, placement));
+        }
+        let session = &self.sessions[session];
+        if session.spec.max_running.is_none() {
+            self.reorder(key);
+            return;
+        }
+        // `max_running` binds all of a session's demands together.
+        for demand in session.demands.clone() {
+            self.reorder(demand);
+        }
+    }
+
+    /// Records one grant, made at `since`, whose room has been taken from its node.
+    #[inline]
+    fn enter_grant(
+        &mut self,
+        now: Moment,
+        since: Moment,
+        key: DemandKey,
+        ask: Option<AskId>,
+        placement: Placement,
+    ) -> Grant {
+        let Placement { node, gpus, locality } = placement;
+        let demand = &mut self.demands[key];
+        if let Some(unserved_since) = demand.unserved_since {
+            self.unserved.remove(&(unserved_since, key));
+            demand.unserved_since = None;
+        }
+
+        let session = &mut self.sessions[demand.session];
+        let ask = ask.unwrap_or_else(|| session.take_ask_id());
+        let entry = LedgerEntry { demand: key, ask, gpus, since, node, is_revoked: false };
+        let grant = self.ledger.entries.insert(entry);
+        session.asks.insert(ask, AskState::Granted(grant));
+        session.running += 1;
+        // It now stands behind a job that began to wait at the moment of this grant.
+        session.waiting_since = since + INSTANT;
+
+        let load = self.shapes[demand.class.shape].load;
+        self.pools.change_use(demand.account, now, |used| *used += load);
+        if let Some(limit) = demand.class.time_limit {
+            self.ledger.ending.insert((since + limit, grant));
+            if demand.class.pinned && session.spec.reservation.is_none() {
+                self.guarantees.pinned.add(since.0..(since + limit).0, load.amount());
+            }
+        }
+        if let Some(id) = session.spec.reservation {
+            self.guarantees.entry(id).used += load;
+        }
+        Grant { key: grant, session: demand.session, ask, node, gpus, locality }
+    }
+
+    /// Undoes [`Self::enter_grant`], and gives the room back to the node.
+    #[inline]
+    fn free_grant(&mut self, now: Moment, grant: GrantKey) {
+        let entry = self.ledger.entries.remove(grant).expect("a granted ask is in the ledger");
+        let LedgerEntry { demand: key, gpus, since, node, .. } = entry;
+        let demand = &self.demands[key];
+        let session = &mut self.sessions[demand.session];
+        let shape = &self.shapes[demand.class.shape];
+        let load = shape.load;
+
+        session.running -= 1;
+        self.nodes.give(node, &shape.fit.need, gpus);
+        self.nodes.count_runnable(&shape.fit.need, -1);
+        self.pools.change_use(demand.account, now, |used| *used -= load);
+        if let Some(limit) = demand.class.time_limit {
+            self.ledger.ending.remove(&(since + limit, grant));
+            if demand.class.pinned && session.spec.reservation.is_none() {
+                self.guarantees.pinned.subtract(since.0..(since + limit).0, load.amount());
+            }
+        }
+        if let Some(id) = session.spec.reservation {
+            self.guarantees.entry(id).used -= load;
+        }
+
+        // `max_running` binds all of a session's demands together.
+        if session.spec.max_running.is_some() {
+            self.mark_session_stale(demand.session);
+        } else {
+            self.mark_stale(key);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What sessions wait for.
+
+use std::time::Duration;
+
+use rota_model::ask::{Gang, Locality, Shape};
+use rota_model::{Moment, Name};
+
+use crate::keys::{AccountId, PlaceId, SessionKey, ShapeKey};
+use crate::state::ask_queue::{AskQueue, PlaceWishes};
+use crate::state::order_tree::VertexId;
+
+/// A lone grant, seen as a gang.
+pub(crate) const GANG_OF_ONE: Gang = Gang { size: 1, per_node: None };
+
+/// What each of a batch job's tasks, or gangs, needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub shape: Shape,
+    pub gang: Option<Gang>,
+    /// Nodes or racks, by name.
+    pub prefer: Vec<Name>,
+    pub exclude: Vec<Name>,
+}
+
+/// All that one session waits for of one kind. Ten million tasks are one demand with a count.
+///
+/// A demand is served one *unit* at a time: one grant, or all the grants of one gang.
+pub(crate) struct Demand {
+    pub(crate) session: SessionKey,
+    pub(crate) account: AccountId,
+    pub(crate) class: DemandClass,
+    pub(crate) prefer: Box<[PlaceId]>,
+    /// A framework's asks. A batch job has none.
+    pub(crate) queue: AskQueue,
+    /// How many units it waits for.
+    pub(crate) pending: u64,
+    /// How far from its preferred places it will go without waiting.
+    pub(crate) reach: Locality,
+    /// Since when it has found nothing within its reach.
+    pub(crate) missed_since: Option<Moment>,
+    /// Its own vertex in the order tree, and that of its class, which is the parent.
+    pub(crate) vertex: VertexId,
+    pub(crate) class_vertex: VertexId,
+    /// How many of its units are counted in its account's `waiting`.
+    pub(crate) counted: u64,
+    /// Since when it has waited, until it gets its first grant.
+    pub(crate) unserved_since: Option<Moment>,
+    /// Whether its place in the order, and `counted`, are out of date.
+    pub(crate) is_stale: bool,
+}
+
+/// All that decides whether a demand can be placed, apart from its own timers and asks.
+///
+/// What stops one of an account's demands stops all those of the same class, so a pass skips them
+/// together.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct DemandClass {
+    pub(crate) shape: ShapeKey,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) gang: Option<Gang>,
+    pub(crate) exclude: Box<[PlaceId]>,
+    /// Its grants cannot be preempted, so they must fit around the reservations.
+    pub(crate) pinned: bool,
+}
+
+impl Demand {
+    /// How many grants one unit is.
+    #[inline]
+    pub(crate) fn width(&self) -> u64 {
+        self.gang().size.into()
+    }
+
+    #[inline]
+    pub(crate) fn gang(&self) -> Gang {
+        self.class.gang.unwrap_or(GANG_OF_ONE)
+    }
+
+    /// When the time limit of a grant made at `start` runs out.
+    #[inline]
+    pub(crate) fn end_if_started(&self, start: Moment) -> Moment {
+        self.class.time_limit.map_or(Moment::NEVER, |limit| start + limit)
+    }
+
+    /// The places of the next unit: those of a framework's first ask, or a batch job's own.
+    #[inline]
+    pub(crate) fn wishes(&self) -> PlaceWishes<'_> {
+        let own = PlaceWishes { prefer: &self.prefer, exclude: &self.class.exclude };
+        self.queue.first_wishes().unwrap_or(own)
+    }
+}
+
+/// How many of a gang's `left` ranks go on a node that has room for `copies` of them.
+pub(crate) fn ranks_on_node(copies: u64, left: u64, gang: Gang) -> u64 {
+    let Some(per_node) = gang.per_node else { return copies.min(left) };
+    let exactly = left.min(per_node.into());
+    if copies < exactly { 0 } else { exactly }
+}
+
+/// Whether a whole gang fits on some nodes, given how many ranks each has room for.
+pub(crate) fn gang_fits(gang: Gang, copies_by_node: impl Iterator<Item = u64>) -> bool {
+    let mut left = u64::from(gang.size);
+    for copies in copies_by_node {
+        left -= ranks_on_node(copies, left, gang);
+        if left == 0 {
+            return true;
+        }
+    }
+    false
+}

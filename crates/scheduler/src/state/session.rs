@@ -1,0 +1,62 @@
+//! Everything that wants resources is a session: a batch job, or a framework.
+
+use rota_model::job::Priority;
+use rota_model::{JobId, Moment, Name, ReservationId};
+use smallvec::SmallVec;
+
+use crate::keys::{AccountId, DemandKey, GrantKey};
+use crate::state::ask_map::AskMap;
+
+/// Whose a session is, and the settings that apply to all of its asks.
+#[derive(Clone, Debug, Default)]
+pub struct SessionSpec {
+    pub job: JobId,
+    pub user: Name,
+    pub pool: Name,
+    pub priority: Priority,
+    /// When it began to wait.
+    pub since: Moment,
+    pub deadline: Option<Moment>,
+    /// The most tasks that it may run at once. A gang counts once.
+    pub max_running: Option<u32>,
+    /// Its tasks cannot run again, so those with a time limit are never preempted.
+    pub no_requeue: bool,
+    /// The reservation that it draws on. Without a `deadline`, it waits for that to begin.
+    pub reservation: Option<ReservationId>,
+}
+
+/// An open session.
+pub(crate) struct Session {
+    pub(crate) spec: SessionSpec,
+    pub(crate) account: AccountId,
+    pub(crate) demands: SmallVec<[DemandKey; 2]>,
+    /// Its grants, and a framework's waiting asks. A batch job's waiting tasks are only counted.
+    pub(crate) asks: AskMap<AskState>,
+    /// The id of a batch job's next grant.
+    pub(crate) next_ask: u64,
+    /// How many grants it has.
+    pub(crate) running: u64,
+    /// When it began to wait, or was last granted anything, so that a long array does not win
+    /// every tie by its age.
+    pub(crate) waiting_since: Moment,
+    /// It waits for its reservation to begin.
+    pub(crate) is_early: bool,
+}
+
+/// How far one ask has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AskState {
+    /// It is in the queue of the demand at this position among the session's.
+    Waiting(u32),
+    Granted(GrantKey),
+}
+
+impl Session {
+    /// The id for a batch job's next grant.
+    #[inline]
+    pub(crate) fn take_ask_id(&mut self) -> u64 {
+        let id = self.next_ask;
+        self.next_ask += 1;
+        id
+    }
+}
