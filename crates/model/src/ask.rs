@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use crate::{Name, Resources};
 
-/// Chosen by the session, and unique among its open asks and grants.
+/// The id of an ask, and of the grant that answers it. The session chooses it, and it is unique
+/// among that session's open asks and grants.
 pub type AskId = u64;
 
 /// What one grant must be like. The scheduler groups asks by it.
@@ -30,9 +31,8 @@ pub struct Gang {
     pub per_node: Option<u32>,
 }
 
-/// A framework's asks, each for one grant. Shapes and names appear once, and asks refer to them.
-///
-/// Bincode carries [`Ask`] by position, so it cannot grow.
+/// Asks that a framework sends together. Each shape and place appears once, and the asks refer to
+/// them by index.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AskBatch {
     pub shapes: Vec<Shape>,
@@ -41,6 +41,9 @@ pub struct AskBatch {
     pub asks: Vec<Ask>,
 }
 
+/// A request for one grant, within an [`AskBatch`].
+///
+/// Bincode carries it by position, so it cannot gain a field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ask {
     pub id: AskId,

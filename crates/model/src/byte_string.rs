@@ -1,3 +1,5 @@
+//! Text that need not be UTF-8.
+
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::ops::Deref;

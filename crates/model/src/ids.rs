@@ -1,3 +1,5 @@
+//! Names and ids.
+
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
@@ -10,6 +12,7 @@ pub type Name = smol_str::SmolStr;
 /// A task's number within its job, as the user wrote it in `--array`.
 pub type TaskIndex = u32;
 
+/// Declares an id that is handed out by counting, and is written as a bare number.
 macro_rules! counted_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -35,15 +38,15 @@ macro_rules! counted_id {
 }
 
 counted_id! {
-    /// A batch job or a framework's session. Counts from 1 and is never reused.
+    /// The id of a batch job or a framework's session. It counts from 1 and is never reused.
     JobId
 }
 counted_id! {
-    /// Counts from 1 and is never reused.
+    /// The id of a reservation. It counts from 1 and is never reused.
     ReservationId
 }
 counted_id! {
-    /// Counts from 1 and is never reused.
+    /// The id of a schedule. It counts from 1 and is never reused.
     ScheduleId
 }
 
@@ -52,14 +55,14 @@ counted_id! {
     Epoch
 }
 
-/// Names a grant for good, across restarts of the manager.
+/// The id of a grant. It is never reused, even after a restart of the manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GrantId {
     pub epoch: Epoch,
     pub counter: u64,
 }
 
-/// One of the process trees that run on a grant.
+/// The id of one of the process trees that run on a grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     pub grant: GrantId,

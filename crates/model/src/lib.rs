@@ -5,6 +5,8 @@
 pub mod ask;
 mod byte_string;
 pub mod config;
+mod enum_text;
+mod error;
 mod ids;
 pub mod job;
 pub mod limits;
@@ -22,19 +24,9 @@ pub mod units;
 pub mod view;
 
 pub use byte_string::ByteString;
+pub use error::Invalid;
 pub use ids::{Epoch, GrantId, JobId, Name, ProcessId, ReservationId, ScheduleId, TaskIndex};
 pub use resources::{Amount, Resources};
 pub use task_set::TaskSet;
 pub use time::{Moment, Timestamp};
 pub use timeline::{Run, Timeline};
-
-/// Input that cannot be used. The message names the cause and the fix.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-/// Builds an [`Invalid`] from a format string.
-#[macro_export]
-macro_rules! invalid {
-    ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
-}

@@ -1,17 +1,22 @@
-//! Input past these bounds gets a quick refusal.
+//! The most that Rota accepts of each thing. Input past a limit gets a quick refusal.
 
 const MIB: usize = 1 << 20;
 
+/// A job's script.
 pub const SCRIPT_BYTES: usize = 4 * MIB;
+/// All of a command's variables.
 pub const ENVIRONMENT_BYTES: usize = 2 * MIB;
+/// All of a command's arguments.
 pub const ARGUMENT_BYTES: usize = 2 * MIB;
 /// An `--each-line` list.
 pub const LIST_BYTES: usize = 48 * MIB;
 /// One line of a list. It travels in a variable, which Linux caps at 128 KiB.
 pub const ENTRY_BYTES: usize = 100 * 1024;
+/// Tasks in one job.
 pub const ARRAY_TASKS: u32 = 100_000_000;
 /// Ranges in one `--array`, after interleaved ones are merged.
 pub const ARRAY_RANGES: usize = 1_000_000;
+/// Members of one gang.
 pub const GANG_SIZE: u32 = 100_000;
 /// Jobs that one job may wait for.
 pub const DEPENDENCIES: usize = 100_000;
@@ -35,14 +40,18 @@ pub const STAGES: usize = 256;
 pub const RESERVED_GANGS: u64 = 100_000;
 /// How far ahead a reservation's deadline may be.
 pub const RESERVATION_DAYS: i64 = 400;
-/// Repeats of one reservation within the span that a decision looks at. On a live cluster, the
-/// shortest period keeps any one booking from taking others past that.
+/// Repeats of one reservation within the span that a decision looks at.
 pub const REPEATS: i64 = 200_000;
+/// The shortest period of a repeating reservation. On a live cluster, it keeps any one booking from
+/// taking others past [`REPEATS`].
 pub const SHORTEST_PERIOD_S: u64 = 10 * 60;
 /// Clusters behind one router.
 pub const MEMBERS: usize = 256;
-/// A folder that is sent with a job: its files, and their compressed archive.
+/// The files of a folder that is sent with a job.
 pub const SNAPSHOT_FILES_BYTES: u64 = 512 * MIB as u64;
+/// The compressed archive of those files.
 pub const SNAPSHOT_BYTES: usize = 48 * MIB;
+/// Jobs in one pipeline.
 pub const PIPELINE_JOBS: usize = 1000;
+/// Schedules in one cluster.
 pub const SCHEDULES: usize = 10_000;

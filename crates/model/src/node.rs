@@ -9,9 +9,10 @@ use crate::{Name, Resources};
 
 /// The label that holds the model of a node's GPUs.
 pub const GPU_MODEL_LABEL: &str = "gpu";
-/// Can be required like a label, and is the node's name.
+/// A label that every node has, whose value is the node's name.
 pub const NAME_LABEL: &str = "node";
 
+/// A node as its agent describes it on joining.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeSpec {

@@ -9,21 +9,24 @@ use crate::job::{Command, Submission};
 use crate::reservation::Stage;
 use crate::{Invalid, invalid, limits};
 
+/// Jobs that are submitted together, and wait for each other by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pipeline {
     pub name: String,
     pub jobs: Vec<PipelineJob>,
-    /// For every job.
+    /// A folder in a copy of which every job runs; see [`Submission::snapshot`].
     pub snapshot: Option<Bytes>,
 }
 
-/// It is known by its job's name.
+/// One job of a pipeline, with the names of its parents: the jobs that it waits for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PipelineJob {
     pub job: Submission,
+    /// Jobs that must succeed first.
     pub after: Vec<String>,
+    /// Jobs that must end first, in any way.
     pub after_any: Vec<String>,
 }
 
@@ -32,7 +35,7 @@ impl PipelineJob {
         &self.job.spec.name
     }
 
-    /// Each with whether it must succeed.
+    /// The name of each parent, and whether that parent must succeed.
     pub fn parents(&self) -> impl Iterator<Item = (&str, bool)> {
         let strict = self.after.iter().map(|name| (name.as_str(), true));
         strict.chain(self.after_any.iter().map(|name| (name.as_str(), false)))
@@ -48,55 +51,92 @@ impl Pipeline {
                 limits::PIPELINE_JOBS
             ));
         }
-        let by_name: HashMap<_, _> =
-            self.jobs.iter().enumerate().map(|(at, it)| (it.name(), at)).collect();
-        let mut dependants = vec![Vec::new(); self.jobs.len()];
-        for (at, job) in self.jobs.iter().enumerate() {
-            let name = job.name();
-            job.job.validate().map_err(|cause| invalid!("job {name:?}: {cause}"))?;
-            if by_name[name] != at {
-                return Err(invalid!("two jobs are named {name:?}; rename one"));
+        let graph = Graph::of(&self.jobs)?;
+        // For each job, how many of its parents are not in a level yet.
+        let mut waits: Vec<_> = graph.parents.iter().map(Vec::len).collect();
+        let mut level: Vec<_> = (0..waits.len()).filter(|&job| waits[job] == 0).collect();
+        let mut levels = Vec::new();
+        while !level.is_empty() {
+            levels.push(level.iter().map(|&job| &self.jobs[job]).collect());
+            let mut next_level = Vec::new();
+            for &child in level.iter().flat_map(|&job| &graph.children[job]) {
+                waits[child] -= 1;
+                if waits[child] == 0 {
+                    next_level.push(child);
+                }
             }
-            for (parent, _) in job.parents() {
-                let unknown =
-                    || invalid!("job {name:?} waits for {parent:?}, and no job has that name");
-                dependants[*by_name.get(parent).ok_or_else(unknown)?].push(at);
-            }
+            level = next_level;
         }
-        let mut waits: Vec<_> = self.jobs.iter().map(|job| job.parents().count()).collect();
-        let (mut levels, mut ready) =
-            (Vec::new(), Vec::from_iter((0..waits.len()).filter(|&at| waits[at] == 0)));
-        while !ready.is_empty() {
-            levels.push(ready.iter().map(|&at| &self.jobs[at]).collect());
-            let freed = ready.iter().flat_map(|&at| &dependants[at]).copied().filter(|&at| {
-                waits[at] -= 1;
-                waits[at] == 0
-            });
-            ready = freed.collect();
-        }
-        let Some(stuck) = waits.iter().position(|&left| left > 0) else { return Ok(levels) };
-        // Every job that still waits has a parent that does, so following them must go round.
-        let parent =
-            |&at: &usize| self.jobs[at].parents().map(|it| by_name[it.0]).find(|&it| waits[it] > 0);
-        let start = std::iter::successors(Some(stuck), parent).nth(waits.len()).unwrap_or(stuck);
-        let rest = std::iter::successors(parent(&start), parent).take_while(|&at| at != start);
-        let cycle: Vec<_> =
-            [start].into_iter().chain(rest).chain([start]).map(|at| self.jobs[at].name()).collect();
+        let Some(cycle) = graph.find_cycle(&waits) else { return Ok(levels) };
+        let names: Vec<_> = cycle.iter().map(|&job| self.jobs[job].name()).collect();
         Err(invalid!(
             "the jobs wait in a cycle: {}; remove one of those waits",
-            cycle.join(" after ")
+            names.join(" after ")
         ))
     }
 
     /// What is run when its reservation or its schedule has something to report.
     pub fn hook(&self) -> Option<Command> {
-        self.jobs.iter().find_map(|it| it.job.hook())
+        self.jobs.iter().find_map(|entry| entry.job.hook())
+    }
+}
+
+/// Which of a pipeline's jobs wait for which. A job is its index in the pipeline.
+struct Graph {
+    parents: Vec<Vec<usize>>,
+    children: Vec<Vec<usize>>,
+}
+
+impl Graph {
+    /// Checks each job, and the names that it waits for.
+    fn of(jobs: &[PipelineJob]) -> Result<Self, Invalid> {
+        let by_name: HashMap<_, _> = jobs.iter().map(PipelineJob::name).zip(0..).collect();
+        let mut parents = vec![Vec::new(); jobs.len()];
+        let mut children = vec![Vec::new(); jobs.len()];
+        for (index, entry) in jobs.iter().enumerate() {
+            let name = entry.name();
+            entry.job.validate().map_err(|cause| invalid!("job {name:?}: {cause}"))?;
+            if by_name[name] != index {
+                return Err(invalid!("two jobs are named {name:?}; rename one"));
+            }
+            for (parent_name, _) in entry.parents() {
+                let Some(&parent) = by_name.get(parent_name) else {
+                    return Err(invalid!(
+                        "job {name:?} waits for {parent_name:?}, and no job has that name"
+                    ));
+                };
+                parents[index].push(parent);
+                children[parent].push(index);
+            }
+        }
+        Ok(Self { parents, children })
+    }
+
+    /// A cycle among the jobs that still have `waits`, with its first job repeated at its end.
+    fn find_cycle(&self, waits: &[usize]) -> Option<Vec<usize>> {
+        let waiting_parent =
+            |job: usize| self.parents[job].iter().copied().find(|&parent| waits[parent] > 0);
+        // Every job that still waits has a parent that does. So after as many steps from child to
+        // parent as there are jobs, the walk must be going round a cycle.
+        let mut start = waits.iter().position(|&left| left > 0)?;
+        for _ in 0..waits.len() {
+            start = waiting_parent(start)?;
+        }
+        let mut cycle = vec![start];
+        let mut job = start;
+        loop {
+            job = waiting_parent(job)?;
+            cycle.push(job);
+            if job == start {
+                return Some(cycle);
+            }
+        }
     }
 }
 
 impl Stage {
-    /// Room for jobs that may run side by side, in any order: all their tasks, each as large and as
-    /// long as the largest and longest.
+    /// A stage with room for two whose jobs may run side by side, in any order: all their tasks,
+    /// each as large and as long as the largest and longest.
     #[doc(hidden)]
     pub fn covering(self, other: Self) -> Self {
         let gang = self.gang.max(other.gang);
@@ -118,7 +158,8 @@ mod tests {
         let job = |word: &str| {
             let (name, parents) = word.split_once(':').unwrap_or((word, ""));
             let mut job = Submission::default();
-            (job.spec.name, job.command.argv) = (name.to_owned(), vec!["true".into()]);
+            job.spec.name = name.to_owned();
+            job.command.argv = vec!["true".into()];
             PipelineJob {
                 job,
                 after: parents.split_terminator(',').map(str::to_owned).collect(),
@@ -126,11 +167,11 @@ mod tests {
             }
         };
         let pipeline = Pipeline { jobs: text.split(' ').map(job).collect(), ..Pipeline::default() };
-        let names =
-            |level: &Vec<&PipelineJob>| level.iter().map(|it| it.name()).collect::<String>();
-        pipeline
-            .levels()
-            .map_or_else(|it| it.0, |it| it.iter().map(names).collect::<Vec<_>>().join(" "))
+        let names = |level: &Vec<&PipelineJob>| level.iter().map(|job| job.name()).collect();
+        match pipeline.levels() {
+            Ok(levels) => levels.iter().map(names).collect::<Vec<String>>().join(" "),
+            Err(Invalid(message)) => message,
+        }
     }
 
     #[test]

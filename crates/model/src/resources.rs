@@ -1,3 +1,5 @@
+//! Quantities of CPU, memory, GPUs and named resources.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::iter::Sum;
@@ -6,7 +8,7 @@ use std::ops::{Add, AddAssign, Sub, SubAssign};
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::units::{Mib, Milli};
+use crate::units::{MIB_PER_GIB, MILLI_PER_UNIT, Mib, Milli};
 
 /// A quantity of the three built-in resources.
 ///
@@ -24,18 +26,21 @@ impl Amount {
     pub const ZERO: Self = Self::from_array([0; 3]);
     pub const UNBOUNDED: Self = Self::from_array([u64::MAX; 3]);
 
+    /// So many whole CPUs, and nothing else.
     pub const fn cpus(cpus: u64) -> Self {
-        Self::from_array([cpus.saturating_mul(1000), 0, 0])
+        Self::from_array([cpus.saturating_mul(MILLI_PER_UNIT), 0, 0])
     }
 
     pub const fn with_memory_mib(self, memory_mib: u64) -> Self {
         Self { memory_mib, ..self }
     }
 
+    /// From CPU, memory and GPU, in that order.
     pub const fn from_array([cpu_milli, memory_mib, gpu_milli]: [u64; 3]) -> Self {
         Self { cpu_milli, memory_mib, gpu_milli }
     }
 
+    /// CPU, memory and GPU, in that order.
     #[inline]
     pub const fn to_array(self) -> [u64; 3] {
         [self.cpu_milli, self.memory_mib, self.gpu_milli]
@@ -46,6 +51,7 @@ impl Amount {
         self == Self::ZERO
     }
 
+    /// Whether `room` has enough of every resource.
     #[inline]
     pub fn fits_in(self, room: Self) -> bool {
         self.cpu_milli <= room.cpu_milli
@@ -65,10 +71,14 @@ impl Amount {
         copies.cpu_milli.min(copies.memory_mib).min(copies.gpu_milli)
     }
 
-    /// Down to tenths of a CPU or GPU, and whole GiB past ten, for people to read.
+    /// Rounds down for people to read: to tenths of a CPU or GPU, and past 10 GiB to whole GiB.
     #[doc(hidden)]
     pub fn rounded(self) -> Self {
-        let unit = Self::from_array([100, if self.memory_mib > 10 * 1024 { 1024 } else { 1 }, 100]);
+        let unit = Self {
+            cpu_milli: MILLI_PER_UNIT / 10,
+            memory_mib: if self.memory_mib > 10 * MIB_PER_GIB { MIB_PER_GIB } else { 1 },
+            gpu_milli: MILLI_PER_UNIT / 10,
+        };
         self.zip(unit, |part, unit| part / unit * unit)
     }
 
@@ -123,7 +133,7 @@ impl Sum for Amount {
 
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = |milli| if milli == 1000 { "" } else { "s" };
+        let plural = |milli| if milli == MILLI_PER_UNIT { "" } else { "s" };
         write!(f, "{} CPU{}", Milli(self.cpu_milli), plural(self.cpu_milli))?;
         if self.memory_mib > 0 {
             write!(f, ", {}", Mib(self.memory_mib))?;
@@ -152,6 +162,9 @@ impl From<Amount> for Resources {
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.amount.fmt(f)?;
-        self.named.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+        for (name, count) in &self.named {
+            write!(f, ", {count} {name}")?;
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,21 @@
 //! A pipeline that runs by the calendar.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use crate::enum_text::named_as_in_json;
 use crate::units::parse_time;
-use crate::{Invalid, JobId, Name, ReservationId, ScheduleId, Timestamp, invalid};
+use crate::view::State;
+use crate::{Invalid, JobId, Name, ReservationId, ScheduleId, Timestamp, invalid, limits};
 
-/// As its user wrote it.
+/// The furthest that any zone's clocks go forward for the summer.
+const LONGEST_CLOCK_CHANGE: Duration = Duration::from_secs(2 * 60 * 60);
+/// A time in the year 2527, which is later than any date that a user would write.
+const FAR_AHEAD: Timestamp = Timestamp(1 << 44);
+
+/// When a schedule runs, as its user wrote it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Timetable {
@@ -38,6 +47,7 @@ pub enum Overlap {
     Allow,
 }
 
+/// What happened when one of a schedule's times came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RunOutcome {
@@ -48,8 +58,9 @@ pub enum RunOutcome {
     Refused,
 }
 
-crate::view::named_as_in_json!(Missed, Overlap, RunOutcome);
+named_as_in_json!(Missed, Overlap, RunOutcome);
 
+/// A schedule as users see it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ScheduleView {
@@ -60,16 +71,17 @@ pub struct ScheduleView {
     pub timetable: Timetable,
     pub paused: bool,
     pub next_run: Timestamp,
-    /// The next run's.
+    /// The reservation for the next run.
     pub reservation: Option<ReservationId>,
     /// Why the next run is not booked.
     pub message: Option<String>,
-    /// The latest few, oldest first.
+    /// The latest few runs, oldest first.
     pub runs: Vec<ScheduledRun>,
     /// In a listing, the worst state among the jobs of the last run.
-    pub last_run_state: Option<crate::view::State>,
+    pub last_run_state: Option<State>,
 }
 
+/// One time at which a schedule was due, and the jobs that it submitted then.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ScheduledRun {
@@ -79,7 +91,7 @@ pub struct ScheduledRun {
     pub message: Option<String>,
 }
 
-/// A timetable that has been checked.
+/// A timetable that has been checked, and gives the times of runs.
 pub struct Calendar {
     cron: croner::Cron,
     zone: TimeZone,
@@ -87,22 +99,23 @@ pub struct Calendar {
 }
 
 impl Calendar {
-    /// `zone` is the one that the timetable names.
+    /// Checks a timetable. `zone` is the one that it names.
     pub fn new(Timetable { cron, by, .. }: &Timetable, zone: TimeZone) -> Result<Self, Invalid> {
         let bad = |cause: &dyn std::fmt::Display| {
             let cause = cause.to_string();
             let cause = cause.trim_end_matches('.');
             invalid!("--cron {cron:?}: {cause}; write five fields, such as \"0 1 * * *\"")
         };
-        if cron.len() > crate::limits::NAME_BYTES {
+        if cron.len() > limits::NAME_BYTES {
             return Err(invalid!("--cron is too long; shorten it"));
         }
-        let calendar = Self { cron: cron.parse().map_err(|it| bad(&it))?, zone, by: by.clone() };
+        let pattern = cron.parse().map_err(|error| bad(&error))?;
+        let calendar = Self { cron: pattern, zone, by: by.clone() };
         if calendar.after(Timestamp(0)) == Timestamp::NEVER {
             return Err(bad(&"it names no day that exists"));
         }
-        let far_ahead = Timestamp(1 << 44);
-        if by.is_some() && calendar.deadline(far_ahead) <= Some(far_ahead) {
+        // A deadline must follow its run, however late that is. A fixed date does not.
+        if by.is_some() && calendar.deadline(FAR_AHEAD) <= Some(FAR_AHEAD) {
             return Err(invalid!("--by takes a time of day such as 06:00, or a span such as +5h"));
         }
         Ok(calendar)
@@ -112,13 +125,14 @@ impl Calendar {
     /// in an hour that they repeat comes the first time only.
     pub fn after(&self, time: Timestamp) -> Timestamp {
         // Just after the clocks go forward, a run that this has put off may still be to come.
-        let lately = time.before(std::time::Duration::from_secs(2 * 60 * 60));
+        let lately = time.before(LONGEST_CLOCK_CHANGE);
         let offset = self.zone.to_offset(time.into()).min(self.zone.to_offset(lately.into()));
         let from = offset.to_datetime(time.into());
         let runs = self.cron.iter_after(from).map_while(|local| self.zone.to_timestamp(local).ok());
         runs.map(Timestamp::from).find(|&run| run > time).unwrap_or(Timestamp::NEVER)
     }
 
+    /// The deadline of the run that is due at `run`, if runs have one.
     pub fn deadline(&self, run: Timestamp) -> Option<Timestamp> {
         parse_time(self.by.as_ref()?, run, &self.zone).ok()
     }
@@ -148,11 +162,8 @@ mod tests {
             let utc = |text: &str| {
                 Timestamp::from(format!("{text}Z").parse::<jiff::Timestamp>().unwrap())
             };
-            assert_eq!(
-                (nightly.after(utc(from)), nightly.deadline(utc(run))),
-                (utc(run), Some(utc(deadline))),
-                "{from}"
-            );
+            assert_eq!(nightly.after(utc(from)), utc(run), "{from}");
+            assert_eq!(nightly.deadline(utc(run)), Some(utc(deadline)), "{from}");
         }
     }
 

@@ -1,3 +1,5 @@
+//! The indexes of an array's tasks.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -5,18 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, TaskIndex, invalid, limits};
 
-/// The indexes of a job's tasks, such as `1-1000,2000-3000:10`, in space that follows the ranges.
+/// The indexes of a job's tasks, such as `1-1000,2000-3000:10`, kept as ranges.
 ///
-/// A task's *position* is its rank in ascending order, from 0.
+/// A task's *position* is its place in ascending order, from 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct TaskSet {
     /// Ascending, never empty, and each ends before the next begins.
-    runs: Vec<Run>,
+    strides: Vec<Stride>,
 }
 
+/// The indexes `first`, `first + step` and so on, ending exactly at `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Run {
+struct Stride {
     first: TaskIndex,
     last: TaskIndex,
     step: u32,
@@ -24,7 +27,11 @@ struct Run {
     position: u32,
 }
 
-impl Run {
+impl Stride {
+    fn single(index: TaskIndex) -> Self {
+        Self { first: index, last: index, step: 1, position: 0 }
+    }
+
     fn count(self) -> u64 {
         u64::from((self.last - self.first) / self.step) + 1
     }
@@ -34,7 +41,7 @@ impl Run {
     }
 }
 
-impl FromStr for Run {
+impl FromStr for Stride {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -48,41 +55,59 @@ impl FromStr for Run {
         };
         let (span, step) = text.split_once(':').unwrap_or((text, "1"));
         let (first, last) = span.split_once('-').unwrap_or((span, span));
-        let (first, last, step) = (number(first)?, number(last)?, number(step)?);
+        let first = number(first)?;
+        let last = number(last)?;
+        let step = number(step)?;
         if last < first {
             return Err(invalid!("the range {text:?} runs backwards; write {last}-{first}"));
         }
         if step == 0 {
             return Err(invalid!("the range {text:?} has a step of 0; use 1 or more"));
         }
-        Ok(Self { first, last: last - (last - first) % step, step, position: 0 })
+        let overshoot = (last - first) % step;
+        Ok(Self { first, last: last - overshoot, step, position: 0 })
     }
 }
 
 impl TaskSet {
     /// The indexes from 0 up to `count`, and at least index 0.
     pub fn counted(count: u32) -> Self {
-        Self { runs: vec![Run { first: 0, last: count.saturating_sub(1), step: 1, position: 0 }] }
+        Self {
+            strides: vec![Stride { first: 0, last: count.saturating_sub(1), step: 1, position: 0 }],
+        }
     }
 
-    /// `None` if there are none. They must ascend.
+    /// The set of these indexes, which must ascend. `None` if there are none.
     #[doc(hidden)]
     pub fn of(indexes: impl Iterator<Item = TaskIndex>) -> Option<Self> {
-        let single = |(index, position)| Run { first: index, last: index, step: 1, position };
-        let runs = join_touching(indexes.zip(0..).map(single).collect());
-        (!runs.is_empty()).then_some(Self { runs })
+        let strides = join_touching(indexes.map(Stride::single));
+        (!strides.is_empty()).then(|| Self::from_strides(strides))
     }
 
+    /// Gives each of the strides, which ascend and do not overlap, its position.
+    fn from_strides(mut strides: Vec<Stride>) -> Self {
+        let mut position = 0;
+        for stride in &mut strides {
+            stride.position = position;
+            position += stride.count() as u32;
+        }
+        Self { strides }
+    }
+
+    /// How many indexes there are.
     pub fn count(&self) -> u32 {
-        self.runs.last().map_or(0, |run| run.position + run.count() as u32)
+        self.strides.last().map_or(0, |stride| stride.position + stride.count() as u32)
     }
 
+    /// The index of the task at `position`, if there are that many.
     pub fn index_at(&self, position: u32) -> Option<TaskIndex> {
-        let run = self.runs[self.runs.partition_point(|run| run.position <= position) - 1];
-        let offset = position - run.position;
-        (u64::from(offset) < run.count()).then(|| run.first + offset * run.step)
+        let begun = self.strides.partition_point(|stride| stride.position <= position);
+        let stride = self.strides[begun - 1];
+        let offset = position - stride.position;
+        (u64::from(offset) < stride.count()).then(|| stride.first + offset * stride.step)
     }
 
+    /// The position of the task with this index, if there is one.
     pub fn position_of(&self, index: TaskIndex) -> Option<u32> {
         let position = self.count_below(index);
         (self.index_at(position) == Some(index)).then_some(position)
@@ -90,14 +115,17 @@ impl TaskSet {
 
     /// How many of the indexes are lower than `index`.
     pub fn count_below(&self, index: TaskIndex) -> u32 {
-        match self.runs.get(self.runs.partition_point(|run| run.last < index)) {
-            Some(run) => run.position + index.saturating_sub(run.first).div_ceil(run.step),
+        let wholly_below = self.strides.partition_point(|stride| stride.last < index);
+        match self.strides.get(wholly_below) {
             None => self.count(),
+            Some(stride) if index <= stride.first => stride.position,
+            Some(stride) => stride.position + (index - stride.first).div_ceil(stride.step),
         }
     }
 
+    /// The indexes, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = TaskIndex> {
-        self.runs.iter().flat_map(|run| run.indexes())
+        self.strides.iter().flat_map(|stride| stride.indexes())
     }
 }
 
@@ -105,62 +133,73 @@ impl FromStr for TaskSet {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut runs = text.split(',').map(str::parse).collect::<Result<Vec<Run>, _>>()?;
-        runs.sort_by_key(|run| run.first);
-        let mut runs = join_touching(runs);
-        if runs.windows(2).any(|pair| pair[1].first <= pair[0].last) {
-            runs = merge_interleaved(&runs)?;
+        let mut strides = text.split(',').map(str::parse).collect::<Result<Vec<Stride>, _>>()?;
+        strides.sort_by_key(|stride| stride.first);
+        let mut strides = join_touching(strides);
+        if strides.windows(2).any(|pair| pair[1].first <= pair[0].last) {
+            strides = merge_interleaved(&strides)?;
         }
-        let count: u64 = runs.iter().map(|run| run.count()).sum();
-        if count > u64::from(limits::ARRAY_TASKS) || runs.len() > limits::ARRAY_RANGES {
+        let count = count_of(&strides);
+        if count > u64::from(limits::ARRAY_TASKS) || strides.len() > limits::ARRAY_RANGES {
             return Err(invalid!(
-                "the array has {count} tasks in {} ranges; the limits are {} and {}, so split it into several jobs",
-                runs.len(),
+                "the array has {count} tasks in {} ranges; the limits are {} and {}, \
+                 so split it into several jobs",
+                strides.len(),
                 limits::ARRAY_TASKS,
                 limits::ARRAY_RANGES
             ));
         }
-        let mut position = 0;
-        for run in &mut runs {
-            run.position = position;
-            position += run.count() as u32;
-        }
-        Ok(Self { runs })
+        Ok(Self::from_strides(strides))
     }
 }
 
-fn join_touching(mut sorted: Vec<Run>) -> Vec<Run> {
-    sorted.dedup_by(|next, kept| {
-        let joins = kept.step == 1 && next.step == 1 && next.first <= kept.last.saturating_add(1);
-        if joins {
-            kept.last = kept.last.max(next.last);
-        }
-        joins
-    });
-    sorted
+fn count_of(strides: &[Stride]) -> u64 {
+    strides.iter().map(|stride| stride.count()).sum()
 }
 
-fn merge_interleaved(runs: &[Run]) -> Result<Vec<Run>, Invalid> {
-    if runs.iter().map(|run| run.count()).sum::<u64>() > limits::ARRAY_RANGES as u64 {
+/// Joins neighbours with a step of 1 that touch or overlap. They must be sorted by `first`.
+fn join_touching(sorted: impl IntoIterator<Item = Stride>) -> Vec<Stride> {
+    let mut joined = Vec::<Stride>::new();
+    for next in sorted {
+        if let Some(previous) = joined.last_mut()
+            && previous.step == 1
+            && next.step == 1
+            && next.first <= previous.last.saturating_add(1)
+        {
+            previous.last = previous.last.max(next.last);
+        } else {
+            joined.push(next);
+        }
+    }
+    joined
+}
+
+/// Turns strides that overlap into ones that do not, by listing every index.
+fn merge_interleaved(strides: &[Stride]) -> Result<Vec<Stride>, Invalid> {
+    if count_of(strides) > limits::ARRAY_RANGES as u64 {
         return Err(invalid!(
-            "stepped ranges may overlap only in an array of up to {} tasks; write ranges that do not overlap",
+            "stepped ranges may overlap only in an array of up to {} tasks; \
+             write ranges that do not overlap",
             limits::ARRAY_RANGES
         ));
     }
-    let mut indexes: Vec<_> = runs.iter().flat_map(|run| run.indexes()).collect();
+    let mut indexes: Vec<_> = strides.iter().flat_map(|stride| stride.indexes()).collect();
     indexes.sort_unstable();
-    let single = |index| Run { first: index, last: index, step: 1, position: 0 };
-    Ok(join_touching(indexes.into_iter().map(single).collect()))
+    Ok(join_touching(indexes.into_iter().map(Stride::single)))
 }
 
 impl fmt::Display for TaskSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for &Run { first, last, step, position } in &self.runs {
-            write!(f, "{}{first}", if position == 0 { "" } else { "," })?;
-            match step {
-                _ if first == last => {}
-                1 => write!(f, "-{last}")?,
-                _ => write!(f, "-{last}:{step}")?,
+        for &Stride { first, last, step, position } in &self.strides {
+            if position > 0 {
+                f.write_str(",")?;
+            }
+            if first == last {
+                write!(f, "{first}")?;
+            } else if step == 1 {
+                write!(f, "{first}-{last}")?;
+            } else {
+                write!(f, "{first}-{last}:{step}")?;
             }
         }
         Ok(())
@@ -191,10 +230,12 @@ mod tests {
     fn agrees_with_a_plain_set() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut parts, mut plain) = (Vec::new(), BTreeSet::new());
+            let mut parts = Vec::new();
+            let mut plain = BTreeSet::new();
             for _ in 0..random.usize(1..5) {
                 let first = random.u32(0..60);
-                let (last, step) = (first + random.u32(0..15), random.u32(1..4));
+                let last = first + random.u32(0..15);
+                let step = random.u32(1..4);
                 parts.push(format!("{first}-{last}:{step}"));
                 plain.extend((first..=last).step_by(step as usize));
             }

@@ -15,17 +15,20 @@ pub struct Moment(pub i64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub i64);
 
+/// The arithmetic of both clocks. It saturates, so that `NEVER` plus any time is still `NEVER`.
 macro_rules! point_in_time {
     ($name:ident) => {
         impl $name {
+            /// Later than any other time.
             pub const NEVER: Self = Self(i64::MAX);
 
-            /// Zero if `earlier` is in fact later.
+            /// The time that has passed since `earlier`, or zero if that is in fact later.
             #[inline]
             pub fn since(self, earlier: Self) -> Duration {
                 Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
             }
 
+            /// The time that comes `duration` before this one.
             #[inline]
             pub fn before(self, duration: Duration) -> Self {
                 Self(self.0.saturating_sub(millis(duration)))
@@ -59,7 +62,8 @@ impl From<jiff::Timestamp> for Timestamp {
 
 impl From<Timestamp> for jiff::Timestamp {
     fn from(Timestamp(millis): Timestamp) -> Self {
-        Self::from_millisecond(millis).unwrap_or(if millis < 0 { Self::MIN } else { Self::MAX })
+        let nearest = if millis < 0 { Self::MIN } else { Self::MAX };
+        Self::from_millisecond(millis).unwrap_or(nearest)
     }
 }
 
@@ -85,6 +89,7 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
+/// Reads a [`Timestamp`] in either of the forms in which it is written.
 struct TextOrMillis;
 
 impl Visitor<'_> for TextOrMillis {

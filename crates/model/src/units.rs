@@ -1,6 +1,7 @@
 //! Quantities as people type and read them.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -11,7 +12,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Invalid, Timestamp, invalid};
 
-const MIB: u64 = 1 << 20;
+pub(crate) const MIB_PER_GIB: u64 = 1 << 10;
+const MIB_PER_TIB: u64 = 1 << 20;
+const BYTES_PER_MIB: u64 = 1 << 20;
+/// The most digits in a size. With one more, the parser may overflow as it rounds.
+const SIZE_DIGITS: usize = 19;
+
+pub(crate) const MILLI_PER_UNIT: u64 = 1000;
+/// The numbers of CPUs or GPUs that may be written, besides 0.
+const MILLI_RANGE: RangeInclusive<f64> = 0.001..=1e12;
+
+const SECS_PER_DAY: u64 = 24 * 60 * 60;
 
 /// A size, rounded up to whole MiB: `512M`, `4gb`, `1.5GiB`. Every unit is a power of 1024.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +30,7 @@ pub struct Mib(pub u64);
 
 impl Mib {
     pub fn bytes(self) -> u64 {
-        self.0.saturating_mul(MIB)
+        self.0.saturating_mul(BYTES_PER_MIB)
     }
 }
 
@@ -31,24 +42,26 @@ impl FromStr for Mib {
         if text.parse::<f64>().is_ok_and(f64::is_finite) {
             return Err(invalid!("the size {text:?} has no unit; write {text}M or {text}G"));
         }
-        // The library overflows as it rounds a number of twenty digits.
-        let is_short = text.bytes().filter(u8::is_ascii_digit).count() < 20;
-        let bytes = is_short
-            .then(|| parse_size::Config::new().with_binary().parse_size(text).ok())
-            .flatten();
-        let bytes = bytes.ok_or_else(|| invalid!("{text:?} is not a size such as 512M or 4G"))?;
-        Ok(Self(bytes.div_ceil(MIB)))
+        let not_a_size = || invalid!("{text:?} is not a size such as 512M or 4G");
+        if text.bytes().filter(u8::is_ascii_digit).count() > SIZE_DIGITS {
+            return Err(not_a_size());
+        }
+        let parser = parse_size::Config::new().with_binary();
+        let bytes = parser.parse_size(text).map_err(|_| not_a_size())?;
+        Ok(Self(bytes.div_ceil(BYTES_PER_MIB)))
     }
 }
 
 impl fmt::Display for Mib {
     /// Exact, so that what is printed parses back to the same size.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let exact_in = |&(mib, _): &(u64, _)| self.0 >= mib && self.0.is_multiple_of(mib / 4);
-        match [(1 << 20, "TiB"), (1 << 10, "GiB")].into_iter().find(exact_in) {
-            Some((mib, unit)) => f.pad(&format!("{} {unit}", self.0 as f64 / mib as f64)),
-            None => f.pad(&format!("{} MiB", self.0)),
+        for (unit_mib, unit) in [(MIB_PER_TIB, "TiB"), (MIB_PER_GIB, "GiB")] {
+            // Quarters of a unit are exact in two decimal places.
+            if self.0 >= unit_mib && self.0.is_multiple_of(unit_mib / 4) {
+                return f.pad(&format!("{} {unit}", self.0 as f64 / unit_mib as f64));
+            }
         }
+        f.pad(&format!("{} MiB", self.0))
     }
 }
 
@@ -56,12 +69,18 @@ impl fmt::Display for Mib {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Milli(pub u64);
 
+impl Milli {
+    fn to_f64(self) -> f64 {
+        self.0 as f64 / MILLI_PER_UNIT as f64
+    }
+}
+
 impl TryFrom<f64> for Milli {
     type Error = Invalid;
 
     fn try_from(number: f64) -> Result<Self, Invalid> {
-        if number == 0.0 || (0.001..=1e12).contains(&number) {
-            Ok(Self((number * 1000.0).round() as u64))
+        if number == 0.0 || MILLI_RANGE.contains(&number) {
+            Ok(Self((number * MILLI_PER_UNIT as f64).round() as u64))
         } else {
             Err(invalid!("{number} is out of range; use 0, or a number from 0.001 to 10^12"))
         }
@@ -72,23 +91,25 @@ impl FromStr for Milli {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let number = text.trim().parse::<f64>();
-        number.map_err(|_| invalid!("{text:?} is not a number such as 2 or 0.5"))?.try_into()
+        match text.trim().parse::<f64>() {
+            Ok(number) => number.try_into(),
+            Err(_) => Err(invalid!("{text:?} is not a number such as 2 or 0.5")),
+        }
     }
 }
 
 impl fmt::Display for Milli {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.0 as f64 / 1000.0).fmt(f)
+        self.to_f64().fmt(f)
     }
 }
 
 impl Serialize for Milli {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.0.is_multiple_of(1000) {
-            serializer.serialize_u64(self.0 / 1000)
+        if self.0.is_multiple_of(MILLI_PER_UNIT) {
+            serializer.serialize_u64(self.0 / MILLI_PER_UNIT)
         } else {
-            serializer.serialize_f64(self.0 as f64 / 1000.0)
+            serializer.serialize_f64(self.to_f64())
         }
     }
 }
@@ -123,10 +144,9 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const DAY_S: u64 = 24 * 60 * 60;
-        let days = self.0.as_secs() / DAY_S;
-        let rest =
-            SignedDuration::new((self.0.as_secs() % DAY_S) as i64, self.0.subsec_nanos() as i32);
+        let days = self.0.as_secs() / SECS_PER_DAY;
+        let rest_secs = self.0.as_secs() % SECS_PER_DAY;
+        let rest = SignedDuration::new(rest_secs as i64, self.0.subsec_nanos() as i32);
         let text = match days {
             0 => format!("{rest:#}"),
             _ if rest.is_zero() => format!("{days}d"),
@@ -136,6 +156,7 @@ impl fmt::Display for Span {
     }
 }
 
+/// Has serde write and read a type as people do.
 macro_rules! serde_as_text {
     ($($name:ident),*) => {$(
         impl Serialize for $name {
@@ -154,7 +175,8 @@ macro_rules! serde_as_text {
 
 serde_as_text!(Mib, Span);
 
-/// Reads RFC 3339, a local date and time, `+2h`, `now`, or a time of day, which means its next turn.
+/// Reads RFC 3339, a local date and time, `+2h`, `now`, or a time of day, which means the next time
+/// that the clock shows it.
 pub fn parse_time(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, Invalid> {
     let text = text.trim();
     if text.eq_ignore_ascii_case("now") {
@@ -163,23 +185,31 @@ pub fn parse_time(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timesta
     if let Some(ahead) = text.strip_prefix('+') {
         return Ok(now + ahead.parse::<Span>()?.0);
     }
-    let in_zone = |local: civil::DateTime| zone.to_timestamp(local);
-    let next_turn = |_| {
-        let time =
-            civil::Time::strptime("%H:%M", text).or_else(|_| civil::Time::strptime("%T", text))?;
-        let today = zone.to_datetime(now.into()).date();
-        let date = if in_zone(today.to_datetime(time))? > now.into() {
-            today
-        } else {
-            today.tomorrow()?
-        };
-        in_zone(date.to_datetime(time))
-    };
     text.parse::<jiff::Timestamp>()
-        .or_else(|_| text.parse().and_then(in_zone))
-        .or_else(next_turn)
+        .or_else(|_| zone.to_timestamp(text.parse()?))
+        .or_else(|_| next_time_of_day(text, now.into(), zone))
         .map(Timestamp::from)
-        .map_err(|_| invalid!("{text:?} is not a time such as +2h, 06:00, \"2027-01-31 06:00\" or 2027-01-31T06:00:00Z"))
+        .map_err(|_| {
+            invalid!(
+                "{text:?} is not a time such as +2h, 06:00, \"2027-01-31 06:00\" or \
+                 2027-01-31T06:00:00Z"
+            )
+        })
+}
+
+fn next_time_of_day(
+    text: &str,
+    now: jiff::Timestamp,
+    zone: &TimeZone,
+) -> Result<jiff::Timestamp, jiff::Error> {
+    let time =
+        civil::Time::strptime("%H:%M", text).or_else(|_| civil::Time::strptime("%T", text))?;
+    let today = zone.to_datetime(now).date();
+    let that_time_today = zone.to_timestamp(today.to_datetime(time))?;
+    if that_time_today > now {
+        return Ok(that_time_today);
+    }
+    zone.to_timestamp(today.tomorrow()?.to_datetime(time))
 }
 
 #[cfg(test)]

@@ -7,34 +7,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Bound;
+pub(crate) use crate::enum_text::named_as_in_json;
 use crate::job::Priority;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, Resources, TaskIndex, Timestamp};
 
-/// Prints and parses a unit enum by the names that serde gives it.
-macro_rules! named_as_in_json {
-    ($($name:ident),*) => {$(
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                serde::Serialize::serialize(self, f)
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = serde::de::value::Error;
-
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
-                let text = text.to_lowercase();
-                serde::Deserialize::deserialize(serde::de::value::StrDeserializer::new(&text))
-            }
-        }
-    )*};
-}
-pub(crate) use named_as_in_json;
-
 named_as_in_json!(State, Reason, JobKind, NodeState);
 
-/// Of a job or a task.
+/// Where a job or a task is in its life.
 #[derive(
     Clone,
     Copy,
@@ -60,6 +40,7 @@ pub enum State {
 }
 
 impl State {
+    /// Whether it has ended, in whatever way.
     pub fn is_finished(self) -> bool {
         !matches!(self, Self::Pending | Self::Running)
     }
@@ -105,6 +86,7 @@ pub enum Reason {
     SessionTimeout,
 }
 
+/// Who drives a job: the manager, or a framework.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -117,6 +99,7 @@ pub enum JobKind {
     Session,
 }
 
+/// A job as it stands now.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct JobView {
@@ -139,7 +122,7 @@ pub struct JobView {
     pub tasks: TaskCounts,
     /// The indexes of its tasks, as `--array` takes them, if it has several or is an array.
     pub array: Option<String>,
-    /// Per task.
+    /// What each task asks for.
     pub request: ResourcesView,
     pub time_limit_s: Option<f64>,
     pub deadline: Option<Timestamp>,
@@ -151,6 +134,7 @@ pub struct JobView {
     pub tags: BTreeMap<Name, String>,
 }
 
+/// One run of a job's `--notify` command.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct NotificationView {
@@ -161,6 +145,7 @@ pub struct NotificationView {
     pub reason: Option<Reason>,
 }
 
+/// How many tasks, or jobs, are in each state.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -174,6 +159,7 @@ pub struct TaskCounts {
 }
 
 impl TaskCounts {
+    /// The count for one state.
     pub fn of(&mut self, state: State) -> &mut u64 {
         match state {
             State::Pending => &mut self.pending,
@@ -184,6 +170,7 @@ impl TaskCounts {
         }
     }
 
+    /// How many have ended, in whatever way.
     pub fn finished(&self) -> u64 {
         self.succeeded + self.failed + self.cancelled
     }
@@ -193,6 +180,7 @@ impl TaskCounts {
     }
 }
 
+/// One task of a job, with the result of its latest attempt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct TaskView {
@@ -217,6 +205,7 @@ pub struct TaskView {
     pub stderr_bytes: u64,
 }
 
+/// Whether a node takes work.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -230,6 +219,7 @@ pub enum NodeState {
     Banned,
 }
 
+/// A node, with what it has and how much of that is granted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct NodeView {
@@ -243,6 +233,7 @@ pub struct NodeView {
     pub labels: BTreeMap<Name, Name>,
 }
 
+/// A quantity of resources, in the units that users type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ResourcesView {
@@ -254,6 +245,7 @@ pub struct ResourcesView {
 }
 
 impl ResourcesView {
+    /// The built-in resources alone.
     pub fn amount(&self) -> Amount {
         Amount { cpu_milli: self.cpus.0, memory_mib: self.memory_mib, gpu_milli: self.gpus.0 }
     }
@@ -272,7 +264,7 @@ impl From<Amount> for ResourcesView {
     }
 }
 
-/// The answer to `rota why`.
+/// Why a job waits: the answer to `rota why`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Explanation {
@@ -284,6 +276,7 @@ pub struct Explanation {
     pub estimated_start: Option<Timestamp>,
 }
 
+/// A pool, with its bounds, its share and what it uses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct PoolView {
@@ -298,7 +291,7 @@ pub struct PoolView {
     pub demand: ResourcesView,
 }
 
-/// A resource that is not bounded is null.
+/// A pool's minimum or maximum. A resource that is not bounded is null.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -310,6 +303,7 @@ pub struct BoundView {
 }
 
 impl BoundView {
+    /// `None` if no resource is bounded.
     pub fn of(bound: Bound) -> Option<Self> {
         let Bound { cpus, memory, gpus } = bound;
         let view = Self { cpus, memory_mib: memory.map(|memory| memory.0), gpus };

@@ -1,3 +1,5 @@
+//! The parts of messages that may gain fields.
+
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -5,7 +7,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Failure};
+use crate::{Failure, failure};
+
+/// How deeply values may nest, so that no message can overflow the stack.
+const MAX_DEPTH: usize = 32;
 
 /// A `T` as MessagePack with named fields, so that either side may know more fields than the other.
 #[derive(Serialize, Deserialize)]
@@ -13,21 +18,23 @@ use crate::{Code, Failure};
 pub struct Document<T>(pub Bytes, #[serde(skip)] PhantomData<fn() -> T>);
 
 impl<T: Serialize + DeserializeOwned> Document<T> {
+    /// Encodes a value.
     pub fn new(value: &T) -> Self {
         let bytes = rmp_serde::to_vec_named(value).expect("plain data always encodes");
         Self::from_bytes(bytes.into())
     }
 
+    /// Wraps bytes that are not checked until they are read.
     pub fn from_bytes(bytes: Bytes) -> Self {
         Self(bytes, PhantomData)
     }
 
+    /// Decodes the value.
     pub fn read(&self) -> Result<T, Failure> {
         let mut reader = rmp_serde::Deserializer::from_read_ref(&self.0[..]);
-        reader.set_max_depth(32);
-        T::deserialize(&mut reader).map_err(|error| {
-            Failure::new(Code::Invalid, format!("a message could not be read: {error}"))
-        })
+        reader.set_max_depth(MAX_DEPTH);
+        T::deserialize(&mut reader)
+            .map_err(|error| failure!(Invalid, "a message could not be read: {error}"))
     }
 }
 

@@ -1,25 +1,31 @@
 //! Finding a manager, and greeting it.
 
 use std::io;
-use std::path::PathBuf;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
 use crate::handshake::{Caller, Hello, Proof, Purpose, VERSION, Welcome};
 use crate::{Code, Failure, Login, Wire, failure, tls};
 
 /// How long one address has to itself, before the next is dialled as well.
 const HEAD_START: Duration = Duration::from_millis(100);
+/// The longest path that is used as it is. The address of a Unix socket holds 108 bytes.
+const SOCKET_PATH_BYTES: usize = 100;
 
 /// How to reach a manager.
 #[derive(Clone, Debug)]
 pub enum Endpoint {
+    /// By its Unix socket.
     Local(PathBuf),
+    /// By TLS, at the addresses on a ticket.
     Remote(Login),
-    /// As a router or a standby, for one of its own callers.
+    /// By TLS, as a router or a standby, for one of its own callers.
     OnBehalf(Login, Caller),
 }
 
@@ -29,80 +35,114 @@ impl Endpoint {
         !matches!(self, Self::Local(_))
     }
 
-    /// Tries each address once, for at most `patience`, and takes the first that leads.
+    /// Connects to the manager that leads, and returns who it takes the caller for.
+    ///
+    /// Each address is tried once, for at most `patience`.
     pub async fn connect(
         &self,
         purpose: Purpose,
         patience: Duration,
     ) -> Result<(Wire, Caller), Failure> {
-        let (places, proof) = match self {
-            Self::Local(socket) => (vec![socket.display().to_string()], None),
-            Self::Remote(login) | Self::OnBehalf(login, _) => {
-                let proof = Proof { credential: login.credential, ticket: login.ticket.secret };
-                (login.ticket.addresses.clone(), Some(proof))
-            }
-        };
-        let acting_for =
-            if let Self::OnBehalf(_, caller) = self { Some(caller.clone()) } else { None };
-        let hello = Hello { version: VERSION, purpose, proof, acting_for };
-        let dial = async |place: String| {
-            let greeted = tokio::time::timeout(patience, self.greet(&place, &hello)).await;
-            greeted
-                .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-                .map_err(|error| format!("{place} ({error})"))
-        };
-        let (mut places, mut dialling) = (places.into_iter(), FuturesUnordered::new());
-        let (mut causes, mut standby) = (Vec::new(), None);
+        let hello = self.hello(purpose);
+        let mut addresses = self.addresses().into_iter();
+        let mut dialling = FuturesUnordered::new();
+        let mut causes = Vec::new();
+        let mut standby_refusal = None;
         loop {
-            dialling.extend(places.next().map(dial));
-            match tokio::time::timeout(HEAD_START, dialling.next()).await {
-                Ok(Some(Ok((_, Err(failure))))) if failure.code == Code::Unreachable => {
-                    standby = Some(failure)
-                }
-                Ok(Some(Ok((wire, welcome)))) => return Ok((wire, welcome?.caller)),
-                Ok(Some(Err(cause))) => causes.push(cause),
-                Ok(None) => break,
-                Err(_) => {}
+            if let Some(address) = addresses.next() {
+                dialling.push(self.dial(address, &hello, patience));
+            }
+            let Ok(answer) = timeout(HEAD_START, dialling.next()).await else { continue };
+            match answer {
+                Some(Answer::Welcomed(wire, caller)) => return Ok((wire, caller)),
+                Some(Answer::Refused(failure)) => return Err(failure),
+                Some(Answer::NotLeading(failure)) => standby_refusal = Some(failure),
+                Some(Answer::NotReached { cause }) => causes.push(cause),
+                None => return Err(standby_refusal.unwrap_or_else(|| self.unreachable(&causes))),
             }
         }
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        match self {
+            Self::Local(socket) => vec![socket.display().to_string()],
+            Self::Remote(login) | Self::OnBehalf(login, _) => login.ticket.addresses.clone(),
+        }
+    }
+
+    fn hello(&self, purpose: Purpose) -> Hello {
+        let proof = match self {
+            Self::Local(_) => None,
+            Self::Remote(login) | Self::OnBehalf(login, _) => {
+                Some(Proof { credential: login.credential, ticket: login.ticket.secret })
+            }
+        };
+        let acting_for = match self {
+            Self::OnBehalf(_, caller) => Some(caller.clone()),
+            Self::Local(_) | Self::Remote(_) => None,
+        };
+        Hello { version: VERSION, purpose, proof, acting_for }
+    }
+
+    async fn dial(&self, address: String, hello: &Hello, patience: Duration) -> Answer {
+        let error = match timeout(patience, self.greet(&address, hello)).await {
+            Ok(Ok(answer)) => return answer,
+            Ok(Err(error)) => error,
+            Err(_) => io::ErrorKind::TimedOut.into(),
+        };
+        Answer::NotReached { cause: format!("{address} ({error})") }
+    }
+
+    async fn greet(&self, address: &str, hello: &Hello) -> io::Result<Answer> {
+        let mut wire = match self {
+            Self::Local(socket) => Wire::new(short_path(socket, UnixStream::connect).await?),
+            Self::Remote(login) | Self::OnBehalf(login, _) => {
+                tls::connect(address, login.ticket.fingerprint).await?
+            }
+        };
+        wire.writer.send(hello).await?;
+        let reply: Result<Welcome, Failure> = wire.reader.receive_greeting().await?;
+        Ok(match reply {
+            Ok(welcome) => Answer::Welcomed(wire, welcome.caller),
+            Err(failure) if failure.code == Code::Unreachable => Answer::NotLeading(failure),
+            Err(failure) => Answer::Refused(failure),
+        })
+    }
+
+    fn unreachable(&self, causes: &[String]) -> Failure {
         let fix = if self.is_remote() {
             ""
         } else {
             "; start one with `rota up --detach`, or use `rota login`"
         };
-        Err(standby.unwrap_or_else(|| {
-            failure!(Unreachable, "no manager answers at {}{fix}", causes.join(" or "))
-        }))
+        failure!(Unreachable, "no manager answers at {}{fix}", causes.join(" or "))
     }
+}
 
-    async fn greet(
-        &self,
-        place: &str,
-        hello: &Hello,
-    ) -> io::Result<(Wire, Result<Welcome, Failure>)> {
-        let mut wire = match self {
-            Self::Local(socket) => Wire::new(short_path(socket, UnixStream::connect).await?),
-            Self::Remote(login) | Self::OnBehalf(login, _) => {
-                tls::connect(place, login.ticket.fingerprint).await?
-            }
-        };
-        wire.writer.send(hello).await?;
-        let welcome = wire.reader.receive_greeting().await?;
-        Ok((wire, welcome))
-    }
+/// What came of dialling one address.
+enum Answer {
+    Welcomed(Wire, Caller),
+    /// The manager will not have this caller, so there is no use in trying another.
+    Refused(Failure),
+    /// A standby answered. Another address may have the leader.
+    NotLeading(Failure),
+    NotReached {
+        cause: String,
+    },
 }
 
 /// Binds or connects by a path that fits in a socket's address, however deep its folder is.
 pub async fn short_path<T>(
-    socket: &std::path::Path,
+    socket: &Path,
     open: impl AsyncFnOnce(PathBuf) -> io::Result<T>,
 ) -> io::Result<T> {
-    use std::os::fd::AsRawFd;
-    match socket.parent().zip(socket.file_name()).filter(|_| socket.as_os_str().len() > 100) {
-        Some((folder, name)) => {
-            let folder = std::fs::File::open(folder)?;
-            open(PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name)).await
-        }
-        None => open(socket.to_owned()).await,
+    if socket.as_os_str().len() > SOCKET_PATH_BYTES
+        && let Some(folder) = socket.parent()
+        && let Some(name) = socket.file_name()
+    {
+        let folder = std::fs::File::open(folder)?;
+        let link_to_folder = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+        return open(link_to_folder.join(name)).await;
     }
+    open(socket.to_owned()).await
 }

@@ -1,16 +1,20 @@
+//! The error that crosses the wire.
+
 use rota_model::{Invalid, JobId, TaskIndex};
 use serde::{Deserialize, Serialize};
 
 /// Why a request failed. The message names the cause and the fix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, schemars::JsonSchema,
+)]
 #[error("{message}")]
-#[derive(schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Failure {
     pub code: Code,
     pub message: String,
 }
 
+/// The kind of a failure, for programs to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -39,7 +43,7 @@ impl Failure {
     }
 }
 
-/// For what can be done only to a job, or a task, that runs.
+/// The refusal of something that can be done only to a job, or a task, that runs.
 pub fn not_running(job: JobId, task: Option<TaskIndex>) -> Failure {
     let task = task.map(|index| format!("task {index} of ")).unwrap_or_default();
     Failure::new(Code::Refused, format!("{task}job {job} is not running; see `rota why {job}`"))
@@ -54,5 +58,7 @@ impl From<Invalid> for Failure {
 /// Builds a [`Failure`] from a [`Code`] and a format string.
 #[macro_export]
 macro_rules! failure {
-    ($code:ident, $($message:tt)*) => { $crate::Failure::new($crate::Code::$code, format!($($message)*)) };
+    ($code:ident, $($message:tt)*) => {
+        $crate::Failure::new($crate::Code::$code, format!($($message)*))
+    };
 }

@@ -7,14 +7,26 @@ use rota_model::limits::FRAME_BYTES;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::sync::mpsc::UnboundedReceiver;
 
-/// A peer that has not said who it is gets no more than this.
+/// A frame begins with its length, as a big-endian `u32`.
+const PREFIX_BYTES: usize = size_of::<u32>();
+/// The longest frame from a peer that has not said who it is.
 const GREETING_BYTES: usize = 4096;
+/// The most that decoding one frame may allocate.
+const DECODED_BYTES: usize = 4 * FRAME_BYTES;
+/// The least room that a read is given.
 const READ_BYTES: usize = 4096;
+/// A buffer that has held more than this is freed once it is empty, so idle connections are small.
+const KEPT_BUFFER_BYTES: usize = 64 * 1024;
+/// The most messages that share one write.
+const MESSAGES_PER_WRITE: usize = 256;
 
+/// A byte stream that can carry frames: a Unix socket, TLS, or a pipe in memory.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
+/// A connection that carries messages both ways. Its halves may be used apart.
 pub struct Wire {
     pub reader: Reader,
     pub writer: Writer,
@@ -28,29 +40,31 @@ impl Wire {
             writer: Writer { stream: write, buffer: BytesMut::new() },
         }
     }
-}
 
-impl Wire {
     /// Passes whatever arrives on either to the other, until one of them ends.
     pub async fn splice(self, other: Self) -> io::Result<()> {
-        let pour = async |from: Reader, mut to: Writer| {
-            let mut all = AsyncReadExt::chain(&from.buffer[..], from.stream);
-            tokio::io::copy(&mut all, &mut to.stream).await.map(drop)
-        };
         tokio::select! {
-            ended = pour(self.reader, other.writer) => ended,
-            ended = pour(other.reader, self.writer) => ended,
+            ended = forward(self.reader, other.writer) => ended,
+            ended = forward(other.reader, self.writer) => ended,
         }
     }
 }
 
+/// Copies bytes until `from` ends, starting with those that it has already buffered.
+async fn forward(from: Reader, mut to: Writer) -> io::Result<()> {
+    let mut bytes = AsyncReadExt::chain(&from.buffer[..], from.stream);
+    tokio::io::copy(&mut bytes, &mut to.stream).await?;
+    Ok(())
+}
+
+/// The receiving half of a [`Wire`].
 pub struct Reader {
     stream: ReadHalf<Box<dyn Stream>>,
     buffer: BytesMut,
 }
 
 impl Reader {
-    /// The end of the stream is an error. Safe to cancel.
+    /// Waits for the next message. The end of the stream is an error. Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.receive_within(FRAME_BYTES).await
     }
@@ -60,36 +74,49 @@ impl Reader {
         self.buffer.len()
     }
 
+    /// Like [`Self::receive`], for the first message of a connection, which may only be small.
     pub(crate) async fn receive_greeting<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.receive_within(GREETING_BYTES).await
     }
 
     async fn receive_within<T: DeserializeOwned>(&mut self, limit: usize) -> io::Result<T> {
         loop {
-            let length =
-                self.buffer.first_chunk().map(|&prefix| u32::from_be_bytes(prefix) as usize);
-            match length {
-                Some(length) if length > limit => return Err(too_large(length, limit)),
-                Some(length) if self.buffer.len() >= 4 + length => {
-                    let message = decode(&self.buffer[4..4 + length]);
-                    self.buffer.advance(4 + length);
-                    if self.buffer.is_empty() && length > 16 * READ_BYTES {
-                        self.buffer = BytesMut::new();
-                    }
-                    return message;
+            if let Some(length) = self.announced_length() {
+                if length > limit {
+                    return Err(too_large(length, limit));
                 }
-                // The buffer grows with what has arrived, not with what was announced.
-                _ => self.buffer.reserve(READ_BYTES.max(self.buffer.len() / 2)),
+                if self.buffer.len() >= PREFIX_BYTES + length {
+                    return self.take_message(length);
+                }
             }
-            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+            // The buffer grows with what has arrived, not with what was announced.
+            self.buffer.reserve(READ_BYTES.max(self.buffer.len() / 2));
+            let arrived = self.stream.read_buf(&mut self.buffer).await?;
+            if arrived == 0 {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed"));
             }
         }
     }
+
+    /// The length of the next frame, once its prefix has arrived.
+    fn announced_length(&self) -> Option<usize> {
+        let prefix = self.buffer.first_chunk()?;
+        Some(u32::from_be_bytes(*prefix) as usize)
+    }
+
+    /// Decodes and removes the first frame, all of which has arrived.
+    fn take_message<T: DeserializeOwned>(&mut self, length: usize) -> io::Result<T> {
+        let message = decode(&self.buffer[PREFIX_BYTES..][..length]);
+        self.buffer.advance(PREFIX_BYTES + length);
+        if self.buffer.is_empty() && length > KEPT_BUFFER_BYTES {
+            self.buffer = BytesMut::new();
+        }
+        message
+    }
 }
 
 fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
-    let config = bincode::config::standard().with_limit::<{ 4 * FRAME_BYTES }>();
+    let config = bincode::config::standard().with_limit::<DECODED_BYTES>();
     match bincode::serde::decode_from_slice(frame, config) {
         Ok((message, _)) => Ok(message),
         Err(error) => Err(io::Error::new(io::ErrorKind::InvalidData, error.to_string())),
@@ -101,12 +128,14 @@ fn too_large(length: usize, limit: usize) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
 }
 
+/// The sending half of a [`Wire`].
 pub struct Writer {
     stream: WriteHalf<Box<dyn Stream>>,
     buffer: BytesMut,
 }
 
 impl Writer {
+    /// Writes a message now, after any that are queued.
     pub async fn send<T: Serialize>(&mut self, message: &T) -> io::Result<()> {
         self.queue(message)?;
         self.flush().await
@@ -115,27 +144,25 @@ impl Writer {
     /// Holds the message back until [`Self::flush`], so that many share one write.
     pub fn queue<T: Serialize>(&mut self, message: &T) -> io::Result<()> {
         let start = self.buffer.len();
+        // The prefix is filled in below, once the length is known.
         self.buffer.put_u32(0);
         let config = bincode::config::standard();
-        let length = bincode::serde::encode_into_std_write(
-            message,
-            &mut (&mut self.buffer).writer(),
-            config,
-        )
-        .map_err(io::Error::other)?;
+        let mut body = (&mut self.buffer).writer();
+        let length = bincode::serde::encode_into_std_write(message, &mut body, config)
+            .map_err(io::Error::other)?;
         if length > FRAME_BYTES {
             self.buffer.truncate(start);
             return Err(too_large(length, FRAME_BYTES));
         }
-        self.buffer[start..start + 4].copy_from_slice(&(length as u32).to_be_bytes());
+        self.buffer[start..][..PREFIX_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
         Ok(())
     }
 
-    /// Safe to cancel: the next call carries on.
+    /// Writes all that is queued. Safe to cancel: the next call carries on.
     pub async fn flush(&mut self) -> io::Result<()> {
-        let large = self.buffer.len() > 16 * READ_BYTES;
+        let is_large = self.buffer.len() > KEPT_BUFFER_BYTES;
         self.stream.write_all_buf(&mut self.buffer).await?;
-        if large {
+        if is_large {
             self.buffer = BytesMut::new();
         }
         self.stream.flush().await
@@ -144,14 +171,19 @@ impl Writer {
     /// Sends what arrives on `outbox` until that closes.
     pub async fn drain<T: Serialize>(
         &mut self,
-        outbox: &mut tokio::sync::mpsc::UnboundedReceiver<T>,
+        outbox: &mut UnboundedReceiver<T>,
     ) -> io::Result<()> {
         let mut batch = Vec::new();
-        while outbox.recv_many(&mut batch, 256).await > 0 {
-            batch.drain(..).try_for_each(|message| self.queue(&message))?;
+        loop {
+            outbox.recv_many(&mut batch, MESSAGES_PER_WRITE).await;
+            if batch.is_empty() {
+                return Ok(());
+            }
+            for message in batch.drain(..) {
+                self.queue(&message)?;
+            }
             self.flush().await?;
         }
-        Ok(())
     }
 }
 

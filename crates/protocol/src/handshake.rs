@@ -10,17 +10,18 @@ use crate::{Failure, Secret, Wire, failure};
 /// The newest version of the protocol that this build speaks. It speaks every earlier one too.
 pub const VERSION: u32 = 1;
 
+/// The first frame from whoever connects. The answer is a [`Welcome`] or a [`Failure`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub version: u32,
     pub purpose: Purpose,
-    /// A Unix socket needs none.
+    /// Who is calling. On a Unix socket the kernel says, so there is none.
     pub proof: Option<Proof>,
-    /// Only a router or a standby may set this.
+    /// The caller whose requests these are. Only a router or a standby may set it.
     pub acting_for: Option<Caller>,
 }
 
-/// Decides which messages follow.
+/// What a connection is for, which decides the messages that follow.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     Calls,
@@ -28,13 +29,15 @@ pub enum Purpose {
     Agent { node: Name },
 }
 
-/// The ticket counts only if the credential is not known yet.
+/// The secrets that show who is calling. The ticket counts only if the manager does not know the
+/// credential yet.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Proof {
     pub credential: Secret,
     pub ticket: Secret,
 }
 
+/// The manager's answer to a [`Hello`] that it accepts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Welcome {
     /// The lower of the two sides' versions.
@@ -42,13 +45,15 @@ pub struct Welcome {
     pub caller: Caller,
 }
 
+/// Who is at the other end of a connection, as the manager has established it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
-    /// For an agent, its node.
+    /// The user's name, or an agent's node.
     pub user: Name,
     pub role: Role,
 }
 
+/// What a caller may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
@@ -64,19 +69,17 @@ impl Caller {
         self.role == Role::Admin
     }
 
-    /// For what only the owner of a `thing`, or an admin, may do.
+    /// Refuses anyone but the owner of `thing`, or an admin.
     pub fn may_act_on(&self, thing: impl std::fmt::Display, owner: &Name) -> Result<(), Failure> {
-        match self.user == *owner || self.is_admin() {
-            true => Ok(()),
-            false => Err(failure!(
-                Forbidden,
-                "{thing} belongs to {owner}; only they or an admin may do this"
-            )),
+        if self.user == *owner || self.is_admin() {
+            return Ok(());
         }
+        Err(failure!(Forbidden, "{thing} belongs to {owner}; only they or an admin may do this"))
     }
 }
 
 impl Hello {
+    /// Reads the first frame of a connection, which may only be small.
     pub async fn receive(wire: &mut Wire) -> io::Result<Self> {
         wire.reader.receive_greeting().await
     }

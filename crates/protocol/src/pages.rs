@@ -1,3 +1,5 @@
+//! Listings that take several replies.
+
 /// The most rows that one reply to a listing holds.
 pub const PAGE_ROWS: usize = 10_000;
 
@@ -14,11 +16,12 @@ impl<Row> Default for Pages<Row> {
 }
 
 impl<Row> Pages<Row> {
+    /// Whether there may be another page to fetch.
     pub fn has_more(&self) -> bool {
         self.has_more
     }
 
-    /// A page that is not full is the last.
+    /// Adds the next page. One that is not full is the last.
     pub fn add(&mut self, page: Vec<Row>) {
         self.has_more = page.len() >= PAGE_ROWS;
         self.rows.extend(page);

@@ -1,4 +1,4 @@
-//! Between a framework and its SessionActor, on a connection of their own.
+//! The messages between a framework and its SessionActor, on a connection of their own.
 
 use std::time::Duration;
 
@@ -11,32 +11,28 @@ use uuid::Uuid;
 use crate::agent::Exit;
 use crate::{Document, Failure};
 
+/// What a framework sends to its session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromFramework {
-    /// Comes first on every connection.
+    /// Starts or resumes a session. It comes first on every connection.
     Attach(Document<Attach>),
-    Ask {
-        shapes: Document<Vec<Shape>>,
-        places: Vec<Name>,
-        asks: Vec<Ask>,
-    },
+    /// The parts of an [`AskBatch`](rota_model::ask::AskBatch).
+    Ask { shapes: Document<Vec<Shape>>, places: Vec<Name>, asks: Vec<Ask> },
+    /// Frees these grants, and withdraws those of the asks that still wait.
     Release(Vec<AskId>),
-    /// `step` counts the commands on this grant, so that one sent twice runs once.
-    Launch {
-        ask: AskId,
-        step: u32,
-        command: Document<Command>,
-    },
+    /// Runs a command on a grant. `step` counts its commands, so that one sent twice runs once.
+    Launch { ask: AskId, step: u32, command: Document<Command> },
+    /// A heartbeat.
     Beat,
-    End {
-        succeeded: bool,
-    },
+    /// Frees everything, and ends the session.
+    End { succeeded: bool },
 }
 
+/// A request to join a connection to a session, whether new or under way.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attach {
-    /// Made up by the client, so that a start whose reply was lost makes one session.
+    /// Names the session. The client makes it up, so a start that is sent twice makes one session.
     pub handle: Uuid,
     /// Unset when it comes back to a session that has begun.
     pub start: Option<Start>,
@@ -44,6 +40,7 @@ pub struct Attach {
     pub holding: Vec<AskId>,
 }
 
+/// What a new session is to be.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Start {
@@ -53,16 +50,20 @@ pub struct Start {
     pub deadline: Option<Timestamp>,
 }
 
+/// What a session sends to its framework.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToFramework {
-    /// `kept` is what is left of `holding`.
+    /// The answer to [`Attach`]. `kept` is what is left of its `holding`, and the session ends if
+    /// the framework is silent for `timeout`.
     Attached {
         job: JobId,
         timeout: Duration,
         kept: Vec<AskId>,
     },
     Granted(Vec<Granted>),
+    /// These grants are gone, with whatever ran on them.
     Revoked(Vec<(AskId, RevokeReason)>),
+    /// A command has ended.
     Exited {
         ask: AskId,
         step: u32,
@@ -72,9 +73,11 @@ pub enum ToFramework {
     Rejected(Vec<AskId>, Failure),
     /// The session is over, or could not be attached. With no failure, it ended as asked.
     Closed(Option<Failure>),
+    /// A heartbeat.
     Beat,
 }
 
+/// The grant that answers one ask.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Granted {
     pub ask: AskId,

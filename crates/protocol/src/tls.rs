@@ -16,10 +16,12 @@ pub use tokio_rustls::TlsAcceptor;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::{Stream, Wire};
+use crate::{Secret, Stream, Wire};
 
+/// The name on every manager's certificate. Clients go by its fingerprint instead.
 const SERVER_NAME: &str = "rota";
 
+/// The hash of a manager's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint([u8; 32]);
 
@@ -31,6 +33,7 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// Makes a new key, and a certificate that it signs.
     pub fn generate() -> io::Result<Self> {
         // The default is P-384; see `provider`.
         let key =
@@ -45,29 +48,27 @@ impl Identity {
         Fingerprint(blake3::hash(&self.certificate).into())
     }
 
-    /// One that every manager of the cluster can work out, and nobody else.
-    pub fn secret_for(&self, purpose: &[u8]) -> crate::Secret {
+    /// A secret that every manager of the cluster can work out from `purpose`, and nobody else.
+    pub fn secret_for(&self, purpose: &[u8]) -> Secret {
         let key = blake3::derive_key("rota 2026 secrets of a cluster", &self.key);
         blake3::keyed_hash(&key, purpose).into()
     }
 
     pub fn server_config(&self) -> io::Result<ServerConfig> {
-        server_config(
-            vec![self.certificate.to_vec().into()],
-            PrivatePkcs8KeyDer::from(self.key.to_vec()).into(),
-        )
+        let chain = vec![CertificateDer::from(self.certificate.to_vec())];
+        let key = PrivatePkcs8KeyDer::from(self.key.to_vec());
+        server_config(chain, key.into())
     }
 }
 
-/// From one PEM text that holds a chain of certificates and its private key.
+/// A server's configuration, from one PEM text that holds a chain of certificates and its private
+/// key.
 pub fn server_config_from_pem(pem: &[u8]) -> io::Result<ServerConfig> {
     let chain =
         CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(io::Error::other)?;
-    server_config(
-        chain,
-        PrivateKeyDer::from_pem_slice(pem)
-            .map_err(|error| io::Error::other(format!("no private key: {error}")))?,
-    )
+    let key = PrivateKeyDer::from_pem_slice(pem)
+        .map_err(|error| io::Error::other(format!("no private key: {error}")))?;
+    server_config(chain, key)
 }
 
 fn server_config(
@@ -89,13 +90,14 @@ fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::CryptoProvider { kx_groups, ..crypto::ring::default_provider() })
 }
 
+/// Connects to a manager, which must show the certificate with this fingerprint.
 pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    shake_hands(stream, fingerprint).await.map(Wire::new)
+    handshake(stream, fingerprint).await.map(Wire::new)
 }
 
-async fn shake_hands<S: Stream>(stream: S, fingerprint: Fingerprint) -> io::Result<TlsStream<S>> {
+async fn handshake<S: Stream>(stream: S, fingerprint: Fingerprint) -> io::Result<TlsStream<S>> {
     let algorithms = provider().signature_verification_algorithms;
     let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
@@ -158,10 +160,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_handshake_takes_one_round_on_cheap_curves() {
-        let (identity, (near, far)) = (Identity::generate().unwrap(), tokio::io::duplex(1 << 16));
+        let identity = Identity::generate().unwrap();
+        let (near, far) = tokio::io::duplex(1 << 16);
         let acceptor = TlsAcceptor::from(Arc::new(identity.server_config().unwrap()));
         let (client, _server) =
-            tokio::try_join!(shake_hands(near, identity.fingerprint()), acceptor.accept(far))
+            tokio::try_join!(handshake(near, identity.fingerprint()), acceptor.accept(far))
                 .unwrap();
         let connection = client.get_ref().1;
         assert_eq!(connection.handshake_kind(), Some(rustls::HandshakeKind::Full));

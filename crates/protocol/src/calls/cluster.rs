@@ -1,59 +1,79 @@
+//! Calls about the cluster as a whole: its manager, nodes, pools and use.
+
 use rota_model::config::Slots;
-use rota_model::view::{NodeView, PoolView};
-use rota_model::{Name, Timestamp};
+use rota_model::view::{NodeView, PoolView, ResourcesView, TaskCounts};
+use rota_model::{Epoch, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
-super::calls! {
+use super::call::calls;
+
+calls! {
     /// Shows that the connection is alive.
     Ping {} -> ();
+
+    /// Sums up the manager, its nodes and its jobs.
     GetStatus {} -> Status;
-    /// By name.
+
+    /// Lists a page of nodes in order of name, or `only` one.
     ListNodes { after: Option<Name>, limit: usize, only: Option<Name> } -> Vec<NodeView>;
+
+    /// Carries out an operator's order for one node.
     ChangeNode { node: Name, change: NodeChange } -> ();
+
+    /// Lists every pool.
     ListPools {} -> Vec<PoolView>;
+
+    /// Turns safe mode, in which nothing is granted, on or off.
     SetSafeMode { on: bool } -> ();
-    /// The configuration in force, as TOML.
+
+    /// Gives the configuration in force, as TOML.
     ShowConfig {} -> String;
+
+    /// Has the manager read its configuration file again.
     ReloadConfig {} -> ();
-    /// Refused while tasks run, unless `kill` cancels their jobs first.
+
+    /// Stops the manager. It is refused while tasks run, unless `kill` cancels their jobs first.
     Shutdown { kill: bool } -> ();
+
+    /// Sums what each user asked for and used in each pool, over a span of time.
     Usage { from: Timestamp, to: Timestamp } -> Vec<UsageRow>;
 }
 
+/// An operator's order for a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NodeChange {
-    Drain {
-        reason: Option<String>,
-    },
+    /// It gets no new tasks, and keeps those that it has.
+    Drain { reason: Option<String> },
+    /// Undoes a drain or a ban.
     #[default]
     Resume,
     /// Its tasks are requeued, and it may not come back until it is resumed.
-    Ban {
-        reason: Option<String>,
-    },
+    Ban { reason: Option<String> },
     /// Replaces the operator's limits on its slots.
     Limit(Slots),
     /// Forgets a node that is lost or banned.
     Remove,
 }
 
+/// The cluster at a glance: the answer to `rota status`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Status {
     pub manager: ManagerStatus,
     pub nodes: NodeCounts,
-    /// Of the nodes that are up.
-    pub capacity: rota_model::view::ResourcesView,
-    pub jobs: rota_model::view::TaskCounts,
+    /// What the nodes that are up have in all.
+    pub capacity: ResourcesView,
+    pub jobs: TaskCounts,
 }
 
+/// The process that leads the cluster, and how to reach it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ManagerStatus {
     pub pid: u32,
     pub version: String,
-    pub epoch: rota_model::Epoch,
+    pub epoch: Epoch,
     pub safe_mode: bool,
     /// It has restarted, and some nodes have not reported yet.
     pub recovering: bool,
@@ -61,6 +81,7 @@ pub struct ManagerStatus {
     pub web_url: Option<String>,
 }
 
+/// How many nodes are in each state.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct NodeCounts {
@@ -72,6 +93,7 @@ pub struct NodeCounts {
     pub ready: u64,
 }
 
+/// What one user's tasks in one pool asked for and used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct UsageRow {

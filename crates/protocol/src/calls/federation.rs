@@ -1,14 +1,20 @@
+//! Calls between a router and its members, and about them.
+
 use rota_model::Name;
 use rota_model::view::ResourcesView;
 use serde::{Deserialize, Serialize};
 
-super::calls! {
-    /// What a router asks of each member, several times a second.
+use super::call::calls;
+
+calls! {
+    /// Says how busy a member is. A router calls each of its own several times a second.
     GetLoad {} -> Load;
+
+    /// Lists a router's members.
     ListMembers {} -> Vec<MemberView>;
 }
 
-/// Of the nodes that are up.
+/// How busy a member is. Only its nodes that are up are counted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
@@ -18,7 +24,7 @@ pub struct Load {
     pub pending_tasks: u64,
 }
 
-/// With the figures that it last gave.
+/// A member as its router sees it, with the figures that it last gave.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MemberView {
@@ -32,6 +38,7 @@ pub struct MemberView {
     pub pending_tasks: u64,
 }
 
+/// Whether a member answers its router.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum MemberState {

@@ -1,24 +1,33 @@
+//! Calls that submit, follow and control jobs.
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use rota_model::job::Submission;
-use rota_model::view::{Explanation, JobView, State, TaskView};
+use rota_model::view::{Explanation, JobView, NodeState, State, TaskView};
 use rota_model::{Epoch, JobId, Name, TaskIndex};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::agent::LogName;
+use super::call::calls;
+use crate::agent::{InputChange, LogName};
 
-super::calls! {
+calls! {
+    /// Adds a job, and answers once it is stored.
     Submit {
         job: Submission,
         /// Stands in for a key, so that a submit whose reply was lost can be sent again.
-        nonce: Option<uuid::Uuid>,
+        nonce: Option<Uuid>,
     } -> JobId;
 
+    /// Gives a job as it stands now.
     GetJob { job: JobId } -> JobView;
-    /// The caller's latest job.
+
+    /// Gives the id of the caller's latest job.
     LastJob {} -> JobId;
-    /// Newest first.
+
+    /// Lists a page of jobs, newest first.
     ListJobs {
         before: Option<JobId>,
         limit: usize,
@@ -30,10 +39,14 @@ super::calls! {
         search: Option<String>,
         tag: Option<(Name, String)>,
     } -> Vec<JobView>;
+
     /// Answers when the job has ended, or with its present state at the timeout.
     WaitForJob { job: JobId, timeout: Duration } -> JobView;
+
+    /// Explains why a job waits.
     Why { job: JobId } -> Explanation;
 
+    /// Lists a page of a job's tasks, in order of index.
     ListTasks {
         job: JobId,
         from: TaskIndex,
@@ -41,17 +54,31 @@ super::calls! {
         /// Empty is every state.
         states: Vec<State>,
     } -> TaskPage;
-    ReadLog { log: LogName, node: Name, offset: u64 } -> Bytes;
-    /// To the process that writes `log`. See [`crate::agent::Answer::Taken`].
-    SendInput { log: LogName, node: Name, data: Bytes, change: Option<crate::agent::InputChange> } -> Option<usize>;
 
+    /// Reads a chunk of the output that an agent has kept. It is empty at the end so far.
+    ReadLog { log: LogName, node: Name, offset: u64 } -> Bytes;
+
+    /// Gives input to the process that writes `log`. The reply is that of
+    /// [`Answer::Taken`](crate::agent::Answer::Taken).
+    SendInput {
+        log: LogName,
+        node: Name,
+        data: Bytes,
+        change: Option<InputChange>,
+    } -> Option<usize>;
+
+    /// Acts on a job, or on one of its tasks.
     Control { job: JobId, task: Option<TaskIndex>, action: Action } -> ();
+
+    /// Runs a job's unsuccessful tasks again, with any new limits. The reply is how many.
     Retry { job: JobId, memory_mib: Option<u64>, time_limit: Option<Duration> } -> u64;
 
-    /// What has happened since `after`, or from now on. With nothing to tell, it waits `timeout`.
+    /// Tells what has happened since `after`, or from now on. With nothing to tell, it waits for
+    /// `timeout`.
     Events { after: Option<Cursor>, job: Option<JobId>, timeout: Duration } -> EventPage;
 }
 
+/// One reply to [`ListTasks`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TaskPage {
@@ -60,6 +87,7 @@ pub struct TaskPage {
     pub next: Option<TaskIndex>,
 }
 
+/// What [`Control`] does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
@@ -69,17 +97,20 @@ pub enum Action {
     Release,
     /// Stops what runs, and puts it back in the queue without using up a retry.
     Requeue,
+    /// Sends a signal to its own processes.
     Signal(i32),
-    /// To its steps, and not to its own processes.
+    /// Sends a signal to its steps, and not to its own processes.
     SignalSteps(i32),
 }
 
+/// A place in the manager's stream of events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub epoch: Epoch,
     pub sequence: u64,
 }
 
+/// One reply to [`Events`], with the cursor from which to go on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EventPage {
@@ -89,12 +120,13 @@ pub struct EventPage {
     pub missed: bool,
 }
 
+/// The new state of a job, a task or a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Event {
     Job {
-        job: std::sync::Arc<JobView>,
+        job: Arc<JobView>,
     },
     Task {
         job: JobId,
@@ -102,9 +134,9 @@ pub enum Event {
     },
     Node {
         node: Name,
-        state: rota_model::view::NodeState,
+        state: NodeState,
     },
-    /// From a newer manager.
+    /// An event of a kind that only a newer manager knows.
     #[serde(other)]
     Unknown,
 }

@@ -1,20 +1,36 @@
-use rota_model::ReservationId;
-use rota_model::reservation::{ReservationRequest, ReservationView};
+//! Calls that book resources ahead of time.
 
-super::calls! {
-    /// A refusal is a reply, not a failure.
+use rota_model::ReservationId;
+use rota_model::job::Command;
+use rota_model::reservation::{ReservationRequest, ReservationView};
+use uuid::Uuid;
+
+use super::call::calls;
+
+calls! {
+    /// Books a reservation. A refusal is a reply, not a failure.
     Reserve {
         request: ReservationRequest,
-        /// Planned as if that one were absent. If it is refused, that one stays.
+        /// A reservation that this one replaces. It stays if this one is refused.
         replaces: Option<ReservationId>,
+        /// Only say what the answer would be.
         dry_run: bool,
-        /// So that a request whose reply was lost can be sent again.
-        nonce: Option<uuid::Uuid>,
-        /// Is run if the reservation is moved, dropped or at risk.
-        notify: Option<rota_model::job::Command>,
+        /// Names the request, so that it can be sent again if its reply is lost.
+        nonce: Option<Uuid>,
+        /// A command that is run if the reservation is moved, dropped or at risk.
+        notify: Option<Command>,
     } -> ReservationView;
+
+    /// Gives a reservation, and the request that made it.
     GetReservation { id: ReservationId } -> (ReservationView, ReservationRequest);
-    /// By id.
-    ListReservations { after: Option<ReservationId>, limit: usize, all: bool } -> Vec<ReservationView>;
+
+    /// Lists a page of reservations in order of id. With `all`, those that are over too.
+    ListReservations {
+        after: Option<ReservationId>,
+        limit: usize,
+        all: bool,
+    } -> Vec<ReservationView>;
+
+    /// Gives up a reservation.
     CancelReservation { id: ReservationId } -> ();
 }
