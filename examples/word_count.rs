@@ -15,7 +15,14 @@ use rota_client::{Ask, Client, Command, Event, Session, SessionOptions, command}
 const REDUCES: usize = 3;
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+/// How often each word occurs.
 type Counts = BTreeMap<String, u64>;
+
+/// One map or reduce: the grant that it needs, and what to run on it.
+struct Task {
+    ask: Ask,
+    command: Command,
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Outcome {
@@ -28,29 +35,33 @@ async fn main() -> Outcome {
     }
 }
 
+/// The framework itself: runs the maps, then the reduces, and prints the totals.
 async fn drive(files: &[&str]) -> Outcome {
     let options = SessionOptions { name: "word-count".to_owned(), ..SessionOptions::default() };
     let mut session = Client::from_env()?.start_session(options).await?;
-    let (program, scratch) =
-        (std::env::current_exe()?.display().to_string(), format!("word-count-{}", session.id()));
+    let program = std::env::current_exe()?.display().to_string();
+    let scratch = format!("word-count-{}", session.id());
     fs::create_dir_all(&scratch)?;
 
-    let maps = files.iter().enumerate().map(|(number, file)| {
-        let (node, path) = file.split_once(':').filter(|_| !Path::new(file).exists()).unzip();
-        let words = [&program, "--map", path.unwrap_or(file), &format!("{scratch}/{number}")];
-        (Ask::slot("map").prefer(node), command(words))
-    });
-    run_all(&mut session, maps.collect()).await?;
+    let mut maps = Vec::new();
+    for (map, file) in files.iter().enumerate() {
+        let (node, path) = match file.split_once(':') {
+            Some((node, path)) if !Path::new(file).exists() => (Some(node), path),
+            _ => (None, *file),
+        };
+        let words = [&program, "--map", path, &format!("{scratch}/{map}")];
+        maps.push(Task { ask: Ask::slot("map").prefer(node), command: command(words) });
+    }
+    run_all(&mut session, maps).await?;
 
-    let reduces = (0..REDUCES).map(|reduce| {
-        let parts = (0..files.len()).map(|map| format!("{scratch}/{map}.{reduce}"));
-        (
-            Ask::slot("reduce"),
-            command([program.clone(), "--reduce".to_owned()].into_iter().chain(parts)),
-        )
-    });
+    let mut reduces = Vec::new();
+    for reduce in 0..REDUCES {
+        let mut words = vec![program.clone(), "--reduce".to_owned()];
+        words.extend((0..files.len()).map(|map| format!("{scratch}/{map}.{reduce}")));
+        reduces.push(Task { ask: Ask::slot("reduce"), command: command(words) });
+    }
     let mut totals = Counts::new();
-    for output in run_all(&mut session, reduces.collect()).await? {
+    for output in run_all(&mut session, reduces).await? {
         add(&mut totals, &String::from_utf8(output)?)?;
     }
     session.end().await?;
@@ -58,23 +69,25 @@ async fn drive(files: &[&str]) -> Outcome {
     print(&totals)
 }
 
-/// Runs each command once to success, and returns what they printed.
-async fn run_all(session: &mut Session, work: Vec<(Ask, Command)>) -> Outcome<Vec<Vec<u8>>> {
-    let ids = session.ask(work.iter().map(|(ask, _)| ask.clone()));
-    let (mut open, mut outputs): (HashMap<_, _>, _) = (ids.zip(work).collect(), Vec::new());
-    while !open.is_empty() {
+/// Runs each task once to success, and returns what they printed.
+async fn run_all(session: &mut Session, tasks: Vec<Task>) -> Outcome<Vec<Vec<u8>>> {
+    let ids = session.ask(tasks.iter().map(|task| task.ask.clone()));
+    let mut unfinished: HashMap<_, _> = ids.zip(tasks).collect();
+    let mut outputs = Vec::new();
+    while !unfinished.is_empty() {
         match session.next().await? {
-            Event::Granted(grant) => session.launch(grant.ask, &open[&grant.ask].1)?,
+            Event::Granted(grant) => session.launch(grant.ask, &unfinished[&grant.ask].command)?,
             Event::Exited(exit) if exit.failure.is_none() => {
                 outputs.push(session.output(&exit).await?);
                 session.release([exit.ask]);
-                open.remove(&exit.ask);
+                unfinished.remove(&exit.ask);
             }
             Event::Exited(exit) => return Err(format!("a task failed: {exit:?}").into()),
             Event::Revoked(id, reason) => {
-                if let Some((ask, command)) = open.remove(&id) {
+                if let Some(task) = unfinished.remove(&id) {
                     eprintln!("a grant was revoked ({reason:?}); asking again");
-                    open.insert(session.ask([ask.clone()]).start, (ask, command));
+                    let new_id = session.ask([task.ask.clone()]).start;
+                    unfinished.insert(new_id, task);
                 }
             }
             Event::Rejected(_, error) => return Err(error.into()),
@@ -84,6 +97,7 @@ async fn run_all(session: &mut Session, work: Vec<(Ask, Command)>) -> Outcome<Ve
     Ok(outputs)
 }
 
+/// Counts the words of one file, into a file `PREFIX.N` for each reduce N.
 fn map(file: &str, prefix: &str) -> Outcome {
     let mut parts = [const { Counts::new() }; REDUCES];
     for word in String::from_utf8_lossy(&fs::read(file)?).split_ascii_whitespace() {
@@ -99,12 +113,16 @@ fn map(file: &str, prefix: &str) -> Outcome {
     Ok(())
 }
 
+/// Sums one part from each map, and prints the result.
 fn reduce(parts: &[&str]) -> Outcome {
     let mut totals = Counts::new();
-    parts.iter().try_for_each(|part| add(&mut totals, &fs::read_to_string(part)?))?;
+    for part in parts {
+        add(&mut totals, &fs::read_to_string(part)?)?;
+    }
     print(&totals)
 }
 
+/// Adds counts that [`lines`] wrote.
 fn add(totals: &mut Counts, text: &str) -> Outcome {
     for (count, word) in text.lines().filter_map(|line| line.split_once(' ')) {
         *totals.entry(word.to_owned()).or_default() += count.parse::<u64>()?;

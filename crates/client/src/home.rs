@@ -1,7 +1,8 @@
 //! `ROTA_HOME`, and the files in it. Internal to Rota, with no stable API.
 
+use std::fmt::Display;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -10,10 +11,15 @@ use rota_protocol::{Failure, failure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+const PRIVATE_FOLDER: u32 = 0o700;
+const PRIVATE_FILE: u32 = 0o600;
+
+/// The folder where Rota keeps one user's login, and the state of their daemons.
 #[derive(Clone, Debug)]
 pub struct Home(pub PathBuf);
 
 impl Home {
+    /// `ROTA_HOME`, or else `rota` in the user's folder for state.
     pub fn from_env() -> Result<Self, Failure> {
         let path = variable("ROTA_HOME")
             .or_else(|| Some(variable("XDG_STATE_HOME")?.join("rota")))
@@ -25,7 +31,7 @@ impl Home {
     /// Makes `folder` within the home, private to its owner.
     pub fn create(&self, folder: &str) -> Result<PathBuf, Failure> {
         let path = self.0.join(folder);
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| {
+        DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(&path).map_err(|error| {
             failure!(
                 Refused,
                 "cannot create {}: {error}; set ROTA_HOME to a folder of yours",
@@ -35,10 +41,12 @@ impl Home {
         Ok(path)
     }
 
+    /// Where this home's own manager listens.
     pub fn socket(&self) -> PathBuf {
         self.0.join("manager.sock")
     }
 
+    /// The file that `rota login` writes.
     pub fn login(&self) -> PathBuf {
         self.0.join("login.json")
     }
@@ -48,17 +56,21 @@ impl Home {
         if let Some(socket) = variable("ROTA_SOCKET") {
             return Ok(Endpoint::Local(socket));
         }
-        Ok(read_secret(&self.login())?
-            .map_or_else(|| Endpoint::Local(self.socket()), Endpoint::Remote))
+        Ok(match read_secret(&self.login())? {
+            Some(login) => Endpoint::Remote(login),
+            None => Endpoint::Local(self.socket()),
+        })
     }
 }
 
+/// A path from the environment. An empty variable counts as unset.
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+/// Reads what [`write_secret`] wrote, or `None` if there is no such file.
 pub fn read_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Failure> {
-    let unreadable = |cause: &dyn std::fmt::Display| {
+    let unreadable = |cause: &dyn Display| {
         failure!(
             Invalid,
             "cannot read {}: {cause}; remove it, and use a new ticket",
@@ -67,20 +79,18 @@ pub fn read_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Failur
     };
     match fs::read(path) {
         Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| unreadable(&error)),
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-        {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
         }
         Err(error) => Err(unreadable(&error)),
     }
 }
 
-/// Whole or not at all, and readable by its owner alone.
+/// Writes a file of JSON whole or not at all, readable by its owner alone.
 pub fn write_secret(path: &Path, secret: &impl Serialize) -> io::Result<()> {
     let draft = path.with_extension("new");
     let mut file =
-        File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+        File::options().create(true).write(true).truncate(true).mode(PRIVATE_FILE).open(&draft)?;
     file.write_all(&serde_json::to_vec(secret)?)?;
     file.sync_all()?;
     fs::rename(draft, path)

@@ -16,11 +16,15 @@
 #[doc(hidden)]
 pub mod attach;
 mod client;
+mod command;
+mod connection;
 #[doc(hidden)]
 pub mod home;
 mod session;
 
-pub use client::{Client, DEFAULT_PATIENCE};
+pub use client::Client;
+pub use command::command;
+pub use connection::DEFAULT_PATIENCE;
 pub use rota_model::ask::{AskId, Gang, Locality, RevokeReason, Shape};
 pub use rota_model::config::PlanningAgent;
 pub use rota_model::job::{
@@ -40,16 +44,3 @@ pub use rota_model::{
 };
 pub use rota_protocol::{Code, Failure as Error};
 pub use session::{Ask, Event, Exit, Grant, Session, SessionOptions};
-
-/// A program and its arguments, to run in this process's folder and environment.
-pub fn command<W: Into<std::ffi::OsString>>(words: impl IntoIterator<Item = W>) -> Command {
-    // The daemons' secrets are no business of a task's.
-    let variables =
-        std::env::vars_os().filter(|(name, _)| name != "ROTA_JOIN" && name != "ROTA_ETCD_PASSWORD");
-    Command {
-        argv: words.into_iter().map(|word| word.into().into()).collect(),
-        cwd: std::env::current_dir().unwrap_or_default().into(),
-        env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-        ..Command::default()
-    }
-}

@@ -1,0 +1,173 @@
+//! What a session has asked for, holds and runs.
+//!
+//! The manager stores no asks, so the client remembers them, and says them all again on each new
+//! connection. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use rota_model::Name;
+use rota_model::ask::{AskId, RevokeReason};
+use rota_model::job::Command;
+use rota_model::view::Reason;
+use rota_protocol::session::{FromFramework, Granted, ToFramework};
+use rota_protocol::{Document, agent};
+
+use super::ask::{Ask, encode};
+use super::{Event, Exit, Grant};
+
+const ASKS_PER_MESSAGE: usize = 4096;
+
+/// Something that the framework wants done.
+pub(super) enum Request {
+    /// The asks' ids count up from `first`.
+    Ask {
+        first: AskId,
+        asks: Vec<Ask>,
+    },
+    Release(Vec<AskId>),
+    Launch(AskId, Document<Command>),
+    End {
+        succeeded: bool,
+    },
+}
+
+/// The client's record of a session. It turns requests into messages, and messages into events.
+#[derive(Default)]
+pub(super) struct Ledger {
+    waiting: HashMap<AskId, Ask>,
+    grants: HashMap<AskId, OpenGrant>,
+    /// Whether the session succeeded, once the framework has ended it.
+    outcome: Option<bool>,
+}
+
+/// A grant that has been neither released nor revoked.
+struct OpenGrant {
+    node: Name,
+    next_step: u32,
+    /// The commands whose exits have not come, by step.
+    running: BTreeMap<u32, Document<Command>>,
+}
+
+impl Ledger {
+    pub(super) fn is_ending(&self) -> bool {
+        self.outcome.is_some()
+    }
+
+    pub(super) fn grant_ids(&self) -> Vec<AskId> {
+        self.grants.keys().copied().collect()
+    }
+
+    /// Records a request, and sends the messages that carry it to the manager.
+    pub(super) fn handle_request(&mut self, request: Request, send: &impl Fn(FromFramework)) {
+        match request {
+            Request::Ask { first, asks } => {
+                let numbered: Vec<_> = (first..).zip(&asks).collect();
+                send_asks(&numbered, send);
+                self.waiting.reserve(asks.len());
+                self.waiting.extend((first..).zip(asks));
+            }
+            Request::Release(mut asks) => {
+                asks.retain(|&ask| self.forget(ask));
+                send(FromFramework::Release(asks));
+            }
+            Request::Launch(ask, command) => {
+                let Some(grant) = self.grants.get_mut(&ask) else { return };
+                let step = grant.next_step;
+                grant.next_step += 1;
+                grant.running.insert(step, command.clone());
+                send(FromFramework::Launch { ask, step, command });
+            }
+            Request::End { succeeded } => {
+                self.outcome = Some(succeeded);
+                send(FromFramework::End { succeeded });
+            }
+        }
+    }
+
+    /// Drops a grant or an ask, and says whether there was one.
+    fn forget(&mut self, ask: AskId) -> bool {
+        let was_granted = self.grants.remove(&ask).is_some();
+        was_granted || self.waiting.remove(&ask).is_some()
+    }
+
+    /// Records a message, and returns what the framework should hear of it. Anything about an ask
+    /// that has been released meanwhile is dropped.
+    pub(super) fn handle_message(&mut self, message: ToFramework) -> Vec<Event> {
+        match message {
+            ToFramework::Granted(grants) => {
+                grants.into_iter().filter_map(|granted| self.on_granted(granted)).collect()
+            }
+            ToFramework::Revoked(revoked) => revoked
+                .into_iter()
+                .filter_map(|(ask, reason)| self.on_revoked(ask, reason))
+                .collect(),
+            ToFramework::Exited { ask, step, exit } => {
+                Vec::from_iter(self.on_exited(ask, step, &exit))
+            }
+            ToFramework::Rejected(asks, failure) => {
+                let dropped = asks.iter().filter_map(|ask| self.waiting.remove_entry(ask));
+                vec![Event::Rejected(dropped.map(|(id, _)| id).collect(), failure)]
+            }
+            ToFramework::Attached { .. } | ToFramework::Closed(_) | ToFramework::Beat => Vec::new(),
+        }
+    }
+
+    fn on_granted(&mut self, Granted { ask, node, locality }: Granted) -> Option<Event> {
+        self.waiting.remove(&ask)?;
+        let grant = OpenGrant { node: node.clone(), next_step: 0, running: BTreeMap::new() };
+        self.grants.insert(ask, grant);
+        Some(Event::Granted(Grant { ask, node, locality }))
+    }
+
+    fn on_revoked(&mut self, ask: AskId, reason: RevokeReason) -> Option<Event> {
+        self.grants.remove(&ask)?;
+        Some(Event::Revoked(ask, reason))
+    }
+
+    fn on_exited(&mut self, ask: AskId, step: u32, exit: &Document<agent::Exit>) -> Option<Event> {
+        let grant = self.grants.get_mut(&ask)?;
+        let exit = exit.read().ok()?;
+        grant.running.remove(&step)?;
+        let failure = (!exit.succeeded()).then(|| exit.reason().unwrap_or(Reason::Signal));
+        let node = grant.node.clone();
+        Some(Event::Exited(Exit {
+            ask,
+            step,
+            node,
+            code: exit.code,
+            failure,
+            message: exit.message,
+        }))
+    }
+
+    /// After a new connection, revokes every grant but those that the manager has `kept`.
+    pub(super) fn keep_only(&mut self, kept: &[AskId]) -> Vec<Event> {
+        let mut lost = std::mem::take(&mut self.grants);
+        for ask in kept {
+            self.grants.extend(lost.remove_entry(ask));
+        }
+        lost.into_keys().map(|ask| Event::Revoked(ask, RevokeReason::Restart)).collect()
+    }
+
+    /// Sends again, for a new connection, every request that has not been answered.
+    pub(super) fn repeat_requests(&self, send: &impl Fn(FromFramework)) {
+        let mut waiting: Vec<_> = self.waiting.iter().map(|(&id, ask)| (id, ask)).collect();
+        waiting.sort_unstable_by_key(|&(id, _)| id);
+        send_asks(&waiting, send);
+        for (&ask, grant) in &self.grants {
+            for (&step, command) in &grant.running {
+                send(FromFramework::Launch { ask, step, command: command.clone() });
+            }
+        }
+        if let Some(succeeded) = self.outcome {
+            send(FromFramework::End { succeeded });
+        }
+    }
+}
+
+fn send_asks(asks: &[(AskId, &Ask)], send: &impl Fn(FromFramework)) {
+    for chunk in asks.chunks(ASKS_PER_MESSAGE) {
+        send(encode(chunk));
+    }
+}
