@@ -1,4 +1,9 @@
-/// Each `store` is a file's path or etcd's addresses.
+//! How a store fails.
+
+use crate::format::FORMAT_VERSION;
+
+/// Why a store could not be opened, read or written. Each `store` is a file's path, or etcd's
+/// addresses.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     #[error("the disk that holds {store} is full; free some space, and work resumes by itself")]
@@ -25,7 +30,7 @@ pub enum StoreError {
     #[error(
         "the store {store} was written by a newer version of Rota (format {found}; this one reads \
          up to {}) and was left untouched; upgrade Rota",
-        crate::FORMAT_VERSION
+        FORMAT_VERSION
     )]
     Newer { store: String, found: u32 },
 
@@ -43,5 +48,9 @@ impl StoreError {
     /// Whether the process must end rather than try again.
     pub fn is_fatal(&self) -> bool {
         !matches!(self, Self::Full { .. } | Self::OverQuota { .. } | Self::Unavailable { .. })
+    }
+
+    pub(crate) fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
     }
 }

@@ -1,3 +1,5 @@
+//! The store for tests and benchmarks.
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -35,7 +37,8 @@ impl Store for MemoryStore {
         limit: usize,
     ) -> Result<Vec<Record>, StoreError> {
         let records = self.records();
-        let range = records.range::<[u8], _>((Bound::Included(prefix.max(from)), Bound::Unbounded));
+        let start = Bound::Included(prefix.max(from));
+        let range = records.range::<[u8], _>((start, Bound::Unbounded));
         let matching = range.take_while(|(key, _)| key.starts_with(prefix)).take(limit);
         Ok(matching.map(|(key, value)| (key.clone(), value.clone())).collect())
     }

@@ -10,8 +10,18 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use tempfile::NamedTempFile;
 
-use crate::{Batch, Change, FORMAT_VERSION, Record, Store, StoreError};
+use crate::format::FORMAT_VERSION;
+use crate::{Batch, Change, Record, Store, StoreError};
 
+/// Tells Rota's files from other SQLite databases.
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Rota");
+/// The write-ahead log is cut back to this after each checkpoint.
+const KEPT_LOG_BYTES: u64 = 16 << 20;
+/// What follows the store's name in the names of SQLite's write-ahead log and of Rota's lock.
+const LOG_SUFFIX: &str = "-wal";
+const LOCK_SUFFIX: &str = ".lock";
+
+/// A store in one SQLite file, which it keeps other managers out of while it is open.
 pub struct SqliteStore {
     connection: Connection,
     path: PathBuf,
@@ -22,57 +32,45 @@ pub struct SqliteStore {
     _lock: Lock,
 }
 
+/// The exclusive lock on a store. It is released when it is dropped.
 struct Lock(File);
 
 impl Drop for Lock {
     /// Closing is not enough: a child that is being started shares the lock until it execs.
     fn drop(&mut self) {
+        // If this fails, the lock still goes when the last descriptor closes.
         _ = self.0.unlock();
     }
 }
 
-/// Tells Rota's files from other SQLite databases.
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Rota");
-
 impl SqliteStore {
     /// Opens the store at `path`, or creates it. A store that is refused is not written to.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
-        let open = || {
-            let lock = lock(path)?;
-            if !path.try_exists()? {
-                create(path)?;
-            }
-            let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            check_pages(&connection)?;
-            connection.execute_batch(
-                "PRAGMA journal_mode = WAL;
-                 PRAGMA synchronous = FULL;
-                 PRAGMA journal_size_limit = 16777216;
-                 PRAGMA temp_store = MEMORY;",
-            )?;
-            Ok(Self { connection, path: path.to_owned(), tidy_on_close: false, _lock: lock })
-        };
-        open().map_err(|fault: Fault| fault.at(path))
+        Self::try_open(path).map_err(|fault| fault.at(path))
+    }
+
+    fn try_open(path: &Path) -> Result<Self, Fault> {
+        let lock = lock(path)?;
+        if !path.try_exists()? {
+            create(path)?;
+        }
+        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        check_pages(&connection)?;
+        connection.execute_batch(&format!(
+            "PRAGMA journal_mode = WAL;
+             PRAGMA synchronous = FULL;
+             PRAGMA journal_size_limit = {KEPT_LOG_BYTES};
+             PRAGMA temp_store = MEMORY;"
+        ))?;
+        Ok(Self { connection, path: path.to_owned(), tidy_on_close: false, _lock: lock })
     }
 
     /// Copies the store as of one instant, while a manager goes on writing to it.
     /// The copy is itself a store, and replaces an earlier one at `to` only once it is whole.
     pub fn backup(store: &Path, to: &Path) -> Result<(), StoreError> {
-        let source = connect(store, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|f| f.at(store))?;
-        let copy = || {
-            if beside(to, "-wal").exists() || beside(to, ".lock").exists() {
-                return Err(Fault::Other("it is a manager's own store; name another file".into()));
-            }
-            let has_content = fs::metadata(to).is_ok_and(|it| it.len() > 0);
-            if has_content && connect(to, OpenFlags::SQLITE_OPEN_READ_ONLY).is_err() {
-                return Err(Fault::Other("it exists, and is no backup; name another file".into()));
-            }
-            let draft = NamedTempFile::new_in(folder_of(to))?;
-            let name = draft.path().as_os_str().as_encoded_bytes();
-            source.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
-            publish(draft, to)
-        };
-        copy().map_err(|fault| match fault {
+        let source =
+            connect(store, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|fault| fault.at(store))?;
+        copy(&source, to).map_err(|fault| match fault {
             Fault::Damaged(_) => fault.at(store),
             _ => fault.at(to),
         })
@@ -117,7 +115,8 @@ impl SqliteStore {
                 break;
             }
             let value: Vec<u8> = row.get(2)?;
-            if row.get::<_, u32>(1)? != checksum(&key, &value) {
+            let stored_checksum: u32 = row.get(1)?;
+            if stored_checksum != checksum(&key, &value) {
                 let key = key.escape_ascii();
                 return Err(Fault::Damaged(format!("record {key} fails its checksum")));
             }
@@ -131,7 +130,7 @@ impl Store for SqliteStore {
     fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
         self.write(batch).map_err(|fault| {
             // SQLite may have rolled back already, and then objects to this.
-            let _ = self.connection.execute_batch("ROLLBACK");
+            _ = self.connection.execute_batch("ROLLBACK");
             fault.at(&self.path)
         })
     }
@@ -146,9 +145,26 @@ impl Store for SqliteStore {
     }
 }
 
-/// The lock has a file of its own: closing any descriptor of the database would drop SQLite's locks.
+/// Writes a backup, over nothing but an empty file or an earlier backup.
+fn copy(source: &Connection, to: &Path) -> Result<(), Fault> {
+    if beside(to, LOG_SUFFIX).exists() || beside(to, LOCK_SUFFIX).exists() {
+        return Err(Fault::Other("it is a manager's own store; name another file".into()));
+    }
+    let has_content = fs::metadata(to).is_ok_and(|file| file.len() > 0);
+    if has_content && connect(to, OpenFlags::SQLITE_OPEN_READ_ONLY).is_err() {
+        return Err(Fault::Other("it exists, and is no backup; name another file".into()));
+    }
+    let draft = NamedTempFile::new_in(folder_of(to))?;
+    let name = draft.path().as_os_str().as_encoded_bytes();
+    source.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
+    publish(draft, to)
+}
+
+/// Takes the store's lock. That has a file of its own, since closing any descriptor of the database
+/// would drop SQLite's locks.
 fn lock(path: &Path) -> Result<Lock, Fault> {
-    let file = File::options().create(true).append(true).mode(0o600).open(beside(path, ".lock"))?;
+    let file =
+        File::options().create(true).append(true).mode(0o600).open(beside(path, LOCK_SUFFIX))?;
     match file.try_lock() {
         Ok(()) => Ok(Lock(file)),
         Err(TryLockError::WouldBlock) => Err(Fault::InUse),
@@ -156,9 +172,9 @@ fn lock(path: &Path) -> Result<Lock, Fault> {
     }
 }
 
-/// The file appears whole or not at all, so an empty one can only be damage.
+/// Makes a new store. Its file appears whole or not at all, so an empty one can only be damage.
 fn create(path: &Path) -> Result<(), Fault> {
-    let log = beside(path, "-wal");
+    let log = beside(path, LOG_SUFFIX);
     if log.exists() {
         return Err(Fault::Damaged(format!("it is missing, but its log {} is not", log.display())));
     }
@@ -176,6 +192,7 @@ fn create(path: &Path) -> Result<(), Fault> {
     publish(draft, path)
 }
 
+/// Gives a finished draft its name, in a way that survives a power cut.
 fn publish(draft: NamedTempFile, path: &Path) -> Result<(), Fault> {
     draft.as_file().sync_all()?;
     draft.persist(path).map_err(|error| error.error)?;
@@ -194,10 +211,11 @@ fn connect(path: &Path, access: OpenFlags) -> Result<Connection, Fault> {
     if header("application_id")? != APPLICATION_ID {
         return Err(Fault::Damaged("it is not a store of Rota's".into()));
     }
-    match header("user_version")?.cast_unsigned() {
-        found if found > FORMAT_VERSION => Err(Fault::Newer(found)),
-        _ => Ok(connection),
+    let version = header("user_version")?.cast_unsigned();
+    if version > FORMAT_VERSION {
+        return Err(Fault::Newer(version));
     }
+    Ok(connection)
 }
 
 fn check_pages(connection: &Connection) -> Result<(), Fault> {
@@ -208,7 +226,7 @@ fn check_pages(connection: &Connection) -> Result<(), Fault> {
     }
 }
 
-/// SQLite checks the structure of its pages, but not what the rows say.
+/// Guards a record. SQLite checks the structure of its pages, but not what the rows say.
 fn checksum(key: &[u8], value: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(key);
@@ -216,6 +234,7 @@ fn checksum(key: &[u8], value: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// `path`, with `suffix` added to its name.
 fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);

@@ -2,6 +2,13 @@
 
 use bytes::Bytes;
 
+/// What a condition compares: the values of etcd's `CompareTarget`.
+const TARGET_CREATE_REVISION: i32 = 1;
+const TARGET_VALUE: i32 = 3;
+const TARGET_LEASE: i32 = 4;
+/// The lease of a key that lasts for good.
+const NO_LEASE: i64 = 0;
+
 /// A request, and where it goes.
 pub(super) trait Rpc: prost::Message + Clone + 'static {
     const PATH: &str;
@@ -28,17 +35,19 @@ rpcs! {
     GetStatus => "Maintenance/Status" -> Status;
 }
 
+/// What etcd says of itself in a reply.
 #[derive(Clone, prost::Message)]
 pub(super) struct Header {
     #[prost(int64, tag = "3")]
     pub(super) revision: i64,
 }
 
+/// A request for the entries from `key` up to, but not including, `end`.
 #[derive(Clone, prost::Message)]
 pub(super) struct Range {
     #[prost(bytes = "vec", tag = "1")]
     pub(super) key: Vec<u8>,
-    /// Empty, the range is `key` alone.
+    /// If this is empty, the range is `key` alone.
     #[prost(bytes = "vec", tag = "2")]
     pub(super) end: Vec<u8>,
     #[prost(int64, tag = "3")]
@@ -50,6 +59,13 @@ pub(super) struct Range {
     pub(super) keys_only: bool,
 }
 
+impl Range {
+    pub(super) fn single(key: Vec<u8>) -> Self {
+        Self { key, ..Self::default() }
+    }
+}
+
+/// The reply to a [`Range`]. `more` is set if its limit cut it short.
 #[derive(Clone, prost::Message)]
 pub(super) struct Found {
     #[prost(message, repeated, tag = "2")]
@@ -58,6 +74,14 @@ pub(super) struct Found {
     pub(super) more: bool,
 }
 
+impl Found {
+    /// The value of the single key that was asked for, if it exists.
+    pub(super) fn into_value(mut self) -> Option<Bytes> {
+        self.entries.pop().map(|entry| entry.value)
+    }
+}
+
+/// A key, with its value and its lease.
 #[derive(Clone, prost::Message)]
 pub(super) struct Entry {
     #[prost(bytes = "vec", tag = "1")]
@@ -68,6 +92,7 @@ pub(super) struct Entry {
     pub(super) lease: i64,
 }
 
+/// A transaction: operations that are all carried out if every condition holds, and otherwise none.
 #[derive(Clone, prost::Message)]
 pub(super) struct Txn {
     #[prost(message, repeated, tag = "1")]
@@ -76,12 +101,20 @@ pub(super) struct Txn {
     pub(super) operations: Vec<Operation>,
 }
 
+impl Txn {
+    pub(super) fn unconditional(operations: Vec<Operation>) -> Self {
+        Self { conditions: Vec::new(), operations }
+    }
+}
+
+/// Whether a transaction's conditions held.
 #[derive(Clone, prost::Message)]
 pub(super) struct TxnReply {
     #[prost(bool, tag = "2")]
     pub(super) succeeded: bool,
 }
 
+/// A transaction's condition on one key.
 #[derive(Clone, prost::Message)]
 pub(super) struct Equals {
     #[prost(int32, tag = "2")]
@@ -98,19 +131,19 @@ pub(super) struct Equals {
 
 impl Equals {
     pub(super) fn absent(key: Vec<u8>) -> Self {
-        Self { target: 1, key, create_revision: Some(0), ..Self::default() }
+        Self { target: TARGET_CREATE_REVISION, key, create_revision: Some(0), ..Self::default() }
     }
 
     pub(super) fn holding(key: Vec<u8>, value: Vec<u8>) -> Self {
-        Self { target: 3, key, value: Some(value), ..Self::default() }
+        Self { target: TARGET_VALUE, key, value: Some(value), ..Self::default() }
     }
 
     pub(super) fn leased(key: Vec<u8>, lease: i64) -> Self {
-        Self { target: 4, key, lease: Some(lease), ..Self::default() }
+        Self { target: TARGET_LEASE, key, lease: Some(lease), ..Self::default() }
     }
 }
 
-/// Exactly one field is set.
+/// A write within a transaction. Exactly one field is set.
 #[derive(Clone, prost::Message)]
 pub(super) struct Operation {
     #[prost(message, optional, tag = "2")]
@@ -121,10 +154,10 @@ pub(super) struct Operation {
 
 impl Operation {
     pub(super) fn put(key: Vec<u8>, value: impl Into<Bytes>) -> Self {
-        Self::put_while(key, value, 0)
+        Self::put_while(key, value, NO_LEASE)
     }
 
-    /// The key goes when the lease ends.
+    /// Puts a key that goes when the lease ends.
     pub(super) fn put_while(key: Vec<u8>, value: impl Into<Bytes>, lease: i64) -> Self {
         Self { put: Some(Put { key, value: value.into(), lease }), delete: None }
     }
@@ -150,39 +183,50 @@ struct Delete {
     key: Vec<u8>,
 }
 
+/// A request to drop the history before a revision.
 #[derive(Clone, prost::Message)]
 pub(super) struct Compact {
     #[prost(int64, tag = "1")]
     pub(super) revision: i64,
 }
 
+/// A request for a new lease.
 #[derive(Clone, prost::Message)]
 pub(super) struct GrantLease {
     #[prost(int64, tag = "1")]
     pub(super) seconds: i64,
 }
 
+/// A request to start a lease's time afresh.
 #[derive(Clone, prost::Message)]
 pub(super) struct RenewLease {
     #[prost(int64, tag = "1")]
     pub(super) id: i64,
 }
 
+/// A request to end a lease now, and with it its keys.
 #[derive(Clone, prost::Message)]
 pub(super) struct RevokeLease {
     #[prost(int64, tag = "1")]
     pub(super) id: i64,
 }
 
+/// A lease, and how long it has left.
 #[derive(Clone, prost::Message)]
 pub(super) struct Lease {
     #[prost(int64, tag = "2")]
     pub(super) id: i64,
-    /// 0 if it has expired.
     #[prost(int64, tag = "3")]
     pub(super) seconds: i64,
 }
 
+impl Lease {
+    pub(super) fn has_expired(&self) -> bool {
+        self.seconds <= 0
+    }
+}
+
+/// A request to sign in.
 #[derive(Clone, prost::Message)]
 pub(super) struct Authenticate {
     #[prost(string, tag = "1")]
@@ -191,15 +235,18 @@ pub(super) struct Authenticate {
     pub(super) password: String,
 }
 
+/// What a client that has signed in sends with each request.
 #[derive(Clone, prost::Message)]
 pub(super) struct Token {
     #[prost(string, tag = "2")]
     pub(super) token: String,
 }
 
+/// A request for one member's [`Status`].
 #[derive(Clone, prost::Message)]
 pub(super) struct GetStatus {}
 
+/// A member's revision, and the size of its data.
 #[derive(Clone, prost::Message)]
 pub(super) struct Status {
     #[prost(message, optional, tag = "1")]

@@ -84,7 +84,9 @@ fn random_use_matches_a_sorted_map(open: Open) {
             }
             commit(&mut *store, changes);
 
-            let (prefix, from, limit) = (any_key(&mut rng), any_key(&mut rng), rng.usize(..20));
+            let prefix = any_key(&mut rng);
+            let from = any_key(&mut rng);
+            let limit = rng.usize(..20);
             let mut expected: Vec<_> = model.clone().into_iter().collect();
             expected.retain(|(key, _)| key.starts_with(&prefix) && *key >= from);
             expected.truncate(limit);

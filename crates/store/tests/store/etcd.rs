@@ -17,7 +17,8 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn start() -> Self {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [url, peer] = listeners.map(|it| format!("http://{}", it.local_addr().unwrap()));
+        let [url, peer] =
+            listeners.map(|listener| format!("http://{}", listener.local_addr().unwrap()));
         let folder = tempfile::tempdir().unwrap();
         let mut etcd = Command::new("etcd");
         etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
@@ -28,9 +29,14 @@ impl Server {
 
     fn connect(&self, login: Option<(&str, &str)>) -> Etcd {
         let login = login.map(|(name, password)| (name.to_owned(), password.to_owned()));
-        let (urls, prefix) = (vec![self.url.clone()], "/rota".to_owned());
-        Etcd::new(EtcdOptions { urls, prefix, login, quota_bytes: 2 << 30, ..Default::default() })
-            .unwrap()
+        let options = EtcdOptions {
+            urls: vec![self.url.clone()],
+            prefix: "/rota".to_owned(),
+            login,
+            quota_bytes: 2 << 30,
+            ..EtcdOptions::default()
+        };
+        Etcd::new(options).unwrap()
     }
 
     pub(crate) fn lead(&self) -> EtcdStore {
@@ -47,7 +53,7 @@ impl Server {
 fn lead(etcd: &Etcd) -> EtcdStore {
     let began = Instant::now();
     loop {
-        match etcd.campaign(&"card".into()) {
+        match etcd.campaign(&"me".into()) {
             Ok(Election::Won(store)) => return store,
             Err(error) if error.is_fatal() => panic!("{error}"),
             _ => assert!(began.elapsed().as_secs() < 60, "it never came to lead"),
@@ -58,6 +64,7 @@ fn lead(etcd: &Etcd) -> EtcdStore {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        // It may have exited already.
         _ = self.process.kill();
         _ = self.process.wait();
     }
@@ -67,11 +74,14 @@ impl Drop for Server {
 #[ignore = "needs etcd"]
 fn a_deposed_leader_can_write_nothing() {
     let server = Server::start();
-    let (mut old, rival) = (server.lead(), server.connect(None));
+    let mut old = server.lead();
+    let rival = server.connect(None);
     commit(&mut old, [put("key", "old")]);
-    assert!(matches!(rival.campaign(&"rival".into()), Ok(Election::Lost(card)) if card == "card"));
+    assert!(
+        matches!(rival.campaign(&"rival".into()), Ok(Election::Lost(leader)) if leader == "me")
+    );
 
-    rival.resign(&"card".into()).unwrap();
+    rival.resign(&"me".into()).unwrap();
     let mut new = lead(&rival);
     let late = old.commit(&Batch { changes: vec![put("key", "late")] });
     assert!(matches!(late, Err(StoreError::Fenced { .. })));
@@ -90,20 +100,24 @@ fn a_large_batch_is_whole_or_absent_whenever_its_leader_falls() {
     // Each round deposes the leader at a later write.
     for round in 1..8 {
         let mut old = store;
-        let (etcd, writes) = (server.connect(None), || -> u32 {
+        let etcd = server.connect(None);
+        let writes = || -> u32 {
             let head = server.etcdctl("get /rota/head --print-value-only");
             head.split_whitespace().nth(1).unwrap().parse().unwrap()
-        });
+        };
         let until = writes() + 4 * u32::from(round) - 3;
         let writing = std::thread::spawn(move || old.commit(&batch(round)).is_ok());
         while writes() < until && !writing.is_finished() {}
-        _ = etcd.resign(&"card".into());
+        // A writer that has finished has revoked its lease already.
+        _ = etcd.resign(&"me".into());
         let is_acknowledged = writing.join().unwrap();
 
         store = server.lead();
         let records = everything(&mut store);
-        assert!(records.len() == 3000 && records.iter().all(|it| it.1 == records[0].1));
-        assert!(!is_acknowledged || records[0].1[0] == round);
+        assert_eq!(records.len(), 3000);
+        let (_, first_value) = &records[0];
+        assert!(records.iter().all(|(_, value)| value == first_value));
+        assert!(!is_acknowledged || first_value[0] == round);
     }
     assert_eq!(server.etcdctl("get /rota/s --prefix --keys-only").trim(), "");
 }
@@ -124,7 +138,7 @@ fn a_user_of_one_prefix_signs_in_and_a_wrong_password_is_refused() {
         server.etcdctl(step);
     }
     for login in [None, Some(("rota", "wrong"))] {
-        let refusal = server.connect(login).campaign(&"card".into()).err().unwrap();
+        let refusal = server.connect(login).campaign(&"me".into()).err().unwrap();
         assert!(matches!(refusal, StoreError::Refused { .. }), "{refusal}");
     }
     let mut store = lead(&server.connect(Some(("rota", "words"))));

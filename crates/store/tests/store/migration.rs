@@ -1,14 +1,19 @@
+use std::sync::atomic::{AtomicI32, Ordering};
+
 use rota_store::{Batch, MemoryStore, RETIRED, Record, Store, StoreError, migrate};
 
 use crate::{commit, everything, put};
 
-/// Fails once the stores that share its count have made that many commits.
-struct Mortal<'a>(MemoryStore, &'a std::sync::atomic::AtomicI32);
+/// A store that fails once those that share its count have made that many commits.
+struct Failing<'a> {
+    store: MemoryStore,
+    commits_left: &'a AtomicI32,
+}
 
-impl Store for Mortal<'_> {
+impl Store for Failing<'_> {
     fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
-        match self.1.fetch_sub(1, std::sync::atomic::Ordering::Relaxed) {
-            1.. => self.0.commit(batch),
+        match self.commits_left.fetch_sub(1, Ordering::Relaxed) {
+            1.. => self.store.commit(batch),
             _ => Err(StoreError::Full { store: "test".to_owned() }),
         }
     }
@@ -19,7 +24,7 @@ impl Store for Mortal<'_> {
         from: &[u8],
         limit: usize,
     ) -> Result<Vec<Record>, StoreError> {
-        self.0.scan(prefix, from, limit)
+        self.store.scan(prefix, from, limit)
     }
 }
 
@@ -29,10 +34,13 @@ fn a_move_that_is_cut_short_at_any_step_can_be_finished_and_undone() {
         store.scan(RETIRED, b"", 1).unwrap().is_empty() && !everything(store).is_empty()
     };
     for commits in 0..6 {
-        let (mut from, mut to) = (MemoryStore::default(), MemoryStore::default());
+        let mut from = MemoryStore::default();
+        let mut to = MemoryStore::default();
         commit(&mut from, (0..600).map(|number| put(&number.to_string(), "value")));
-        let (records, left) = (everything(&mut from), commits.into());
-        migrate(&mut Mortal(from.clone(), &left), &mut Mortal(to.clone(), &left)).unwrap_err();
+        let records = everything(&mut from);
+        let commits_left = &AtomicI32::new(commits);
+        let failing = |store: &MemoryStore| Failing { store: store.clone(), commits_left };
+        migrate(&mut failing(&from), &mut failing(&to)).unwrap_err();
         assert!(!is_usable(&mut to));
 
         assert_eq!(migrate(&mut from, &mut to), Ok(Some(600)));
