@@ -8,12 +8,13 @@ use crate::config::PlanningAgent;
 use crate::units::Milli;
 use crate::{Amount, Name, ReservationId, Run, Timestamp};
 
+/// What a user asks to have reserved: some stages of work, within a window of time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReservationRequest {
-    /// For people to know it by.
+    /// A name for people to know it by.
     pub name: String,
-    /// A time that has passed means now.
+    /// The earliest start. A time that has passed means now.
     pub arrival: Timestamp,
     pub deadline: Timestamp,
     pub order: StageOrder,
@@ -22,7 +23,7 @@ pub struct ReservationRequest {
     pub period: Option<Duration>,
     /// Books in this pool's plan, if it has one.
     pub pool: Option<Name>,
-    /// In place of the plan's own.
+    /// The algorithm that chooses its times, in place of the plan's own.
     pub agent: Option<PlanningAgent>,
 }
 
@@ -36,6 +37,7 @@ pub struct Stage {
     pub duration: Duration,
 }
 
+/// Which of a request's stages are booked, and how they may lie in time.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -52,17 +54,22 @@ pub enum StageOrder {
     OrderNoGap,
 }
 
-/// The first of these that applies.
+/// Why a request was refused. It is the first of these that applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum RefusalReason {
+    /// The window is too short for the work, or longer than the period.
     Window,
+    /// There is no room, even without the quotas.
     Capacity,
+    /// The user would hold too much of the plan at some instant.
     InstantQuota,
+    /// The user would hold too much of the plan on average.
     AverageQuota,
 }
 
+/// Where an accepted reservation is in its life.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -84,7 +91,7 @@ crate::view::named_as_in_json!(StageOrder, RefusalReason, ReservationState);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ReservationView {
-    /// Null for a refusal or a dry run.
+    /// The reservation's id. It is null for a refusal or a dry run.
     pub id: Option<ReservationId>,
     pub accepted: bool,
     pub accepted_at: Option<Timestamp>,
@@ -96,7 +103,7 @@ pub struct ReservationView {
     pub end: Option<Timestamp>,
     pub deadline: Timestamp,
     pub period_s: Option<f64>,
-    /// With a period, the first repeat.
+    /// What it holds over time. With a period, that is the first repeat.
     pub allocation: Vec<RunView>,
     pub reason: Option<RefusalReason>,
     pub message: Option<String>,
@@ -106,6 +113,7 @@ pub struct ReservationView {
     pub history: Vec<ReservationChange>,
 }
 
+/// What a reservation holds over one stretch of time.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -138,6 +146,7 @@ impl From<Run> for RunView {
     }
 }
 
+/// One entry in a reservation's history.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ReservationChange {
@@ -146,6 +155,7 @@ pub struct ReservationChange {
     pub message: String,
 }
 
+/// What happened to a reservation after it was accepted.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
 )]

@@ -1,3 +1,5 @@
+//! An amount of resources over time.
+
 use std::ops::Range;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -31,6 +33,7 @@ impl Run {
         self.start..self.end
     }
 
+    /// The same run `by` milliseconds later. One that never ends stays endless when it is delayed.
     pub fn shifted(self, by: i64) -> Self {
         Self::new(self.start.saturating_add(by)..self.end.saturating_add(by), self.amount)
     }
@@ -43,19 +46,16 @@ impl Timeline {
         Self { edges: Vec::new() }
     }
 
-    /// From runs in order, each of which starts where the last one ended. Unlike `collect`, it does not sort.
+    /// From runs in order, each of which starts where the last one ended. Unlike `collect`, it does
+    /// not sort.
     pub fn from_cover(runs: impl Iterator<Item = Run>) -> Self {
-        let (mut timeline, mut end) = (Self::new(), i64::MIN);
-        let mut step = |time, amount| {
-            if amount != timeline.before_edge(timeline.edges.len()) {
-                timeline.edges.push((time, amount));
-            }
-        };
-        runs.filter(|run| run.start < run.end).for_each(|run| {
-            step(run.start, run.amount);
+        let mut timeline = Self::new();
+        let mut end = i64::MIN;
+        for run in runs.filter(|run| run.start < run.end) {
+            timeline.push_edge(run.start, run.amount);
             end = run.end;
-        });
-        step(end, Amount::ZERO);
+        }
+        timeline.push_edge(end, Amount::ZERO);
         timeline
     }
 
@@ -71,7 +71,9 @@ impl Timeline {
 
     /// From the first instant with any amount to the end of the last.
     pub fn span(&self) -> Option<Range<i64>> {
-        Some(self.edges.first()?.0..self.edges.last()?.0)
+        let &(start, _) = self.edges.first()?;
+        let &(end, _) = self.edges.last()?;
+        Some(start..end)
     }
 
     pub fn at(&self, time: i64) -> Amount {
@@ -105,10 +107,11 @@ impl Timeline {
 
     /// Runs, zeros included, that cover exactly `span`.
     pub fn cover(&self, span: Range<i64>) -> impl DoubleEndedIterator<Item = Run> + Clone + '_ {
+        // Each run is known by the index of the edge that ends it.
         let first = self.edges_until(span.start);
         let last = self.edges_before(span.end);
-        let runs = if span.is_empty() { 0..0 } else { first..last + 1 };
-        runs.map(move |next| Run {
+        let indexes = if span.is_empty() { 0..0 } else { first..last + 1 };
+        indexes.map(move |next| Run {
             start: if next == first { span.start } else { self.edges[next - 1].0 },
             end: if next == last { span.end } else { self.edges[next].0 },
             amount: self.before_edge(next),
@@ -119,13 +122,12 @@ impl Timeline {
         self.update(span, |held| held + amount);
     }
 
-    /// Stops at zero.
+    /// Takes back an amount that was added over `span`. It panics if there is less than that.
     pub fn subtract(&mut self, span: Range<i64>, amount: Amount) {
-        self.update(span, |held| held - amount);
-    }
-
-    pub fn clear(&mut self, span: Range<i64>) {
-        self.update(span, |_| Amount::ZERO);
+        self.update(span, |held| {
+            assert!(amount.fits_in(held), "{amount} is taken from {held}");
+            held - amount
+        });
     }
 
     /// Replaces the amount at every instant of `span`.
@@ -133,7 +135,9 @@ impl Timeline {
         if span.is_empty() {
             return;
         }
-        let (first, last) = (self.split_at(span.start), self.split_at(span.end));
+        let first = self.split_at(span.start);
+        let last = self.split_at(span.end);
+        // The edges are rewritten in place, less those that no longer change the amount.
         let mut previous = self.before_edge(first);
         let mut kept = first;
         for index in first..=last {
@@ -148,23 +152,34 @@ impl Timeline {
         self.edges.drain(kept..=last);
     }
 
+    /// Appends an edge, unless the amount is that already.
+    #[inline]
+    fn push_edge(&mut self, time: i64, amount: Amount) {
+        if amount != self.before_edge(self.edges.len()) {
+            self.edges.push((time, amount));
+        }
+    }
+
     /// The index of the edge at `time`, which is made if there is none.
     fn split_at(&mut self, time: i64) -> usize {
         let index = self.edges_before(time);
-        if self.edges.get(index).is_none_or(|edge| edge.0 != time) {
+        if self.edges.get(index).is_none_or(|&(edge, _)| edge != time) {
             self.edges.insert(index, (time, self.before_edge(index)));
         }
         index
     }
 
+    /// How many edges are earlier than `time`.
     fn edges_before(&self, time: i64) -> usize {
-        self.edges.partition_point(|edge| edge.0 < time)
+        self.edges.partition_point(|&(edge, _)| edge < time)
     }
 
+    /// How many edges are no later than `time`.
     fn edges_until(&self, time: i64) -> usize {
-        self.edges.partition_point(|edge| edge.0 <= time)
+        self.edges.partition_point(|&(edge, _)| edge <= time)
     }
 
+    /// The amount just before the edge with this index.
     #[inline]
     fn before_edge(&self, index: usize) -> Amount {
         index.checked_sub(1).map_or(Amount::ZERO, |index| self.edges[index].1)
@@ -174,22 +189,31 @@ impl Timeline {
 /// The sum of runs in any order, at the cost of sorting them.
 impl FromIterator<Run> for Timeline {
     fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        let mut changes: Vec<_> = (runs.into_iter().filter(|run| run.start < run.end))
-            .flat_map(|run| [(run.start, 1, run.amount), (run.end, -1, run.amount)])
-            .collect();
-        changes.sort_by_key(|&(time, ..)| time);
+        /// The start of a run, with a sign of 1, or its end, with a sign of -1.
+        struct Change {
+            time: i64,
+            sign: i128,
+            amount: Amount,
+        }
+
+        let mut changes = Vec::new();
+        for Run { start, end, amount } in runs.into_iter().filter(|run| run.start < run.end) {
+            changes.push(Change { time: start, sign: 1, amount });
+            changes.push(Change { time: end, sign: -1, amount });
+        }
+        changes.sort_by_key(|change| change.time);
+
         let mut timeline = Self::new();
-        let mut sum = [0i128; 3];
-        for instant in changes.chunk_by(|a, b| a.0 == b.0) {
-            for (_, sign, amount) in instant {
-                for (sum, part) in sum.iter_mut().zip(amount.to_array()) {
-                    *sum += sign * i128::from(part);
+        // The sums are wider than an amount, so they stay exact where the amount is clamped.
+        let mut sums = [0i128; 3];
+        for simultaneous in changes.chunk_by(|change, next| change.time == next.time) {
+            for change in simultaneous {
+                for (sum, part) in sums.iter_mut().zip(change.amount.to_array()) {
+                    *sum += change.sign * i128::from(part);
                 }
             }
-            let amount = Amount::from_array(sum.map(|sum| sum.try_into().unwrap_or(u64::MAX)));
-            if amount != timeline.before_edge(timeline.edges.len()) {
-                timeline.edges.push((instant[0].0, amount));
-            }
+            let amount = Amount::from_array(sums.map(|sum| sum.try_into().unwrap_or(u64::MAX)));
+            timeline.push_edge(simultaneous[0].time, amount);
         }
         timeline
     }
@@ -215,18 +239,22 @@ mod tests {
     fn agrees_with_an_array_of_instants() {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut timeline, mut instants) = (Timeline::new(), [Amount::ZERO; 40]);
+            let mut timeline = Timeline::new();
+            let mut instants = [Amount::ZERO; 40];
             for _ in 0..20 {
                 let span = rng.i64(0..30)..rng.i64(0..30);
                 let amount = Amount::from_array([rng.u64(0..3), rng.u64(0..3), 0]);
                 let adds = rng.bool();
                 let change = |held| if adds { held + amount } else { held - amount };
                 timeline.update(span.clone(), change);
-                span.for_each(|time| instants[time as usize] = change(instants[time as usize]));
+                for time in span {
+                    instants[time as usize] = change(instants[time as usize]);
+                }
 
                 let unit_runs = (0..).zip(instants).map(|(at, held)| Run::new(at..at + 1, held));
                 assert_eq!(timeline, unit_runs.collect(), "seed {seed}");
-                let (from, duration) = (rng.i64(0..30), rng.i64(1..9));
+                let from = rng.i64(0..30);
+                let duration = rng.i64(1..9);
                 let from_on = |start: i64| &instants[start as usize..][..duration as usize];
                 assert_eq!(timeline.at(from), from_on(from)[0], "seed {seed}");
                 let peak = from_on(from).iter().fold(Amount::ZERO, |a, &b| a.zip(b, u64::max));

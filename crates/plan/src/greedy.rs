@@ -1,136 +1,171 @@
 //! The early sweep. The late one is the same, with time running backwards.
+//!
+//! A *pass* puts each gang at the earliest time that has room. A *sweep* repeats the pass from later
+//! and later starts until one succeeds.
 
 use rota_model::reservation::StageOrder;
 use rota_model::{Amount, Run, Timeline};
 
-use crate::task::{Placed, Task, Work, round_up};
+use crate::problem::{Problem, Work};
+use crate::reservation::Allocation;
+use crate::time::{round_down, round_up};
 
-/// A sweep tries every start that can matter, up to this many runs of the plan looked at. Past that
-/// it strides, and then narrows down on its first success.
+/// A sweep tries every start that can matter until it has looked at this many runs of the plan.
 const EXACT_EFFORT: usize = 400_000;
+/// After that it tries this many more, evenly spaced, and narrows down on its first success.
 const STRIDES: i64 = 64;
+/// What a pass costs apart from the runs that it looks at, counted in runs.
+const PASS_EFFORT: usize = 50;
 
+/// One early sweep over a plan.
 pub(crate) struct Sweep<'a> {
-    pub(crate) task: &'a Task,
-    pub(crate) capacity: Amount,
+    problem: &'a Problem,
+    capacity: Amount,
     /// What is not this request's to use.
-    pub(crate) taken: &'a Timeline,
-    /// The checks on a whole placement.
-    pub(crate) accept: &'a dyn Fn(&Placed) -> bool,
+    taken: &'a Timeline,
+    /// The checks on a whole allocation.
+    accept: &'a dyn Fn(&Allocation) -> bool,
+    /// How many runs it has looked at.
+    effort: usize,
 }
 
 enum Pass {
-    Placed(Placed),
+    Placed(Allocation),
     /// Every pass that starts before this time would fail in the same way.
     FailsUntil(i64),
 }
 
-impl Sweep<'_> {
-    pub(crate) fn run(&self) -> Option<Placed> {
-        let Task { window, step, .. } = self.task;
-        let last = window.end - self.task.least_length();
-        let (mut from, mut effort, mut stride) = (window.start, 0, *step);
+/// A time at which some gangs of a stage could start.
+struct Opening {
+    start: i64,
+    gangs: u64,
+}
+
+impl<'a> Sweep<'a> {
+    pub(crate) fn new(
+        problem: &'a Problem,
+        capacity: Amount,
+        taken: &'a Timeline,
+        accept: &'a dyn Fn(&Allocation) -> bool,
+    ) -> Self {
+        Self { problem, capacity, taken, accept, effort: 0 }
+    }
+
+    pub(crate) fn run(mut self) -> Option<Allocation> {
+        let step = self.problem.step;
+        let last_start = self.problem.window.end - self.problem.least_length();
+        let mut from = self.problem.window.start;
         let mut failed_until = from;
-        while from <= last {
-            match self.pass(from, &mut effort) {
-                Pass::Placed(placed) => return Some(self.narrow(failed_until, from, placed)),
+        let mut stride = step;
+        while from <= last_start {
+            match self.pass(from) {
+                Pass::Placed(allocation) => {
+                    return Some(self.narrow(failed_until, from, allocation));
+                }
                 Pass::FailsUntil(next) => failed_until = next,
             }
-            if effort > EXACT_EFFORT && stride == *step {
-                stride = round_up((last - from) / STRIDES + 1, *step);
+            if self.effort > EXACT_EFFORT && stride == step {
+                stride = round_up((last_start - from) / STRIDES + 1, step);
             }
-            from = failed_until.max((from + stride).min(last));
+            from = failed_until.max((from + stride).min(last_start));
         }
         None
     }
 
-    pub(crate) fn first_pass(&self) -> Option<Placed> {
-        match self.pass(self.task.window.start, &mut 0) {
-            Pass::Placed(placed) => Some(placed),
+    /// Only the pass from the window's start.
+    pub(crate) fn first_pass(mut self) -> Option<Allocation> {
+        match self.pass(self.problem.window.start) {
+            Pass::Placed(allocation) => Some(allocation),
             Pass::FailsUntil(_) => None,
         }
     }
 
-    /// Bisects between the last failure and a success.
-    fn narrow(&self, mut low: i64, mut high: i64, mut best: Placed) -> Placed {
+    /// Bisects between `low`, before which every pass fails, and `high`, whose pass found `best`.
+    fn narrow(&mut self, mut low: i64, mut high: i64, mut best: Allocation) -> Allocation {
         while low < high {
-            let middle = low + (high - low) / self.task.step / 2 * self.task.step;
-            match self.pass(middle, &mut 0) {
-                Pass::Placed(placed) => (best, high) = (placed, middle),
+            let middle = low + round_down((high - low) / 2, self.problem.step);
+            match self.pass(middle) {
+                Pass::Placed(allocation) => {
+                    best = allocation;
+                    high = middle;
+                }
                 Pass::FailsUntil(next) => low = next,
             }
         }
         best
     }
 
-    fn pass(&self, from: i64, effort: &mut usize) -> Pass {
-        let mut next = i64::MAX;
-        for stages in self.task.choices() {
-            let (mut placed, mut earliest) = (Placed::default(), from);
-            let failed_at = stages.iter().position(|work| {
-                let end = self.place(work, earliest, &mut placed, effort);
-                earliest = end.filter(|_| self.task.is_ordered()).unwrap_or(earliest);
-                end.is_none()
-            });
-            *effort += 50;
-            if failed_at.is_none() && (self.accept)(&placed) {
-                return Pass::Placed(placed);
+    fn pass(&mut self, from: i64) -> Pass {
+        let problem = self.problem;
+        let mut next_try = i64::MAX;
+        for stages in problem.choices() {
+            let mut allocation = Allocation::default();
+            let placed = self.place_stages(stages, from, &mut allocation);
+            self.effort += PASS_EFFORT;
+            let is_complete = placed == stages.len();
+            if is_complete && (self.accept)(&allocation) {
+                return Pass::Placed(allocation);
             }
-            // A later start makes room only where stages may get in each other's way.
-            if failed_at.is_none_or(|at| at > 0 && self.task.order == StageOrder::All) {
-                next = placed
-                    .amounts
-                    .span()
-                    .map_or(next, |span| next.min(span.start + self.task.step));
+            // A stage that found no room may find some later only if earlier stages were in its way.
+            let stages_collided = placed > 0 && problem.order == StageOrder::All;
+            if (is_complete || stages_collided)
+                && let Some(span) = allocation.amounts.span()
+            {
+                next_try = next_try.min(span.start + problem.step);
             }
         }
-        Pass::FailsUntil(next)
+        Pass::FailsUntil(next_try)
+    }
+
+    /// Places stages until one finds no room. Returns how many were placed.
+    fn place_stages(&mut self, stages: &[Work], from: i64, allocation: &mut Allocation) -> usize {
+        let mut earliest = from;
+        for (index, work) in stages.iter().enumerate() {
+            let Some(end) = self.place(work, earliest, allocation) else { return index };
+            if self.problem.is_ordered() {
+                earliest = end;
+            }
+        }
+        stages.len()
     }
 
     /// At each start with room, places as many gangs as fit. Returns when the last one ends.
-    fn place(
-        &self,
-        work: &Work,
-        mut start: i64,
-        placed: &mut Placed,
-        effort: &mut usize,
-    ) -> Option<i64> {
+    fn place(&mut self, work: &Work, from: i64, allocation: &mut Allocation) -> Option<i64> {
+        let mut start = from;
         let mut left = work.gangs;
         while left > 0 {
-            let (found, gangs) = self.first_room(work, start, &placed.amounts, effort)?;
-            placed.add(work, found, gangs.min(left));
-            (start, left) = (found, left - gangs.min(left));
+            let opening = self.first_opening(work, start, &allocation.amounts)?;
+            let gangs = opening.gangs.min(left);
+            start = opening.start;
+            work.add_to(allocation, start, gangs);
+            left -= gangs;
         }
         Some(start + work.duration)
     }
 
-    /// The first start from `from` on with room for a gang, and how many it has room for.
-    fn first_room(
-        &self,
-        work: &Work,
-        from: i64,
-        own: &Timeline,
-        effort: &mut usize,
-    ) -> Option<(i64, u64)> {
-        let rooms = own.cover(from..self.task.window.end).flat_map(|mine| {
-            self.taken.cover(mine.span()).map(move |run| {
-                let room = (self.capacity - run.amount).zip(work.ceiling, u64::min) - mine.amount;
-                Run { amount: room, ..run }
-            })
+    /// The first start from `from` on with room for a gang. `own` is what the request holds so far.
+    fn first_opening(&mut self, work: &Work, from: i64, own: &Timeline) -> Option<Opening> {
+        let Self { problem, capacity, taken, .. } = *self;
+        let rooms = own.cover(from..problem.window.end).flat_map(|held| {
+            let room =
+                move |run: Run| Run::new(run.span(), work.room(capacity, run.amount, held.amount));
+            taken.cover(held.span()).map(room)
         });
-        let (mut start, mut least) = (from, Amount::UNBOUNDED);
+        let mut start = from;
+        let mut least_room = Amount::UNBOUNDED;
         for room in rooms {
-            *effort += 1;
+            self.effort += 1;
             if room.end <= start {
                 continue;
             }
-            if !work.gang.fits_in(room.amount) {
-                (start, least) = (round_up(room.end, self.task.step), Amount::UNBOUNDED);
+            if !work.gang_amount.fits_in(room.amount) {
+                start = round_up(room.end, problem.step);
+                least_room = Amount::UNBOUNDED;
                 continue;
             }
-            least = least.zip(room.amount, u64::min);
+            least_room = least_room.zip(room.amount, u64::min);
             if room.end >= start + work.duration {
-                return Some((start, work.gang.copies_in(least)));
+                return Some(Opening { start, gangs: work.gang_amount.copies_in(least_room) });
             }
         }
         None

@@ -4,63 +4,20 @@ use std::ops::Range;
 
 use rota_model::{Amount, Run, Timeline};
 
-const BLOCK_EDGES: usize = 128;
+use crate::share::Scale;
 
-/// Turns an amount into its largest fraction of a capacity, as a numerator over one denominator.
-#[derive(Clone, Copy)]
-pub(crate) struct Share([u64; 3]);
+/// A block with more edges than this is split.
+const MOST_EDGES: usize = 128;
+/// A new block has room to grow.
+const NEW_BLOCK_EDGES: usize = MOST_EDGES * 2 / 3;
 
-impl Share {
-    pub(crate) fn of(capacity: Amount) -> Self {
-        // Exact unless the least common multiple is past this.
-        const LARGEST: u128 = 1 << 56;
-        let parts = capacity.to_array().map(u128::from);
-        let common = parts
-            .iter()
-            .filter(|&&part| part > 0)
-            .fold(1, |all, &part| (all * (part / gcd(all, part))).min(LARGEST));
-        Self(parts.map(|part| common.checked_div(part).unwrap_or(0) as u64))
-    }
-
-    #[inline]
-    pub(crate) fn size(self, amount: Amount) -> u64 {
-        let [cpu, memory, gpu] = amount.to_array();
-        cpu.saturating_mul(self.0[0])
-            .max(memory.saturating_mul(self.0[1]))
-            .max(gpu.saturating_mul(self.0[2]))
-    }
-
-    /// The least by which adding `amount` can raise a size.
-    pub(crate) fn least(self, amount: Amount) -> u64 {
-        let parts = amount.to_array().into_iter().zip(self.0).filter(|&(_, weight)| weight > 0);
-        parts.map(|(part, weight)| part.saturating_mul(weight)).min().unwrap_or(0)
-    }
-
-    /// By how much `extra` raises the size of every amount from `low` to `peak`, if that is one figure.
-    /// It is when the same resource leads throughout, with `extra` and without.
-    fn rise(self, low: Amount, peak: Amount, extra: Amount) -> Option<u64> {
-        let weigh = |amount: Amount, at: usize| amount.to_array()[at].saturating_mul(self.0[at]);
-        let leads =
-            |at, low, peak| (0..3).all(|other| other == at || weigh(peak, other) <= weigh(low, at));
-        let leader =
-            (0..3).find(|&at| leads(at, low, peak) && leads(at, low + extra, peak + extra));
-        leader.filter(|_| self.size(peak + extra) < u64::MAX).map(|at| weigh(extra, at))
-    }
-
-    #[inline]
-    fn cost(self, run: Run) -> u128 {
-        u128::from(self.size(run.amount)) * u128::from(run.end.abs_diff(run.start))
-    }
-}
-
-pub(crate) fn gcd(a: u128, b: u128) -> u128 {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
+/// An amount over time, like a [`Timeline`], which answers for long spans without visiting each edge.
+///
+/// The *cost* of a span is the integral over it of the amount's share of the capacity.
 #[derive(Clone)]
 pub(crate) struct Profile {
-    share: Share,
-    /// Together they cover all time.
+    scale: Scale,
+    /// In order. Together they cover all time.
     blocks: Vec<Block>,
 }
 
@@ -68,149 +25,193 @@ pub(crate) struct Profile {
 struct Block {
     span: Range<i64>,
     /// The first is at the block's start.
-    edges: Vec<(i64, Amount)>,
+    edges: Vec<Edge>,
+    /// The least of each resource at any instant.
     low: Amount,
+    /// The most of each resource at any instant.
     peak: Amount,
-    /// The integral of the share from the block's start to each edge.
+    /// The cost from the block's start to each edge.
     costs: Vec<u128>,
-    /// And to its end.
-    total: u128,
+    /// The cost of the whole block.
+    total_cost: u128,
+}
+
+/// An instant, and the amount from then on.
+#[derive(Clone, Copy)]
+struct Edge {
+    time: i64,
+    amount: Amount,
 }
 
 impl Profile {
     pub(crate) fn new(capacity: Amount, amounts: &Timeline) -> Self {
-        let edges = [(i64::MIN, Amount::ZERO)].into_iter().chain(amounts.edges().iter().copied());
-        let share = Share::of(capacity);
-        Self { share, blocks: Block::split(&edges.collect::<Vec<_>>(), i64::MAX, share) }
+        let mut edges = vec![Edge { time: i64::MIN, amount: Amount::ZERO }];
+        edges.extend(amounts.edges().iter().map(|&(time, amount)| Edge { time, amount }));
+        let scale = Scale::of(capacity);
+        Self { scale, blocks: Block::split(&edges, i64::MAX, scale) }
     }
 
     pub(crate) fn set_capacity(&mut self, capacity: Amount) {
-        self.share = Share::of(capacity);
-        self.blocks.iter_mut().for_each(|block| block.sum_up(self.share));
+        self.scale = Scale::of(capacity);
+        for block in &mut self.blocks {
+            block.sum_up(self.scale);
+        }
     }
 
-    /// When the last run ends.
+    /// When the last run that is not zero ends.
     pub(crate) fn end(&self) -> Option<i64> {
         let last = self.blocks.iter().rfind(|block| !block.peak.is_zero())?;
         last.runs(last.span.clone()).rfind(|run| !run.amount.is_zero()).map(|run| run.end)
     }
 
-    fn overlapping(&self, span: &Range<i64>) -> Range<usize> {
-        let first = self.blocks.partition_point(|block| block.span.end <= span.start);
-        first
-            ..first
-                + self.blocks[first..]
-                    .iter()
-                    .take_while(|block| block.span.start < span.end)
-                    .count()
-    }
-
     /// Runs, zeros included, that cover exactly `span`.
     pub(crate) fn runs(&self, span: Range<i64>) -> impl DoubleEndedIterator<Item = Run> {
-        self.blocks[self.overlapping(&span)].iter().flat_map(move |block| block.runs(span.clone()))
+        self.blocks_in(&span).iter().flat_map(move |block| block.runs(span.clone()))
     }
 
-    /// Where the stretch without a change that ends `span` begins, if it is at least `length` long.
+    /// Where the last run of `span` begins, if it is at least `length` long.
     pub(crate) fn steady_from(&self, span: Range<i64>, length: i64) -> Option<i64> {
-        let is_early = |start: i64| start <= span.end - length;
+        let latest_start = span.end - length;
         let block = &self.blocks[self.blocks.partition_point(|block| block.span.end < span.end)];
-        let last = is_early(block.span.start).then(|| block.runs(span.clone()).next_back())??;
-        is_early(last.start).then_some(last.start)
+        if block.span.start > latest_start {
+            return None;
+        }
+        let last = block.runs(span).next_back()?;
+        (last.start <= latest_start).then_some(last.start)
     }
 
+    /// The most of each resource at any instant of `span`.
     pub(crate) fn peak(&self, span: Range<i64>) -> Amount {
-        let most = |a: Amount, b| a.zip(b, u64::max);
-        let blocks = self.blocks[self.overlapping(&span)].iter();
+        let blocks = self.blocks_in(&span);
+        let mut peak = Amount::ZERO;
         // The whole blocks go first, so that those at the ends seldom need a look inside.
-        let whole = blocks.clone().filter(|block| block.is_within(&span));
-        let peak = whole.map(|block| block.peak).fold(Amount::ZERO, most);
-        blocks.fold(peak, |peak, block| match block.peak.fits_in(peak) {
-            true => peak,
-            false => block.runs(span.clone()).map(|run| run.amount).fold(peak, most),
-        })
+        for block in blocks.iter().filter(|block| block.is_within(&span)) {
+            peak = peak.zip(block.peak, u64::max);
+        }
+        for block in blocks {
+            if block.peak.fits_in(peak) {
+                continue;
+            }
+            for run in block.runs(span.clone()) {
+                peak = peak.zip(run.amount, u64::max);
+            }
+        }
+        peak
     }
 
-    /// The integral over `span` of the share of the amount with `extra` on top.
+    /// The cost of `span` if `extra` were added throughout.
     pub(crate) fn cost(&self, span: Range<i64>, extra: Amount) -> u128 {
-        let share = self.share;
-        let each = |block: &Block| match share.rise(block.low, block.peak, extra) {
-            None if !extra.is_zero() => block
-                .runs(span.clone())
-                .map(|run| share.cost(Run { amount: run.amount + extra, ..run }))
-                .sum(),
-            rise => {
-                block.cost_until(span.end, share) - block.cost_until(span.start, share)
-                    + u128::from(rise.unwrap_or(0)) * block.length_in(&span)
-            }
-        };
-        self.blocks[self.overlapping(&span)].iter().map(each).sum()
+        self.blocks_in(&span).iter().map(|block| block.cost(&span, extra, self.scale)).sum()
     }
 
-    /// At most [`Self::cost`], from the blocks' sums alone: their edges are seldom in the CPU's cache.
+    /// A lower bound on the cost of `span`, from the blocks' sums alone. Their edges are seldom in
+    /// the CPU's cache.
     pub(crate) fn least_cost(&self, span: Range<i64>) -> u128 {
-        let size = |amount| u128::from(self.share.size(amount));
-        let each = |block: &Block| {
-            if block.is_within(&span) {
-                return block.total;
-            }
-            let inside = block.length_in(&span);
-            let outside = block.length_in(&block.span) - inside;
-            (size(block.low) * inside).max(block.total.saturating_sub(size(block.peak) * outside))
-        };
-        self.blocks[self.overlapping(&span)].iter().map(each).sum()
+        self.blocks_in(&span).iter().map(|block| block.least_cost(&span, self.scale)).sum()
     }
 
-    pub(crate) fn update(&mut self, span: Range<i64>, change: impl Fn(Amount) -> Amount) {
-        for at in self.overlapping(&span).rev() {
-            let block = &mut self.blocks[at];
-            let (first, end) = (block.cut(span.start), block.cut(span.end));
-            block.edges[first..end].iter_mut().for_each(|edge| edge.1 = change(edge.1));
-            block.edges.dedup_by_key(|edge| edge.1);
-            if block.edges.len() > BLOCK_EDGES {
-                let parts = Block::split(&block.edges, block.span.end, self.share);
-                self.blocks.splice(at..=at, parts);
+    pub(crate) fn add(&mut self, run: Run) {
+        self.update(run.span(), |held| held + run.amount);
+    }
+
+    /// The run must have been added.
+    pub(crate) fn subtract(&mut self, run: Run) {
+        self.update(run.span(), |held| {
+            assert!(run.amount.fits_in(held), "{} is taken from {held}", run.amount);
+            held - run.amount
+        });
+        // Blocks that have emptied join up, so that the past takes no memory.
+        self.blocks.dedup_by(|later, earlier| {
+            let both_empty = later.peak.is_zero() && earlier.peak.is_zero();
+            if both_empty {
+                earlier.span.end = later.span.end;
+            }
+            both_empty
+        });
+    }
+
+    fn update(&mut self, span: Range<i64>, change: impl Fn(Amount) -> Amount) {
+        // From the back, so that a split does not move the blocks that are still to come.
+        for index in self.indexes_in(&span).rev() {
+            let block = &mut self.blocks[index];
+            let first = block.cut(span.start);
+            let end = block.cut(span.end);
+            for edge in &mut block.edges[first..end] {
+                edge.amount = change(edge.amount);
+            }
+            block.edges.dedup_by_key(|edge| edge.amount);
+            if block.edges.len() > MOST_EDGES {
+                let parts = Block::split(&block.edges, block.span.end, self.scale);
+                self.blocks.splice(index..=index, parts);
             } else {
-                block.sum_up(self.share);
+                block.sum_up(self.scale);
             }
         }
-        // Stretches that have emptied join up, so the past takes no room.
-        if change(Amount::UNBOUNDED) != Amount::UNBOUNDED {
-            self.blocks.dedup_by(|later, earlier| {
-                let both_empty = later.peak.is_zero() && earlier.peak.is_zero();
-                earlier.span.end = if both_empty { later.span.end } else { earlier.span.end };
-                both_empty
-            });
+    }
+
+    fn blocks_in(&self, span: &Range<i64>) -> &[Block] {
+        &self.blocks[self.indexes_in(span)]
+    }
+
+    /// The indexes of the blocks that overlap `span`.
+    fn indexes_in(&self, span: &Range<i64>) -> Range<usize> {
+        let first = self.blocks.partition_point(|block| block.span.end <= span.start);
+        let overlapping =
+            self.blocks[first..].iter().take_while(|block| block.span.start < span.end);
+        first..first + overlapping.count()
+    }
+
+    /// Panics unless the blocks cover all time, and each block's sums agree with its edges.
+    pub(crate) fn check_invariants(&self) {
+        let mut covered_until = i64::MIN;
+        for block in &self.blocks {
+            assert_eq!(block.span.start, covered_until, "blocks leave a gap or overlap");
+            assert_eq!(block.edges[0].time, block.span.start, "a block begins without an edge");
+            assert!(block.edges.is_sorted_by(|edge, next| edge.time < next.time));
+            let mut afresh = block.clone();
+            afresh.sum_up(self.scale);
+            assert_eq!(block.low, afresh.low);
+            assert_eq!(block.peak, afresh.peak);
+            assert_eq!(block.costs, afresh.costs);
+            assert_eq!(block.total_cost, afresh.total_cost);
+            covered_until = block.span.end;
         }
+        assert_eq!(covered_until, i64::MAX, "the last block ends");
     }
 }
 
 impl Block {
-    fn split(edges: &[(i64, Amount)], end: i64, share: Share) -> Vec<Self> {
-        let chunks = edges.chunks(BLOCK_EDGES * 2 / 3);
-        let ends = chunks.clone().skip(1).map(|chunk| chunk[0].0).chain([end]);
-        let block = |(chunk, end): (&[(i64, Amount)], i64)| {
+    /// Blocks that hold `edges`, the last of which lasts until `end`.
+    fn split(edges: &[Edge], end: i64, scale: Scale) -> Vec<Self> {
+        let mut blocks = Vec::new();
+        let mut chunks = edges.chunks(NEW_BLOCK_EDGES).peekable();
+        while let Some(chunk) = chunks.next() {
+            let end = chunks.peek().map_or(end, |next| next[0].time);
             let mut block =
-                Self { span: chunk[0].0..end, edges: chunk.to_vec(), ..Self::default() };
-            block.sum_up(share);
-            block
-        };
-        chunks.zip(ends).map(block).collect()
-    }
-
-    fn sum_up(&mut self, share: Share) {
-        let mut costs = std::mem::take(&mut self.costs);
-        let (mut low, mut peak, mut total) = (Amount::UNBOUNDED, Amount::ZERO, 0);
-        costs.clear();
-        for run in self.runs(self.span.clone()) {
-            costs.push(total);
-            (low, peak) = (low.zip(run.amount, u64::min), peak.zip(run.amount, u64::max));
-            total += share.cost(run);
+                Self { span: chunk[0].time..end, edges: chunk.to_vec(), ..Self::default() };
+            block.sum_up(scale);
+            blocks.push(block);
         }
-        (self.costs, self.low, self.peak, self.total) = (costs, low, peak, total);
+        blocks
     }
 
-    /// `span` must overlap the block.
-    fn length_in(&self, span: &Range<i64>) -> u128 {
+    /// Works out the block's sums from its edges.
+    fn sum_up(&mut self, scale: Scale) {
+        self.costs.clear();
+        self.low = Amount::UNBOUNDED;
+        self.peak = Amount::ZERO;
+        self.total_cost = 0;
+        for index in 0..self.edges.len() {
+            let run = self.run(index);
+            self.costs.push(self.total_cost);
+            self.low = self.low.zip(run.amount, u64::min);
+            self.peak = self.peak.zip(run.amount, u64::max);
+            self.total_cost += scale.cost(run);
+        }
+    }
+
+    /// The length of the part of `span` that is in the block. There must be such a part.
+    fn overlap(&self, span: &Range<i64>) -> u128 {
         self.span.end.min(span.end).abs_diff(self.span.start.max(span.start)).into()
     }
 
@@ -218,31 +219,66 @@ impl Block {
         span.start <= self.span.start && self.span.end <= span.end
     }
 
-    fn cost_until(&self, time: i64, share: Share) -> u128 {
-        match time {
-            _ if time <= self.span.start => 0,
-            _ if time >= self.span.end => self.total,
-            _ => {
-                let at = self.edges.partition_point(|edge| edge.0 <= time) - 1;
-                self.costs[at] + share.cost(Run::new(self.edges[at].0..time, self.edges[at].1))
-            }
+    fn cost(&self, span: &Range<i64>, extra: Amount, scale: Scale) -> u128 {
+        let rise =
+            if extra.is_zero() { Some(0) } else { scale.uniform_rise(self.low, self.peak, extra) };
+        let Some(rise) = rise else {
+            let raised = |run: Run| Run::new(run.span(), run.amount + extra);
+            return self.runs(span.clone()).map(|run| scale.cost(raised(run))).sum();
+        };
+        let without_extra = self.cost_until(span.end, scale) - self.cost_until(span.start, scale);
+        without_extra + u128::from(rise) * self.overlap(span)
+    }
+
+    fn least_cost(&self, span: &Range<i64>, scale: Scale) -> u128 {
+        if self.is_within(span) {
+            return self.total_cost;
         }
+        let inside = self.overlap(span);
+        let outside = self.overlap(&self.span) - inside;
+        let if_low_inside = u128::from(scale.share(self.low)) * inside;
+        let most_outside = u128::from(scale.share(self.peak)) * outside;
+        if_low_inside.max(self.total_cost.saturating_sub(most_outside))
+    }
+
+    /// The cost from the block's start to `time`.
+    fn cost_until(&self, time: i64, scale: Scale) -> u128 {
+        if time <= self.span.start {
+            return 0;
+        }
+        if time >= self.span.end {
+            return self.total_cost;
+        }
+        let index = self.edges.partition_point(|edge| edge.time <= time) - 1;
+        let edge = self.edges[index];
+        self.costs[index] + scale.cost(Run::new(edge.time..time, edge.amount))
+    }
+
+    /// The run that begins at an edge.
+    #[inline]
+    fn run(&self, index: usize) -> Run {
+        let edge = self.edges[index];
+        let end = self.edges.get(index + 1).map_or(self.span.end, |next| next.time);
+        Run::new(edge.time..end, edge.amount)
     }
 
     fn runs(&self, span: Range<i64>) -> impl DoubleEndedIterator<Item = Run> {
-        let first = self.edges.partition_point(|edge| edge.0 <= span.start).saturating_sub(1);
-        (first..self.edges.partition_point(|edge| edge.0 < span.end)).map(move |at| {
-            let end = self.edges.get(at + 1).map_or(self.span.end, |next| next.0);
-            Run::new(self.edges[at].0.max(span.start)..end.min(span.end), self.edges[at].1)
+        let first = self.edges.partition_point(|edge| edge.time <= span.start).saturating_sub(1);
+        let end = self.edges.partition_point(|edge| edge.time < span.end);
+        (first..end).map(move |index| {
+            let run = self.run(index);
+            Run::new(run.start.max(span.start)..run.end.min(span.end), run.amount)
         })
     }
 
-    /// The index of the edge at `time`, which is made if the block has that time and no such edge.
+    /// The index of the first edge from `time` on. If `time` is inside a run, it gets an edge.
     fn cut(&mut self, time: i64) -> usize {
-        let at = self.edges.partition_point(|edge| edge.0 < time);
-        if at > 0 && time < self.span.end && self.edges.get(at).is_none_or(|edge| edge.0 != time) {
-            self.edges.insert(at, (time, self.edges[at - 1].1));
+        let index = self.edges.partition_point(|edge| edge.time < time);
+        let is_inside = self.span.start < time && time < self.span.end;
+        let has_edge = self.edges.get(index).is_some_and(|edge| edge.time == time);
+        if is_inside && !has_edge {
+            self.edges.insert(index, Edge { time, amount: self.edges[index - 1].amount });
         }
-        at
+        index
     }
 }

@@ -4,66 +4,88 @@ use std::ops::Range;
 
 use rota_model::{Amount, Timeline};
 
-/// The integral of an amount from the beginning of time.
+/// An amount times a length of time, for each resource.
+type Area = [u128; 3];
+
+const NO_AREA: Area = [0; 3];
+
+/// Tests new allocations against what one user has booked.
+pub(crate) struct AverageQuota<'a> {
+    booked: Integral<'a>,
+    window: i64,
+    /// A hundred times the most that one window may hold, so that percentages stay whole.
+    limit: Area,
+}
+
+impl<'a> AverageQuota<'a> {
+    pub(crate) fn new(booked: &'a Timeline, capacity: Amount, percent: u32, window: i64) -> Self {
+        let limit = grown(NO_AREA, capacity, window * i64::from(percent));
+        Self { booked: Integral::new(booked), window, limit }
+    }
+
+    /// Whether every window that overlaps `new` stays within the quota.
+    ///
+    /// The sum in a sliding window turns only where one of the window's ends meets an edge. So it
+    /// is enough to test those windows, and the ones that barely overlap a new run.
+    pub(crate) fn allows(&self, new: &Timeline) -> bool {
+        let Some(span) = new.span() else { return true };
+        let window = self.window;
+        let old_edges = self.booked.edges;
+        let first_near = old_edges.partition_point(|&(time, _)| time <= span.start - window);
+        let end_near = old_edges.partition_point(|&(time, _)| time < span.end + window);
+        let edges = old_edges[first_near..end_near].iter().chain(new.edges());
+        let at_edges = edges.flat_map(|&(time, _)| [time, time - window]);
+        let barely_overlapping = new.runs().flat_map(|run| [run.start - window + 1, run.end - 1]);
+
+        let added = Integral::new(new);
+        at_edges.chain(barely_overlapping).all(|start| self.allows_window(start, &added))
+    }
+
+    fn allows_window(&self, start: i64, added: &Integral<'_>) -> bool {
+        let new = added.over(start..start + self.window);
+        if new == NO_AREA {
+            return true;
+        }
+        let old = self.booked.over(start..start + self.window);
+        (0..new.len()).all(|resource| 100 * (old[resource] + new[resource]) <= self.limit[resource])
+    }
+}
+
+/// The integral of a timeline.
 struct Integral<'a> {
     edges: &'a [(i64, Amount)],
-    sums: Vec<[u128; 3]>,
+    /// The integral up to each edge.
+    sums: Vec<Area>,
 }
 
 impl<'a> Integral<'a> {
     fn new(amounts: &'a Timeline) -> Self {
         let edges = amounts.edges();
-        let mut sums = vec![[0; 3]];
-        for pair in edges.windows(2) {
-            sums.push(advance(sums[sums.len() - 1], pair[0].1, pair[1].0 - pair[0].0));
+        let mut sum = NO_AREA;
+        let mut sums = vec![sum];
+        for (&(start, amount), &(end, _)) in edges.iter().zip(edges.iter().skip(1)) {
+            sum = grown(sum, amount, end - start);
+            sums.push(sum);
         }
         Self { edges, sums }
     }
 
-    fn until(&self, time: i64) -> [u128; 3] {
-        let before = self.edges.partition_point(|edge| edge.0 <= time).checked_sub(1);
-        before
-            .map_or([0; 3], |at| advance(self.sums[at], self.edges[at].1, time - self.edges[at].0))
+    fn until(&self, time: i64) -> Area {
+        let edges_passed = self.edges.partition_point(|&(edge, _)| edge <= time);
+        let Some(index) = edges_passed.checked_sub(1) else { return NO_AREA };
+        let (start, amount) = self.edges[index];
+        grown(self.sums[index], amount, time - start)
     }
 
-    fn over(&self, span: Range<i64>) -> [u128; 3] {
-        let (start, end) = (self.until(span.start), self.until(span.end));
-        std::array::from_fn(|part| end[part] - start[part])
+    fn over(&self, span: Range<i64>) -> Area {
+        let before = self.until(span.start);
+        let after = self.until(span.end);
+        std::array::from_fn(|resource| after[resource] - before[resource])
     }
 }
 
-fn advance(sum: [u128; 3], amount: Amount, time: i64) -> [u128; 3] {
-    std::array::from_fn(|part| sum[part] + u128::from(amount.to_array()[part]) * time as u128)
-}
-
-pub(crate) struct AverageQuota<'a> {
-    booked: Integral<'a>,
-    window: i64,
-    /// A hundred times the most that one window may hold.
-    limit: [u128; 3],
-}
-
-impl<'a> AverageQuota<'a> {
-    pub(crate) fn new(booked: &'a Timeline, capacity: Amount, percent: u32, window: i64) -> Self {
-        Self {
-            booked: Integral::new(booked),
-            window,
-            limit: advance([0; 3], capacity, window * i64::from(percent)),
-        }
-    }
-
-    /// The sum in a sliding window turns only where one of its ends meets an edge.
-    pub(crate) fn allows(&self, new: &Timeline) -> bool {
-        let Some(span) = new.span() else { return true };
-        let (added, window, old) = (Integral::new(new), self.window, self.booked.edges);
-        let near = &old[old.partition_point(|edge| edge.0 <= span.start - window)
-            ..old.partition_point(|edge| edge.0 < span.end + window)];
-        let turns = near.iter().chain(new.edges()).flat_map(|edge| [edge.0, edge.0 - window]);
-        let grazes = new.runs().flat_map(|run| [run.start - window + 1, run.end - 1]);
-        turns.chain(grazes).all(|start| {
-            let (old, new) =
-                (self.booked.over(start..start + window), added.over(start..start + window));
-            new == [0; 3] || (0..3).all(|part| 100 * (old[part] + new[part]) <= self.limit[part])
-        })
-    }
+/// `area`, and `amount` for `length` more.
+fn grown(area: Area, amount: Amount, length: i64) -> Area {
+    let parts = amount.to_array();
+    std::array::from_fn(|resource| area[resource] + u128::from(parts[resource]) * length as u128)
 }

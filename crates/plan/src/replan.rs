@@ -1,51 +1,40 @@
 //! Repairing a plan whose capacity has fallen.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use rota_model::config::Replanner;
 use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
-use rota_model::{ReservationId, Timeline, Timestamp};
+use rota_model::{ReservationId, Run, Timeline, Timestamp};
 
-use crate::{Allocation, Plan, Reservation, millis};
+use crate::plan::Plan;
+use crate::reservation::{Piece, Reservation};
+use crate::time::{duration, millis, round_up};
 
+/// What [`Plan::replan`] changed. Both lists are oldest first.
 #[derive(Debug, Default)]
 pub struct Replanned {
     pub moved: Vec<ReservationId>,
-    /// Oldest first, each with why it could not be moved.
-    pub dropped: Vec<(ReservationId, Reservation, String)>,
+    pub dropped: Vec<Dropped>,
+}
+
+/// A reservation that the plan no longer holds.
+#[derive(Debug)]
+pub struct Dropped {
+    pub id: ReservationId,
+    /// Why it could not be moved.
+    pub obstacle: String,
 }
 
 impl Plan {
-    /// Repairs the enforcement window alone, since lost nodes may return before anything later.
+    /// Moves or drops reservations until the enforcement window is not overbooked. Anything later
+    /// stays, since lost nodes may return before then.
     pub fn replan(&mut self, now: Timestamp) -> Replanned {
-        let window = now.0..now.0 + millis(self.config.enforcement_window.0);
+        let window = self.enforcement_window(now);
         let mut outcome = Replanned::default();
-        if self.first_overbooked(&window).is_none() {
-            return outcome;
-        }
-        let near =
-            self.reservations.iter().filter(|(_, it)| it.runs_in(window.clone()).next().is_some());
-        let mut by_age: Vec<_> = near.map(|(&id, it)| (it.accepted_at, id)).collect();
-        by_age.sort_unstable();
-
-        let mut lifted = Vec::new();
-        while let Some(instant) = self.first_overbooked(&window) {
-            let uses_it =
-                |(_, id): &(_, _)| !self.reservations[id].peak(instant..instant + 1).is_zero();
-            let Some(newest) = by_age.iter().rposition(uses_it) else { break };
-            let (accepted_at, id) = by_age.remove(newest);
-            lifted.extend(self.remove(id).map(|reservation| (accepted_at, id, reservation)));
-        }
-        lifted.sort_by_key(|&(accepted_at, id, _)| (accepted_at, id));
-
-        for (_, id, reservation) in lifted {
+        for (id, reservation) in self.lift_until_it_fits(&window) {
             if self.config.replanner == Replanner::Drop {
-                outcome.dropped.push((
-                    id,
-                    reservation,
-                    "the replanner does not move reservations".to_owned(),
-                ));
+                let obstacle = "the replanner does not move reservations".to_owned();
+                outcome.dropped.push(Dropped { id, obstacle });
                 continue;
             }
             self.insert(id, reservation.clone());
@@ -58,39 +47,68 @@ impl Plan {
                     self.insert(id, moved);
                     outcome.moved.push(id);
                 }
-                Err(cause) => outcome.dropped.push((id, reservation, cause)),
+                Err(obstacle) => outcome.dropped.push(Dropped { id, obstacle }),
             }
         }
         outcome
     }
 
+    pub(crate) fn enforcement_window(&self, now: Timestamp) -> Range<i64> {
+        now.0..now.0 + millis(self.config.enforcement_window.0)
+    }
+
+    /// Removes the newest reservation at the first overbooked instant, until there is no such
+    /// instant. Returns those that it removed, oldest first.
+    fn lift_until_it_fits(&mut self, window: &Range<i64>) -> Vec<(ReservationId, Reservation)> {
+        let mut lifted = Vec::new();
+        if self.first_overbooked(window).is_none() {
+            return lifted;
+        }
+        let mut by_age = Vec::new();
+        for (&id, reservation) in &self.reservations {
+            if reservation.runs_in(window.clone()).next().is_some() {
+                by_age.push(id);
+            }
+        }
+        by_age.sort_by_cached_key(|id| self.reservations[id].accepted_at);
+
+        while let Some(instant) = self.first_overbooked(window) {
+            let newest = by_age.iter().rposition(|id| self.reservations[id].holds_any_at(instant));
+            let id = by_age.remove(newest.expect("some reservation holds what is booked"));
+            lifted.push((id, self.remove(id).expect("it was listed from the plan")));
+        }
+        lifted.sort_by_key(|(id, reservation)| (reservation.accepted_at, *id));
+        lifted
+    }
+
     /// The reservations that hold anything at an instant of `span` at which too much is booked.
-    pub fn overbooked(&self, span: Range<i64>) -> Vec<ReservationId> {
+    pub(crate) fn overbooked(&self, span: Range<i64>) -> Vec<ReservationId> {
         let Some(start) = self.first_overbooked(&span) else { return Vec::new() };
         let load = self.load_in(start..span.end);
-        let is_hit = |run: rota_model::Run| {
-            load.cover(run.span()).any(|it| !it.amount.fits_in(self.capacity))
-        };
-        let hit =
-            self.reservations.iter().filter(|(_, it)| it.runs_in(start..span.end).any(is_hit));
-        hit.map(|(&id, _)| id).collect()
+        let is_overbooked = |run: Run| !load.peak(run.span()).fits_in(self.capacity);
+        let mut overbooked = Vec::new();
+        for (&id, reservation) in &self.reservations {
+            if reservation.runs_in(start..span.end).any(is_overbooked) {
+                overbooked.push(id);
+            }
+        }
+        overbooked
     }
 
     fn first_overbooked(&self, window: &Range<i64>) -> Option<i64> {
-        if self.periodic.is_empty() && self.load.peak(window.clone()).fits_in(self.capacity) {
+        if !self.has_periodic() && self.load.peak(window.clone()).fits_in(self.capacity) {
             return None;
         }
-        self.load_in(window.clone())
-            .runs()
-            .find(|run| !run.amount.fits_in(self.capacity))
-            .map(|run| run.start)
+        let load = self.load_in(window.clone());
+        load.runs().find(|run| !run.amount.fits_in(self.capacity)).map(|run| run.start)
     }
 
+    /// Finds new times for what remains of a reservation that is not in the plan.
     fn place_again(&self, now: Timestamp, old: &Reservation) -> Result<Reservation, String> {
         let request = what_remains(now.0, old).ok_or("it has no request to plan again")?;
-        let placed =
-            self.place(now, &old.user, &request, &Timeline::new()).map_err(|invalid| invalid.0)?;
-        let mut allocation: Allocation = placed.map_err(|refusal| refusal.message)?;
+        let placed = self.place(now, &old.user, &request, &Timeline::new());
+        let mut allocation =
+            placed.map_err(|invalid| invalid.0)?.map_err(|refusal| refusal.message)?;
         if request.period.is_none() && !old.allocation.pieces.is_empty() {
             // What it has had still counts against its user's average.
             let past = old.allocation.amounts.cover(i64::MIN..now.0);
@@ -102,23 +120,28 @@ impl Plan {
 
 /// The request less the gangs that have had their time; with a period, its next whole window.
 fn what_remains(now: i64, reservation: &Reservation) -> Option<ReservationRequest> {
-    let (mut request, pieces) = (reservation.request.clone()?, &reservation.allocation.pieces);
+    let mut request = reservation.request.clone()?;
+    let pieces = &reservation.allocation.pieces;
     if let Some(period) = reservation.period() {
-        let shift = (now - request.arrival.0 + period - 1).div_euclid(period).max(0) * period;
-        (request.arrival.0, request.deadline.0) =
-            (request.arrival.0 + shift, request.deadline.0 + shift);
+        let shift = round_up(now - request.arrival.0, period).max(0);
+        request.arrival.0 += shift;
+        request.deadline.0 += shift;
         return Some(request);
     }
     if pieces.iter().all(|piece| piece.start >= now) {
         return Some(request);
     }
-    let rest = |(stage, at): (&Stage, usize)| {
-        let left = pieces.iter().filter(|piece| piece.stage == at && piece.end > now);
-        let longest = left.clone().map(|piece| piece.end - piece.start.max(now)).max()?;
+    let mut stages = Vec::new();
+    for (index, stage) in request.stages.iter().enumerate() {
+        let is_left = |piece: &&Piece| piece.stage == index && piece.end > now;
+        let left = pieces.iter().filter(is_left);
+        let Some(longest) = left.clone().map(|piece| piece.end - piece.start.max(now)).max() else {
+            continue;
+        };
         let count = left.map(|piece| piece.gangs * stage.gang).sum();
-        Some(Stage { count, duration: Duration::from_millis(longest as u64), ..*stage })
-    };
-    request.stages = request.stages.iter().zip(0..).filter_map(rest).collect();
+        stages.push(Stage { count, duration: duration(longest), ..*stage });
+    }
+    request.stages = stages;
     if request.order == StageOrder::Any {
         request.order = StageOrder::All;
     }

@@ -8,6 +8,7 @@ mod nodes;
 mod pack;
 mod replay;
 mod report;
+mod reserver;
 mod table;
 mod trace;
 pub mod what_if;

@@ -2,17 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
-use std::time::Duration;
 
 use rota_model::ask::{AskId, Gang};
 use rota_model::config::Config;
 use rota_model::job::JobSpec;
-use rota_model::reservation::{ReservationRequest, Stage};
-use rota_model::{Amount, JobId, Moment, Name, ReservationId, Timeline, Timestamp};
-use rota_plan::{Follower, Plan, Reservation};
+use rota_model::{Amount, JobId, Moment, Name, ReservationId};
 use rota_scheduler::{Decisions, Request, Scheduler, SessionKey, SessionSpec};
 use serde::Serialize;
 
+use crate::reserver::{DeadlineJob, Reserver};
 use crate::trace::{Job, Trace};
 
 /// A job shorter than this counts as this long in its slowdown.
@@ -82,8 +80,7 @@ struct Replay<'a> {
     config: &'a Config,
     trace: &'a Trace,
     scheduler: Scheduler,
-    plan: Plan,
-    follower: Follower,
+    reserver: Reserver,
     active: HashMap<SessionKey, Active<'a>>,
     ends: BinaryHeap<Reverse<(i64, SessionKey, AskId)>>,
     outcome: Outcome,
@@ -103,7 +100,7 @@ pub fn replay(
         let wakeups = [
             arrivals.peek().map(|(_, job)| job.submit),
             replay.ends.peek().map(|end| end.0.0),
-            replay.follower.next_due(),
+            replay.reserver.next_wakeup(),
             replay.scheduler.next_wakeup().map(|wakeup| wakeup.0),
         ];
         let Some(next) = wakeups.into_iter().flatten().min() else { break };
@@ -143,8 +140,7 @@ impl<'a> Replay<'a> {
             config,
             trace,
             scheduler,
-            plan: Plan::new(config.reservations.clone(), capacity),
-            follower: Follower::default(),
+            reserver: Reserver::new(config, &trace.nodes),
             active: HashMap::new(),
             ends: BinaryHeap::new(),
             outcome: Outcome { summary, capacity, jobs: Vec::new() },
@@ -189,16 +185,25 @@ impl<'a> Replay<'a> {
         let limit = request.shape.time_limit;
         let mut deadline =
             deadlines.zip(limit).map(|(it, limit)| (Moment(now) + limit.mul_f64(it.slack)).0);
-        let id = ReservationId(number as u64);
+        let mut reservation = None;
         let reserves = deadlines.is_some_and(|it| it.reserve);
         if let Some(by) = deadline {
-            let accepted = !reserves || self.reserve(now, id, job, &request, by);
+            if reserves {
+                let wanted = DeadlineJob {
+                    user: &job.user,
+                    pool: spec.pool.clone(),
+                    request: &request,
+                    tasks: job.runs.len() as u64,
+                    deadline: by,
+                };
+                reservation = self.reserver.reserve(now, wanted, &mut self.scheduler);
+            }
+            let accepted = !reserves || reservation.is_some();
             let counts = self.outcome.summary.deadlines.get_or_insert_default();
             (counts.asked, counts.accepted) =
                 (counts.asked + 1, counts.accepted + u64::from(accepted));
             deadline = deadline.filter(|_| accepted);
         }
-        let reservation = deadline.filter(|_| reserves).map(|_| id);
         let session = self.scheduler.open_session(SessionSpec {
             job: JobId(number as u64),
             user: job.user.clone(),
@@ -235,57 +240,8 @@ impl<'a> Replay<'a> {
             .cloned()
     }
 
-    fn lead(&self) -> i64 {
-        (Moment(1000) + self.config.kill_grace.0.min(Duration::from_secs(1 << 30))).0
-    }
-
-    fn reserve(
-        &mut self,
-        now: i64,
-        id: ReservationId,
-        job: &Job,
-        request: &Request,
-        deadline: i64,
-    ) -> bool {
-        let (gang, duration) = (
-            request.gang.map_or(1, |gang| gang.size.into()),
-            request.shape.time_limit.unwrap_or_default(),
-        );
-        let stages = vec![Stage {
-            container: request.shape.resources.amount,
-            count: gang * job.runs.len() as u64,
-            gang,
-            duration,
-        }];
-        let request = ReservationRequest {
-            arrival: Timestamp(now + self.lead()),
-            deadline: Timestamp(deadline),
-            stages,
-            ..Default::default()
-        };
-        let Ok(Ok(allocation)) =
-            self.plan.place(Timestamp(now), &job.user, &request, &Timeline::new())
-        else {
-            return false;
-        };
-        self.plan.insert(
-            id,
-            Reservation {
-                user: job.user.clone(),
-                accepted_at: Timestamp(now),
-                request: None,
-                allocation,
-            },
-        );
-        self.follower.look_at(id);
-        true
-    }
-
     fn schedule(&mut self, now: i64) {
-        let lead = self.lead();
-        for guarantee in self.follower.poll(now, lead, |id| self.plan.get(id)) {
-            self.scheduler.set_guarantee(guarantee.id, guarantee.amount, guarantee.ahead);
-        }
+        self.reserver.tick_if_due(now, &mut self.scheduler);
         let mut decisions = Decisions::default();
         self.scheduler.schedule(Moment(now), usize::MAX, &mut decisions);
         let mut grants = &decisions.grants[..];
@@ -298,12 +254,11 @@ impl<'a> Replay<'a> {
             grants = &grants[active.width() as usize..];
         }
         // A victim is taken to use all of its grace period.
+        let stopped_at = (Moment(now) + self.config.kill_grace.0).0;
         for revocation in decisions.revocations {
             let turn =
                 self.active[&revocation.session].running.range(..=revocation.ask).next_back();
-            self.ends.extend(
-                turn.map(|(&ask, _)| Reverse((now + lead - 1000, revocation.session, ask))),
-            );
+            self.ends.extend(turn.map(|(&ask, _)| Reverse((stopped_at, revocation.session, ask))));
         }
     }
 
@@ -324,8 +279,7 @@ impl<'a> Replay<'a> {
         let Some(active) = self.active.remove(&session) else { return };
         self.scheduler.close_session(Moment(now), session);
         if let Some(id) = active.reservation {
-            self.plan.remove(id);
-            self.follower.look_at(id);
+            self.reserver.give_back(now, id, &mut self.scheduler);
         }
         if active.deadline.is_some_and(|deadline| now > deadline) {
             self.outcome.summary.deadlines.get_or_insert_default().missed += 1;

@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::units::Span;
 use crate::{Invalid, Name, invalid};
 
+/// The settings of one plan: the cluster's, or a pool's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReservationsConfig {
     /// Who may reserve besides admins; `*` is everyone.
     pub users: Vec<Name>,
+    /// What times are rounded to.
     pub step: Span,
     pub policy: SharingPolicy,
     pub agent: PlanningAgent,
@@ -38,6 +40,7 @@ impl Default for ReservationsConfig {
     }
 }
 
+/// Whether a plan limits each user's part of it, or only the sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SharingPolicy {
@@ -45,6 +48,7 @@ pub enum SharingPolicy {
     NoOvercommit,
 }
 
+/// The algorithm that chooses a reservation's times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PlanningAgent {
@@ -53,6 +57,7 @@ pub enum PlanningAgent {
     GreedyLate,
 }
 
+/// What becomes of a reservation that no longer fits once the cluster has shrunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Replanner {
@@ -63,7 +68,7 @@ pub enum Replanner {
 crate::view::named_as_in_json!(PlanningAgent);
 
 impl ReservationsConfig {
-    /// An error comes with the key at fault.
+    /// Checks each setting. An error comes with the key at fault.
     pub(super) fn validate(&self) -> Result<(), (&'static str, Invalid)> {
         for (key, span) in [("step", self.step), ("window", self.window)] {
             if span.0.as_millis() == 0 {
@@ -82,9 +87,11 @@ impl ReservationsConfig {
             ("instant_max_percent", self.instant_max_percent),
             ("average_max_percent", self.average_max_percent),
         ];
-        percents
-            .into_iter()
-            .find(|&(_, percent)| percent > 100)
-            .map_or(Ok(()), |(key, _)| Err((key, invalid!("it must be from 0 to 100"))))
+        for (key, percent) in percents {
+            if percent > 100 {
+                return Err((key, invalid!("it must be from 0 to 100")));
+            }
+        }
+        Ok(())
     }
 }

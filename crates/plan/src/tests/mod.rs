@@ -1,0 +1,4 @@
+mod machine;
+mod profile;
+mod requests;
+mod totals;
