@@ -1,9 +1,12 @@
+//! Choosing a job's home: the member that gets whatever is not sent elsewhere.
+
 use std::cmp::Reverse;
 
 use rota_model::Name;
 use rota_model::config::{FederationPolicy, Router};
 
-use crate::{Member, Places, draw, weight};
+use crate::weights::{draw, weight};
+use crate::{Member, Places};
 
 /// A home for a job or a reservation, among the members that are active and answering.
 pub fn route(
@@ -13,19 +16,22 @@ pub fn route(
     prefer: &[Name],
     rng: &mut fastrand::Rng,
 ) -> Option<usize> {
-    let weight =
-        |it: &Member| if it.active && !it.timed_out { weight(policy.for_routing(), it) } else { 0 };
-    let weights: Vec<_> = members.iter().map(weight).collect();
-    let is_open = |&at: &usize| weights[at] > 0;
+    let routing_weight = |member: &Member| {
+        let is_answering = member.active && !member.timed_out;
+        if is_answering { weight(policy.for_routing(), member) } else { 0 }
+    };
+    let weights: Vec<_> = members.iter().map(routing_weight).collect();
+    let is_candidate = |&member: &usize| weights[member] > 0;
     match policy.router {
         Router::Weighted => draw(&weights, rng),
         Router::Load => {
-            (0..members.len()).filter(is_open).min_by_key(|&at| Reverse(members[at].headroom))
+            // Among equals, `min_by_key` takes the first, where `max_by_key` would take the last.
+            let candidates = (0..members.len()).filter(is_candidate);
+            candidates.min_by_key(|&member| Reverse(members[member].headroom))
         }
-        Router::Locality => prefer
-            .iter()
-            .filter_map(|node| places.owner(node))
-            .find(is_open)
-            .or_else(|| draw(&weights, rng)),
+        Router::Locality => {
+            let mut owners = prefer.iter().filter_map(|node| places.owner(node));
+            owners.find(is_candidate).or_else(|| draw(&weights, rng))
+        }
     }
 }
