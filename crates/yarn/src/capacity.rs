@@ -1,4 +1,4 @@
-//! `capacity-scheduler.xml`.
+//! `capacity-scheduler.xml`: a flat list of properties, whose names hold the queues' paths.
 
 use std::collections::BTreeMap;
 
@@ -7,89 +7,107 @@ use rota_model::limits;
 use rota_model::units::{Mib, Span};
 use roxmltree::Node;
 
-use crate::Import;
+use crate::queues::{Queue, Queues, ROOT, child};
+use crate::setting::{NO_QUEUE_ADMINS, NO_SUCH_SETTING, Setting};
 
+/// What the name of every property starts with.
 const PREFIX: &str = "yarn.scheduler.capacity.";
 
-pub(crate) fn read(configuration: Node, import: &mut Import) {
-    let field = |property: Node, name| {
-        Some(property.children().find(|it| it.has_tag_name(name))?.text().unwrap_or("").to_owned())
-    };
-    // A value is not trimmed, since a leading space means something in an access rule.
-    let settings: BTreeMap<_, _> = (configuration.children())
-        .filter_map(|it| {
-            Some((
-                field(it, "name")?.trim().trim_start_matches(PREFIX).to_owned(),
-                field(it, "value").unwrap_or_default(),
-            ))
-        })
-        .collect();
+/// Each property's value, by its name less [`PREFIX`].
+type Properties<'a> = BTreeMap<&'a str, &'a str>;
 
-    let mut unvisited = vec![String::new()];
-    while let Some(path) = unvisited.pop() {
-        // The capacity scheduler's own default.
-        import.queue(&path).pool.order = Some(Order::Fifo);
-        let key = format!("root.{path}.queues").replace("..", ".");
-        let children = settings
-            .get(&key)
-            .into_iter()
-            .flat_map(|list| list.split(','))
-            .map(str::trim)
-            .filter(|name| !name.is_empty());
-        let children =
-            children.map(|name| format!("{path}.{name}").trim_start_matches('.').to_owned());
-        unvisited.extend(children.filter(|it| {
-            !import.queues.contains_key(it.as_str())
-                && it.matches('.').count() <= limits::POOL_DEPTH
-        }));
-    }
-    for (key, value) in &settings {
-        let within = key.strip_prefix("root.");
-        let mut splits = within
-            .into_iter()
-            .flat_map(|it| it.rmatch_indices('.').map(move |(at, _)| (&it[..at], &it[at + 1..])));
-        let (path, setting) = splits
-            .find(|(path, _)| import.queues.contains_key(*path))
-            .unwrap_or(("", within.unwrap_or(key)));
-        if let Err(why) = apply(setting, value, path, import) {
-            import.leave_out(path, setting, &why);
+/// Adds the queues of a `<configuration>` element.
+pub(crate) fn read(configuration: Node, queues: &mut Queues) {
+    let properties = read_properties(configuration);
+    add_queues(&properties, queues);
+    for (key, value) in properties {
+        let (path, name) = split_key(key, queues);
+        let applied = apply(&Setting::new(name, value), queues.entry(path), path == ROOT);
+        if let Err(why) = applied {
+            queues.leave_out(path, name, &why);
         }
     }
 }
 
-fn apply(setting: &str, raw: &str, path: &str, import: &mut Import) -> Result<(), String> {
-    let (queue, text) = (import.queue(path), raw.trim().to_lowercase());
-    let unreadable = || format!("{text:?} cannot be read");
-    let positive = || {
-        text.parse::<i32>()
-            .map(|it| u64::try_from(it).ok().filter(|&it| it > 0))
-            .map_err(|_| unreadable())
-    };
-    match setting {
+fn read_properties<'a>(configuration: Node<'a, '_>) -> Properties<'a> {
+    let mut properties = Properties::new();
+    for property in configuration.children() {
+        let field = |tag| {
+            let element = property.children().find(|element| element.has_tag_name(tag))?;
+            Some(element.text().unwrap_or(""))
+        };
+        if let Some(name) = field("name") {
+            properties.insert(name.trim().trim_start_matches(PREFIX), field("value").unwrap_or(""));
+        }
+    }
+    properties
+}
+
+/// Adds the root, and every queue that a `queues` property lists below it.
+fn add_queues(properties: &Properties, queues: &mut Queues) {
+    let mut unvisited = vec![ROOT.to_owned()];
+    while let Some(path) = unvisited.pop() {
+        // The capacity scheduler's own default.
+        queues.entry(&path).pool.order = Some(Order::Fifo);
+        let key = format!("root.{path}.queues").replace("..", ".");
+        let Some(names) = properties.get(key.as_str()) else { continue };
+        for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            let child = child(&path, name);
+            let is_new = !queues.by_path.contains_key(child.as_str());
+            if is_new && child.matches('.').count() <= limits::POOL_DEPTH {
+                unvisited.push(child);
+            }
+        }
+    }
+}
+
+/// Splits a property's name into the deepest queue that it names, and the name of the setting.
+fn split_key<'a>(key: &'a str, queues: &Queues) -> (&'a str, &'a str) {
+    let Some(below_root) = key.strip_prefix("root.") else { return (ROOT, key) };
+    for (dot, _) in below_root.rmatch_indices('.') {
+        let path = &below_root[..dot];
+        if queues.by_path.contains_key(path) {
+            return (path, &below_root[dot + 1..]);
+        }
+    }
+    (ROOT, below_root)
+}
+
+fn apply(setting: &Setting, queue: &mut Queue, is_root: bool) -> Result<(), String> {
+    let value = setting.value.as_str();
+    let pool = &mut queue.pool;
+    match setting.name {
         "queues" => {}
-        "acl_submit_applications" => queue.acl = Some(raw.trim_matches('\n').to_owned()),
-        "state" => queue.stopped = text != "running",
-        _ if path.is_empty() => {
-            return Err("Rota has no such setting for the whole cluster".to_owned());
-        }
+        "acl_submit_applications" => queue.access_rule = Some(setting.access_rule()),
+        "state" => queue.stopped = value != "running",
+        _ if is_root => return Err(format!("{NO_SUCH_SETTING} for the whole cluster")),
         "capacity" => {
-            queue.pool.weight = text.trim_end_matches('w').parse().map_err(|_| unreadable())?
+            // A percentage, or a weight such as `2w`.
+            pool.weight = value.trim_end_matches('w').parse().map_err(|_| setting.unreadable())?;
         }
-        "maximum-capacity"
-            if text.parse().is_ok_and(|percent: f64| !(0.0..100.0).contains(&percent)) => {}
+        "maximum-capacity" if sets_no_maximum(setting) => {}
         "maximum-capacity" => {
-            return Err(format!("{text} is a percentage; write a fixed amount in `max`"));
+            return Err(format!("{value} is a percentage; write a fixed amount in `max`"));
         }
-        "ordering-policy" if text == "fair" => queue.pool.order = Some(Order::Fair),
-        "ordering-policy" if text == "fifo" => {}
-        "maximum-application-lifetime" => queue.pool.max_time = positive()?.map(Span::secs),
-        "default-application-lifetime" => queue.pool.default_time = positive()?.map(Span::secs),
-        "maximum-allocation-mb" => queue.pool.max_memory = positive()?.map(Mib),
-        "disable_preemption" => queue.pool.preemptable = text != "true",
-        "acl_administer_queue" => {
-            return Err("admins are for the whole cluster; see `admins`".to_owned());
-        }
-        _ => return Err("Rota has no such setting".to_owned()),
+        "ordering-policy" if value == "fair" => pool.order = Some(Order::Fair),
+        "ordering-policy" if value == "fifo" => {}
+        "maximum-application-lifetime" => pool.max_time = limit(setting)?.map(Span::secs),
+        "default-application-lifetime" => pool.default_time = limit(setting)?.map(Span::secs),
+        "maximum-allocation-mb" => pool.max_memory = limit(setting)?.map(Mib),
+        "disable_preemption" => pool.preemptable = value != "true",
+        "acl_administer_queue" => return Err(NO_QUEUE_ADMINS.to_owned()),
+        _ => return Err(NO_SUCH_SETTING.to_owned()),
     }
     Ok(())
+}
+
+/// Whether a percentage is the whole, or negative, which YARN reads as the whole.
+fn sets_no_maximum(setting: &Setting) -> bool {
+    setting.parse::<f64>().is_ok_and(|percent| !(0.0..100.0).contains(&percent))
+}
+
+/// A whole number, where zero or less means no limit.
+fn limit(setting: &Setting) -> Result<Option<u64>, String> {
+    let number: i32 = setting.parse()?;
+    Ok((number > 0).then_some(number as u64))
 }
