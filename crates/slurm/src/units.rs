@@ -1,4 +1,4 @@
-//! Slurm's spellings of times, sizes, signals and ids.
+//! Reading Slurm's spellings of times, sizes, counts, signals, ids and hosts.
 
 use std::time::Duration;
 
@@ -6,101 +6,132 @@ use nix::sys::signal::Signal;
 use rota_model::job::Warning;
 use rota_model::{Invalid, JobId, TaskIndex, invalid};
 
+pub(crate) const MINUTE_S: u64 = 60;
+pub(crate) const HOUR_S: u64 = 60 * MINUTE_S;
+pub(crate) const DAY_S: u64 = 24 * HOUR_S;
+/// Rota counts CPUs and GPUs in thousandths, and Slurm in wholes.
+pub(crate) const MILLI_PER_UNIT: u64 = 1000;
+const KIB_PER_MIB: u64 = 1 << 10;
+const LARGEST_COUNT: u32 = 1_000_000;
+/// How long before the time limit `--signal` comes, unless it says.
+const DEFAULT_WARNING_S: &str = "60";
+/// The ranges in a list of hosts stop adding names at this many.
+const MOST_HOSTS: usize = 200_000;
+
 /// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. Zero and `UNLIMITED` are no limit.
 pub(crate) fn time(text: &str) -> Result<Option<Duration>, Invalid> {
     if ["unlimited", "infinite", "-1"].contains(&text.to_lowercase().as_str()) {
         return Ok(None);
     }
-    let wrong = || invalid!("{text:?} is no time; write minutes, M:S, H:M:S or D-H:M:S");
-    let parts =
-        text.splitn(2, '-').flat_map(|it| it.split(':')).map(|it| it.parse::<u32>().map(u64::from));
-    let parts = parts.collect::<Result<Vec<_>, _>>().map_err(|_| wrong())?;
-    let units: &[u64] =
-        match (text.split(':').next().is_some_and(|first| first.contains('-')), parts.len()) {
-            (true, ..=4) => &[86_400, 3600, 60, 1],
-            (false, ..=2) => &[60, 1],
-            (false, 3) => &[3600, 60, 1],
-            _ => return Err(wrong()),
-        };
-    Ok(Some(Duration::from_secs(parts.iter().zip(units).map(|(count, unit)| count * unit).sum()))
-        .filter(|it| !it.is_zero()))
-}
-
-/// A whole number: MiB if it is bare.
-pub(crate) fn memory_mib(text: &str) -> Result<u64, Invalid> {
-    let upper = text.to_uppercase();
-    let digits = upper.trim_end_matches(|it: char| it.is_ascii_alphabetic());
-    let kib = match upper[digits.len()..].trim_end_matches('B') {
-        "K" => Some(1),
-        "" | "M" => Some(1 << 10),
-        "G" => Some(1 << 20),
-        "T" => Some(1 << 30),
-        _ => None,
+    let no_time = || invalid!("{text:?} is no time; write minutes, M:S, H:M:S or D-H:M:S");
+    let has_days = text.split(':').next().is_some_and(|first| first.contains('-'));
+    let parts: Vec<_> = text.splitn(2, '-').flat_map(|half| half.split(':')).collect();
+    let units: &[u64] = match parts.len() {
+        ..=4 if has_days => &[DAY_S, HOUR_S, MINUTE_S, 1],
+        ..=2 => &[MINUTE_S, 1],
+        3 => &[HOUR_S, MINUTE_S, 1],
+        _ => return Err(no_time()),
     };
-    let size = digits
-        .parse::<u32>()
-        .ok()
-        .zip(kib)
-        .map(|(count, kib)| (u64::from(count) * kib).div_ceil(1024));
-    size.ok_or_else(|| invalid!("{text:?} is no size; write a whole number, with K, M, G or T"))
+    let mut seconds = 0;
+    for (part, unit) in parts.iter().zip(units) {
+        let count: u32 = part.parse().map_err(|_| no_time())?;
+        seconds += u64::from(count) * unit;
+    }
+    Ok((seconds > 0).then(|| Duration::from_secs(seconds)))
 }
 
-/// `USR1`, `SIGUSR1` or a number.
+/// A whole number with `K`, `M`, `G` or `T`. A bare one is in MiB.
+pub(crate) fn memory_mib(text: &str) -> Result<u64, Invalid> {
+    let no_size = || invalid!("{text:?} is no size; write a whole number, with K, M, G or T");
+    let upper = text.to_uppercase();
+    let digits = upper.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+    let unit_kib: u64 = match upper[digits.len()..].trim_end_matches('B') {
+        "K" => 1,
+        "" | "M" => KIB_PER_MIB,
+        "G" => KIB_PER_MIB << 10,
+        "T" => KIB_PER_MIB << 20,
+        _ => return Err(no_size()),
+    };
+    let count: u32 = digits.parse().map_err(|_| no_size())?;
+    Ok((u64::from(count) * unit_kib).div_ceil(KIB_PER_MIB))
+}
+
+/// A number of tasks, nodes or CPUs.
+pub(crate) fn count(text: &str) -> Result<u32, Invalid> {
+    match text.parse() {
+        Ok(count @ 1..=LARGEST_COUNT) => Ok(count),
+        _ => Err(invalid!("{text:?} is no count from 1 to a million")),
+    }
+}
+
+/// Reads a signal: `USR1`, `SIGUSR1` or a number.
 pub fn signal(text: &str) -> Result<i32, Invalid> {
-    let by_name = || format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse();
-    let signal = text.parse::<i32>().map_or_else(|_| by_name(), Signal::try_from);
-    signal
-        .map(|signal| signal as i32)
-        .map_err(|_| invalid!("there is no signal {text:?}; see `kill -l`"))
+    let signal = match text.parse::<i32>() {
+        Ok(number) => Signal::try_from(number),
+        Err(_) => format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse(),
+    };
+    let signal = signal.map_err(|_| invalid!("there is no signal {text:?}; see `kill -l`"))?;
+    Ok(signal as i32)
 }
 
-/// `[B:]SIGNAL[@SECONDS]`. With `B:` it goes to the script, and otherwise to its steps.
+/// Reads `[B:]SIGNAL[@SECONDS]`. With `B:` it goes to the script, and otherwise to its steps.
 pub fn warning(text: &str) -> Result<Warning, Invalid> {
-    let (name, seconds) = text
-        .trim_start_matches("B:")
-        .split_once('@')
-        .unwrap_or((text.trim_start_matches("B:"), "60"));
-    let before = Duration::from_secs(
-        seconds.parse().map_err(|_| invalid!("{seconds:?} is no number of seconds"))?,
-    );
-    Ok(Warning { signal: signal(name)?, before, to_steps: !text.starts_with("B:") })
+    let to_steps = !text.starts_with("B:");
+    let rest = text.trim_start_matches("B:");
+    let (name, seconds) = rest.split_once('@').unwrap_or((rest, DEFAULT_WARNING_S));
+    let seconds = seconds.parse().map_err(|_| invalid!("{seconds:?} is no number of seconds"))?;
+    Ok(Warning { signal: signal(name)?, before: Duration::from_secs(seconds), to_steps })
 }
 
-/// `12`, or `12_3` for a member of an array. A step, as in `12.0`, stands for its job.
-pub(crate) fn job_id(text: &str) -> Result<(JobId, Option<TaskIndex>), Invalid> {
-    let id = text.split('.').next().unwrap_or(text);
-    let (job, task) = id.split_once('_').map_or((id, None), |(job, task)| (job, Some(task)));
-    job.parse()
-        .ok()
-        .zip(task.map(str::parse).transpose().ok())
-        .ok_or_else(|| invalid!("{text:?} is no job id"))
+/// A job, or one task of an array.
+#[derive(Clone, Copy)]
+pub(crate) struct SlurmId {
+    pub(crate) job: JobId,
+    pub(crate) task: Option<TaskIndex>,
 }
 
-/// `a,b` or `n[01-03,7]`.
+/// `12`, or `12_3` for a task of an array. A step, as in `12.0`, stands for its job.
+pub(crate) fn job_id(text: &str) -> Result<SlurmId, Invalid> {
+    let no_id = |_| invalid!("{text:?} is no job id");
+    let id = text.split_once('.').map_or(text, |(id, _step)| id);
+    let (job, task) = match id.split_once('_') {
+        Some((job, task)) => (job, Some(task.parse().map_err(no_id)?)),
+        None => (id, None),
+    };
+    Ok(SlurmId { job: job.parse().map_err(no_id)?, task })
+}
+
+/// The names in `a,b` or `n[01-03,7]`.
 pub(crate) fn host_list(text: &str) -> Result<Vec<String>, Invalid> {
-    let (wrong, mut hosts, mut rest) =
-        (|| invalid!("{text:?} is no list of hosts"), Vec::new(), text);
-    while !rest.is_empty() {
-        let (prefix, after) = rest.split_at(rest.find([',', '[']).unwrap_or(rest.len()));
-        let (ranges, after) = after
-            .strip_prefix('[')
-            .map_or(Some(("", after)), |it| it.split_once(']'))
-            .ok_or_else(wrong)?;
-        let suffix;
-        (suffix, rest) = after.split_once(',').unwrap_or((after, ""));
-        hosts.extend(ranges.is_empty().then(|| prefix.to_owned()));
+    expand_hosts(text).ok_or_else(|| invalid!("{text:?} is no list of hosts"))
+}
+
+fn expand_hosts(mut text: &str) -> Option<Vec<String>> {
+    let mut hosts = Vec::new();
+    while !text.is_empty() {
+        // Each entry is `PREFIX` or `PREFIX[RANGES]SUFFIX`.
+        let (prefix, rest) = text.split_at(text.find([',', '[']).unwrap_or(text.len()));
+        let (ranges, rest) = match rest.strip_prefix('[') {
+            Some(bracketed) => bracketed.split_once(']')?,
+            None => ("", rest),
+        };
+        let (suffix, later_entries) = rest.split_once(',').unwrap_or((rest, ""));
+        text = later_entries;
+        if ranges.is_empty() {
+            hosts.push(prefix.to_owned());
+        }
         for range in ranges.split_terminator(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let numbers =
-                first.parse::<u32>().map_err(|_| wrong())?..=last.parse().map_err(|_| wrong())?;
-            hosts.extend(
-                numbers
-                    .take(200_000 - hosts.len().min(200_000))
-                    .map(|it| format!("{prefix}{it:0width$}{suffix}", width = first.len())),
-            );
+            let width = first.len();
+            for number in first.parse::<u32>().ok()?..=last.parse().ok()? {
+                if hosts.len() >= MOST_HOSTS {
+                    break;
+                }
+                hosts.push(format!("{prefix}{number:0width$}{suffix}"));
+            }
         }
     }
-    Ok(hosts)
+    Some(hosts)
 }
 
 #[cfg(test)]
@@ -116,7 +147,7 @@ mod tests {
         );
         assert_eq!(["1h", "", "1:2:3:4", "1:2-3:4:5"].map(seconds), [None; 4]);
         assert_eq!(
-            ["300", "4GB", "1t", "1K", "2.5G", "4GiB"].map(|it| memory_mib(it).ok()),
+            ["300", "4GB", "1t", "1K", "2.5G", "4GiB"].map(|text| memory_mib(text).ok()),
             [Some(300), Some(4096), Some(1 << 20), Some(1), None, None]
         );
         assert_eq!(
