@@ -3,26 +3,25 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use rota_model::{Invalid, invalid};
+use rota_protocol::calls::Action;
 
+use crate::daemons::Role;
+use crate::example::example;
+use crate::output::Format;
 use crate::{admin, bench, daemons, jobs, manual, offline, reservations, schedules, views};
 
 /// Runs jobs on one machine or many, shares the machines fairly, and says why a job waits.
 #[derive(Parser)]
 #[command(name = "rota", version, args_override_self = true)]
-#[command(after_help = "Example:\n  rota run --array 1-4 -- sh -c 'echo task $ROTA_TASK_ID'")]
+#[command(after_help = example!("run --array 1-4 -- sh -c 'echo task $ROTA_TASK_ID'"))]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
 }
 
-macro_rules! example {
-    ($command:literal) => {
-        concat!("Example:\n  rota ", $command)
-    };
-}
-pub(crate) use example;
-
+/// Each variant's comment is its line in `rota --help`.
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run a job, stream its output, and exit with its code
@@ -129,7 +128,7 @@ pub(crate) enum Command {
     Login(admin::Login),
     /// Print a one-time link that signs a browser in
     #[command(after_help = example!("web"))]
-    Web(crate::output::Format),
+    Web(Format),
     /// Print a bearer token for the REST API
     #[command(after_help = example!("token --expires 30d"))]
     Token(admin::Token),
@@ -184,6 +183,7 @@ pub(crate) enum Command {
     Keeper { folder: PathBuf },
 }
 
+/// The subcommands of `rota slurm`.
 #[derive(Subcommand)]
 pub(crate) enum Slurm {
     /// Link sbatch, srun, squeue, sacct, scancel, scontrol and sinfo in DIR to this binary
@@ -193,13 +193,14 @@ pub(crate) enum Slurm {
 
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        use rota_protocol::calls::Action;
-        match self {
+        let outcome = match self {
+            // These choose their own exit code.
             Self::Run(run) => return run.run().await,
             Self::Exec(exec) => return exec.run().await,
             Self::Wait(wait) => return wait.run().await,
             Self::Reserve(reserve) => return reserve.run(None).await,
             Self::Reservation(reservation) => return reservation.run().await,
+
             Self::Reservations(reservations) => reservations.run().await,
             Self::Simulate(simulate) => simulate.run(),
             Self::WhatIf(question) => question.run(),
@@ -221,8 +222,8 @@ impl Command {
             Self::Signal(signal) => signal.run().await,
             Self::Up(up) => up.run().await,
             Self::Down(down) => down.run().await,
-            Self::Manager(manager) => manager.run(false).await,
-            Self::Router(router) => router.run(true).await,
+            Self::Manager(manager) => manager.run(Role::Manager).await,
+            Self::Router(router) => router.run(Role::Router).await,
             Self::Store(store) => store.run().await,
             Self::Agent(agent) => agent.run().await,
             Self::Status(status) => status.run().await,
@@ -241,15 +242,72 @@ impl Command {
             Self::Config(config) => config.run().await,
             Self::SafeMode(mode) => mode.run().await,
             Self::Backup(backup) => backup.run(),
-            Self::InstallService(install) => install.run(),
+            Self::InstallService(install) => {
+                check_is_daemon(&install.daemon)?;
+                install.run()
+            }
             Self::Bench(bench) => bench.run().await,
-            Self::Completions { shell } => manual::completions(shell),
-            Self::Man { dir } => manual::man_pages(&dir),
+            Self::Completions { shell } => manual::completions(Cli::command(), shell),
+            Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
             Self::Keeper { folder } => {
                 daemons::start_logging();
                 rota_agent::keeper::run(&folder).await
             }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// Checks that `rota` with these arguments would run a daemon.
+fn check_is_daemon(arguments: &[String]) -> Result<(), Invalid> {
+    let words = ["rota"].into_iter().chain(arguments.iter().map(String::as_str));
+    match Cli::try_parse_from(words).map_err(|error| invalid!("{error}"))?.command {
+        Command::Up(_) | Command::Manager(_) | Command::Router(_) | Command::Agent(_) => Ok(()),
+        _ => Err(invalid!("a service runs `up`, `manager`, `router` or `agent`")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// Every command that is not hidden, by its whole name.
+    fn commands() -> BTreeMap<String, clap::Command> {
+        let mut found = BTreeMap::new();
+        let mut unvisited = vec![("rota".to_owned(), Cli::command())];
+        while let Some((name, command)) = unvisited.pop() {
+            for below in command.get_subcommands().filter(|below| !below.is_hide_set()) {
+                unvisited.push((format!("{name} {}", below.get_name()), below.clone()));
+            }
+            found.insert(name, command);
         }
-        .map(|()| ExitCode::SUCCESS)
+        found
+    }
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        for (name, command) in commands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let example = help.strip_prefix("Example:\n  ").filter(|line| line.starts_with(&name));
+            let example = example.unwrap_or_else(|| panic!("{name} has no example"));
+            let words = shlex::split(example).unwrap();
+            let parsed = Cli::try_parse_from(words.into_iter().take_while(|word| word != ">"));
+            assert!(parsed.is_ok(), "{name}: {}", parsed.err().unwrap());
+        }
+    }
+
+    #[test]
+    fn every_command_and_flag_of_the_first_release_is_still_there() {
+        let commands = commands();
+        for line in include_str!("../../tests/golden/v1/commands.txt").lines() {
+            let (name, flags) = line.split_once(':').unwrap();
+            let command = commands.get(name).unwrap_or_else(|| panic!("{name} is gone"));
+            for flag in flags.split_whitespace() {
+                let exists = command.get_arguments().any(|option| option.get_long() == Some(flag));
+                assert!(exists, "{name} --{flag} is gone");
+            }
+        }
     }
 }

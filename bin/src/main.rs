@@ -4,6 +4,9 @@ mod admin;
 mod bench;
 mod cli;
 mod daemons;
+mod example;
+mod exit;
+mod input;
 mod jobs;
 mod manual;
 mod offline;
@@ -15,8 +18,7 @@ mod views;
 use std::process::ExitCode;
 
 use clap::Parser;
-use rota_model::Invalid;
-use rota_protocol::{Code, Failure};
+use nix::sys::signal::Signal;
 
 fn main() -> ExitCode {
     // A panic in one actor must not leave the others running without it.
@@ -26,27 +28,19 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
 
-    let run = async {
-        match rota_slurm::invoked() {
-            Some(command) => rota_slurm::run(command).await,
-            None => cli::Cli::parse().command.run().await,
-        }
-    };
-    match actix_rt::System::new().block_on(run) {
+    match actix_rt::System::new().block_on(run()) {
         Ok(code) => code,
-        Err(error) if output::is_closed_pipe(&error) => ExitCode::from(141),
+        Err(error) if output::is_closed_pipe(&error) => exit::for_signal(Signal::SIGPIPE),
         Err(error) => {
             output::note(format_args!("{error:#}"));
-            ExitCode::from(exit_code(&error))
+            exit::for_error(&error)
         }
     }
 }
 
-fn exit_code(error: &anyhow::Error) -> u8 {
-    match error.downcast_ref::<Failure>().map(|failure| failure.code) {
-        Some(Code::Unreachable) => 3,
-        Some(Code::Invalid) => 2,
-        None if error.is::<Invalid>() => 2,
-        _ => 1,
+async fn run() -> anyhow::Result<ExitCode> {
+    match rota_slurm::invoked() {
+        Some(command) => rota_slurm::run(command).await,
+        None => cli::Cli::parse().command.run().await,
     }
 }

@@ -1,13 +1,21 @@
 //! Data goes to stdout, and all else to stderr. Users' text reaches a terminal as text.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::Path;
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use rota_model::{Invalid, Timestamp, invalid};
+use jiff::tz::TimeZone;
+use rota_model::units::Span;
+use rota_model::{Name, Timestamp};
 use serde::Serialize;
 
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
+const SPACES_BETWEEN_COLUMNS: u16 = 2;
+/// A time that is shorter than this is shown with its hundredths.
+const SHORT_TIME: Duration = Duration::from_secs(10);
+
+/// The `--json` option of a command that prints data.
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Format {
     /// Print one JSON document
@@ -16,7 +24,7 @@ pub(crate) struct Format {
 }
 
 impl Format {
-    pub(crate) fn print<T: Serialize>(
+    pub(crate) fn print<T: Serialize + ?Sized>(
         self,
         data: &T,
         as_text: impl FnOnce(&T) -> String,
@@ -25,6 +33,7 @@ impl Format {
     }
 }
 
+/// The `--json` and `--watch` options of a command that shows the cluster's state.
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Listing {
     #[command(flatten)]
@@ -35,6 +44,7 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
+    /// Fetches and prints once, or with `--watch` until it is interrupted.
     pub(crate) async fn show<T: Serialize>(
         self,
         mut fetch: impl AsyncFnMut() -> anyhow::Result<T>,
@@ -43,18 +53,18 @@ impl Listing {
         loop {
             let data = fetch().await?;
             if self.watch && io::stdout().is_terminal() {
-                bytes(b"\x1b[H\x1b[2J")?;
+                bytes(CLEAR_SCREEN)?;
             }
             self.format.print(&data, &as_text)?;
             if !self.watch {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(WATCH_PERIOD).await;
         }
     }
 }
 
-pub(crate) fn json(data: &impl Serialize) -> anyhow::Result<()> {
+pub(crate) fn json<T: Serialize + ?Sized>(data: &T) -> anyhow::Result<()> {
     line(serde_json::to_string_pretty(data)?)
 }
 
@@ -68,42 +78,76 @@ pub(crate) fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
     Ok(stdout.flush()?)
 }
 
+/// Tells the user something, on stderr.
 pub(crate) fn note(text: impl Display) {
     let lines: Vec<_> = text.to_string().lines().map(plain).collect();
+    // If stderr is gone, there is nowhere to say so.
     _ = writeln!(io::stderr(), "rota: {}", lines.join("\n"));
 }
 
+pub(crate) fn notes(texts: impl IntoIterator<Item = impl Display>) {
+    for text in texts {
+        note(text);
+    }
+}
+
+/// Whether this failed because the reader of stdout has gone, as `head` does.
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Spells out control characters, so that text cannot move the cursor or forge a row.
 pub(crate) fn plain(text: &str) -> String {
-    let spell = |letter: char| {
-        if letter.is_control() { letter.escape_default().collect() } else { letter.to_string() }
-    };
-    if text.contains(char::is_control) {
-        text.chars().map(spell).collect()
-    } else {
-        text.to_owned()
+    let mut plain = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() {
+            plain.extend(letter.escape_default());
+        } else {
+            plain.push(letter);
+        }
+    }
+    plain
+}
+
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    in_columns([header.map(str::to_owned)].into_iter().chain(rows))
+}
+
+/// Labelled values, which are shown one to a line.
+#[derive(Default)]
+pub(crate) struct Facts(Vec<[String; 2]>);
+
+impl Facts {
+    pub(crate) fn add(&mut self, label: &str, value: impl Display) {
+        self.0.push([label.to_owned(), value.to_string()]);
+    }
+
+    pub(crate) fn add_if_some(&mut self, label: &str, value: Option<impl Display>) {
+        if let Some(value) = value {
+            self.add(label, value);
+        }
+    }
+
+    pub(crate) fn into_table(self) -> String {
+        in_columns(self.0)
     }
 }
 
-/// With no `header`, a list of labelled values.
-pub(crate) fn table<const N: usize>(
-    header: Option<[&str; N]>,
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
+fn in_columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
-    table.add_rows(header.map(|header| header.map(str::to_owned)));
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, SPACES_BETWEEN_COLUMNS));
+    }
     table.trim_fmt()
 }
 
-/// For CSV, where a spreadsheet would take some text for a formula.
-pub(crate) fn inert_cell(text: &str) -> rota_model::Name {
+/// A cell for CSV, with a quote before any text that a spreadsheet would take for a formula.
+pub(crate) fn csv_cell(text: &str) -> Name {
     if text.starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text.into() }
 }
 
@@ -111,42 +155,31 @@ pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+/// The value in brackets after a space, or nothing.
+pub(crate) fn in_brackets(value: Option<impl Display>) -> String {
+    value.map(|value| format!(" ({value})")).unwrap_or_default()
+}
+
 pub(crate) fn now() -> Timestamp {
     jiff::Timestamp::now().into()
 }
 
-/// In the local zone, and without the date if that is today's.
+/// A time in the local zone, without the date if that is today's.
 pub(crate) fn local_time(time: Timestamp) -> String {
-    let [time, now] = [time, now()].map(|it| jiff::tz::TimeZone::system().to_datetime(it.into()));
-    let is_today = time.date() == now.date();
+    let zone = TimeZone::system();
+    let time = zone.to_datetime(time.into());
+    let is_today = time.date() == zone.to_datetime(now().into()).date();
     time.strftime(if is_today { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" }).to_string()
 }
 
-pub(crate) fn elapsed(from: Option<Timestamp>, to: Option<Timestamp>) -> String {
-    or_dash(from.map(|from| match to.unwrap_or_else(now).since(from) {
-        span if span.as_secs() < 10 => format!("{:.2}s", span.as_secs_f64()),
-        span => rota_model::units::Span::secs(span.as_secs()).to_string(),
-    }))
-}
-
-pub(crate) fn parse_time(text: &str) -> Result<Timestamp, Invalid> {
-    rota_model::units::parse_time(text, now(), &jiff::tz::TimeZone::system())
-}
-
-/// Reads a file that a user named, or stdin for `-`, and gives up at once if it is past `limit`.
-pub(crate) fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>, Invalid> {
-    let mut content = Vec::new();
-    let mut read = |file: &mut dyn Read| file.take(limit as u64 + 1).read_to_end(&mut content);
-    let outcome = if path == "-" {
-        read(&mut io::stdin())
-    } else {
-        std::fs::File::open(path).and_then(|mut it| read(&mut it))
-    };
-    match outcome {
-        Ok(size) if size > limit => {
-            Err(invalid!("{} is past the limit of {} MiB; split it", path.display(), limit >> 20))
+/// How long something has run, or ran. A dash if it has not started.
+pub(crate) fn elapsed(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
+    let as_text = |time: Duration| {
+        if time < SHORT_TIME {
+            format!("{:.2}s", time.as_secs_f64())
+        } else {
+            Span::secs(time.as_secs()).to_string()
         }
-        Ok(_) => Ok(content),
-        Err(error) => Err(invalid!("cannot read {}: {error}", path.display())),
-    }
+    };
+    or_dash(start.map(|start| as_text(end.unwrap_or_else(now).since(start))))
 }

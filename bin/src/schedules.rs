@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use rota_client::Client;
 use rota_model::schedule::{Missed, Overlap, ScheduleView, Timetable};
-use rota_model::{ScheduleId, Timestamp, invalid};
+use rota_model::{Invalid, ScheduleId, Timestamp, invalid};
 use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListSchedules, ScheduleChange};
+use rota_submit::{JobOptions, PipelineFile};
 
-use crate::cli::example;
-use crate::jobs::{Flags, PipelineFile};
+use crate::daemons::client_or_start;
+use crate::example::example;
 use crate::output::{self, Format, Listing, or_dash, table};
 
+/// The subcommands of `rota schedule`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Schedule {
     /// Store a pipeline as it is now, and print the schedule's id
@@ -30,9 +32,10 @@ pub(crate) enum Schedule {
     Remove { id: ScheduleId },
 }
 
+/// The arguments of `rota schedule add`.
 #[derive(clap::Args)]
-#[command(mut_arg("deadline", |it| it.hide(true)), mut_arg("key", |it| it.hide(true)))]
-#[command(mut_arg("name", |it| it.help("The pipeline's name [default: the file's]")))]
+#[command(mut_arg("deadline", |option| option.hide(true)), mut_arg("key", |option| option.hide(true)))]
+#[command(mut_arg("name", |option| option.help("The pipeline's name [default: the file's]")))]
 pub(crate) struct Add {
     /// Minute, hour, day, month and weekday, such as "0 1 * * *"
     #[arg(long, value_name = "PATTERN")]
@@ -55,82 +58,93 @@ pub(crate) struct Add {
     #[command(flatten)]
     format: Format,
     #[command(flatten, next_help_heading = "For every job of the pipeline")]
-    flags: Flags,
+    options: JobOptions,
 }
 
 impl Schedule {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (id, change) = match self {
-            Self::Add(add) => return add.run().await,
-            Self::List(listing) => {
-                let (mut client, header) = (
-                    Client::from_env()?,
-                    ["ID", "NAME", "USER", "CRON", "NEXT RUN", "BOOKED", "LAST RUN"],
-                );
-                let fetch = async || Ok(client.call(ListSchedules {}).await?);
-                return listing.show(fetch, |all| table(Some(header), all.iter().map(row))).await;
-            }
-            Self::Pause { id } => (id, ScheduleChange::Pause),
-            Self::Resume { id } => (id, ScheduleChange::Resume),
-            Self::Remove { id } => (id, ScheduleChange::Remove),
-        };
-        Ok(Client::from_env()?.call(ChangeSchedule { id, change }).await?)
+        match self {
+            Self::Add(add) => add.run().await,
+            Self::List(listing) => list(listing).await,
+            Self::Pause { id } => change(id, ScheduleChange::Pause).await,
+            Self::Resume { id } => change(id, ScheduleChange::Resume).await,
+            Self::Remove { id } => change(id, ScheduleChange::Remove).await,
+        }
     }
 }
 
 impl Add {
     async fn run(self) -> anyhow::Result<()> {
-        let Self { cron, tz, by, file, missed, overlap, format, flags } = self;
-        let PipelineFile { pipeline, deadline, key } = PipelineFile::read(&file, flags)?;
+        let Self { cron, tz, by, file, missed, overlap, format, options } = self;
+        let PipelineFile { pipeline, deadline, key, cautions } =
+            PipelineFile::read(&file, options)?;
+        output::notes(cautions);
         if deadline.is_some() || key.is_some() {
-            return Err(invalid!(
-                "a schedule gives each run its own deadline and key; leave those out, and use --by"
-            )
-            .into());
+            let advice =
+                "a schedule gives each run its own deadline and key; leave those out, and use --by";
+            return Err(invalid!("{advice}").into());
         }
-        let own_zone = || jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
-        let tz = tz
-            .or_else(own_zone)
-            .ok_or_else(|| invalid!("this machine's time zone has no name; add --tz"))?;
-        let (timetable, nonce) =
-            (Timetable { cron, tz, by, missed, overlap }, Some(uuid::Uuid::new_v4()));
-        let view = crate::daemons::client_or_start()
-            .await?
-            .call(AddSchedule { timetable, pipeline, nonce })
-            .await?;
-        output::note(format_args!("its first run is at {}", in_own_zone(&view, view.next_run)));
+        let tz = match tz {
+            Some(given) => given,
+            None => own_zone()?,
+        };
+        let timetable = Timetable { cron, tz, by, missed, overlap };
+        let call = AddSchedule { timetable, pipeline, nonce: Some(uuid::Uuid::new_v4()) };
+        let view = client_or_start().await?.call(call).await?;
+        output::note(format_args!("its first run is at {}", in_zone_of(&view, view.next_run)));
         format.print(&view, |view| view.id.to_string())
     }
 }
 
-fn in_own_zone(schedule: &ScheduleView, time: Timestamp) -> String {
-    let zoned = jiff::Timestamp::from(time).in_tz(&schedule.timetable.tz);
-    zoned.map_or_else(|_| time.to_string(), |it| it.strftime("%Y-%m-%d %H:%M:%S %Z").to_string())
+fn own_zone() -> Result<String, Invalid> {
+    let name = jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
+    name.ok_or_else(|| invalid!("this machine's time zone has no name; add --tz"))
+}
+
+async fn change(id: ScheduleId, change: ScheduleChange) -> anyhow::Result<()> {
+    Ok(Client::from_env()?.call(ChangeSchedule { id, change }).await?)
+}
+
+async fn list(listing: Listing) -> anyhow::Result<()> {
+    let mut client = Client::from_env()?;
+    let fetch = async || Ok(client.call(ListSchedules {}).await?);
+    let header = ["ID", "NAME", "USER", "CRON", "NEXT RUN", "BOOKED", "LAST RUN"];
+    listing.show(fetch, |schedules| table(header, schedules.iter().map(row))).await
 }
 
 fn row(schedule: &ScheduleView) -> [String; 7] {
-    let last = schedule.runs.last().map(|run| {
-        let due_at = in_own_zone(schedule, run.due_at);
-        match (run.jobs.first(), run.jobs.last()) {
-            (Some(first), Some(last)) => {
-                format!("{due_at}, jobs {first} to {last}: {}", or_dash(schedule.last_run_state))
-            }
-            _ => format!("{due_at}, {}: {}", run.outcome, or_dash(run.message.as_ref())),
-        }
-    });
+    let next_run =
+        if schedule.paused { "paused".to_owned() } else { in_zone_of(schedule, schedule.next_run) };
+    let booking = match schedule.reservation {
+        Some(id) => format!("reservation {id}"),
+        None => or_dash(schedule.message.as_ref()),
+    };
     [
         schedule.id.to_string(),
         schedule.name.clone(),
         schedule.user.to_string(),
         format!("{} ({})", schedule.timetable.cron, schedule.timetable.tz),
-        if schedule.paused {
-            "paused".to_owned()
-        } else {
-            in_own_zone(schedule, schedule.next_run)
-        },
-        or_dash(
-            schedule.reservation.map(|id| format!("reservation {id}")).or(schedule.message.clone()),
-        ),
-        or_dash(last),
+        next_run,
+        booking,
+        or_dash(last_run(schedule)),
     ]
+}
+
+fn last_run(schedule: &ScheduleView) -> Option<String> {
+    let run = schedule.runs.last()?;
+    let due_at = in_zone_of(schedule, run.due_at);
+    Some(match (run.jobs.first(), run.jobs.last()) {
+        (Some(first), Some(last)) => {
+            format!("{due_at}, jobs {first} to {last}: {}", or_dash(schedule.last_run_state))
+        }
+        _ => format!("{due_at}, {}: {}", run.outcome, or_dash(run.message.as_ref())),
+    })
+}
+
+/// A time in the schedule's zone, or in UTC if this machine does not know that zone.
+fn in_zone_of(schedule: &ScheduleView, time: Timestamp) -> String {
+    match jiff::Timestamp::from(time).in_tz(&schedule.timetable.tz) {
+        Ok(zoned) => zoned.strftime("%Y-%m-%d %H:%M:%S %Z").to_string(),
+        Err(_) => time.to_string(),
+    }
 }

@@ -16,7 +16,7 @@ use std::{env, fs};
 
 /// The folders of the crates that still have circles.
 const NOT_YET_CHECKED: &[&str] =
-    &["bin", "federation", "manager", "model", "plan", "scheduler", "sim", "slurm", "web", "yarn"];
+    &["federation", "manager", "model", "plan", "scheduler", "sim", "slurm", "web", "yarn"];
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use rota_client::Client;
 use rota_client::home::{Home, write_secret};
 use rota_model::Name;
@@ -10,9 +11,15 @@ use rota_protocol::Ticket;
 use rota_protocol::calls::{self, CredentialView};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
+use serde_json::json;
 
 use crate::output::{self, Format, local_time, or_dash, table};
 
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// How long the link that `rota web` prints is good for.
+const LINK_LIFE: Duration = Duration::from_secs(600);
+
+/// The arguments of `rota invite`.
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("kind").required(true).args(["agent", "user", "router_for"])))]
 pub(crate) struct Invite {
@@ -47,10 +54,11 @@ impl Invite {
             expires: self.expires.0,
         };
         let ticket = Client::from_env()?.call(invite).await?.to_string();
-        self.format.print(&serde_json::json!({ "ticket": ticket }), |_| ticket.clone())
+        self.format.print(&json!({ "ticket": ticket }), |_| ticket.clone())
     }
 }
 
+/// The arguments of `rota login`.
 #[derive(clap::Args)]
 pub(crate) struct Login {
     ticket: String,
@@ -62,19 +70,16 @@ impl Login {
         let login = rota_protocol::Login::from(self.ticket.parse::<Ticket>()?);
         let home = Home::from_env()?;
         home.create("")?;
-        let (_, caller) = Endpoint::Remote(login.clone())
-            .connect(Purpose::Calls, Duration::from_secs(10))
-            .await?;
+        let manager = Endpoint::Remote(login.clone());
+        let (_, caller) = manager.connect(Purpose::Calls, CONNECT_TIME).await?;
         write_secret(&home.login(), &login)?;
-        output::note(format_args!(
-            "logged in to {} as {}",
-            login.ticket.addresses.join(", "),
-            caller.user
-        ));
+        let addresses = login.ticket.addresses.join(", ");
+        output::note(format_args!("logged in to {addresses} as {}", caller.user));
         Ok(())
     }
 }
 
+/// The arguments of `rota credentials`.
 #[derive(clap::Args)]
 pub(crate) struct Credentials {
     /// Revoke this one, and end its connections
@@ -90,31 +95,33 @@ impl Credentials {
         if let Some(id) = self.revoke {
             return Ok(client.call(calls::RevokeCredential { id }).await?);
         }
-        let row = |it: &CredentialView| {
-            let kind = it
-                .uses_left
-                .map_or("credential".to_owned(), |uses| format!("ticket, {uses} use(s) left"));
-            let role = format!("{:?}", it.role).to_lowercase();
-            [
-                it.id.clone(),
-                if it.acts_for.is_empty() {
-                    it.name.to_string()
-                } else {
-                    format!("for {}", it.acts_for.join(","))
-                },
-                role,
-                local_time(it.created_at),
-                or_dash(it.expires_at.map(local_time)),
-                kind,
-            ]
-        };
+        let credentials = client.call(calls::ListCredentials {}).await?;
         let header = ["ID", "NAME", "ROLE", "MADE", "EXPIRES", "KIND"];
-        self.format.print(&client.call(calls::ListCredentials {}).await?, |all| {
-            table(Some(header), all.iter().map(row))
-        })
+        self.format.print(&credentials, |all| table(header, all.iter().map(credential_row)))
     }
 }
 
+fn credential_row(credential: &CredentialView) -> [String; 6] {
+    let name = if credential.acts_for.is_empty() {
+        credential.name.to_string()
+    } else {
+        format!("for {}", credential.acts_for.join(","))
+    };
+    let kind = match credential.uses_left {
+        Some(uses) => format!("ticket, {uses} use(s) left"),
+        None => "credential".to_owned(),
+    };
+    [
+        credential.id.clone(),
+        name,
+        format!("{:?}", credential.role).to_lowercase(),
+        local_time(credential.created_at),
+        or_dash(credential.expires_at.map(local_time)),
+        kind,
+    ]
+}
+
+/// The arguments of `rota token`.
 #[derive(clap::Args)]
 pub(crate) struct Token {
     /// [default: it is good until it is revoked]
@@ -129,19 +136,17 @@ impl Token {
         let issue =
             calls::IssueToken { expires: self.expires.map(|span| span.0), single_use: false };
         let token = Client::from_env()?.call(issue).await?.reveal();
-        self.format.print(&serde_json::json!({ "token": token }), |_| token.clone())
+        self.format.print(&json!({ "token": token }), |_| token.clone())
     }
 }
 
+/// `rota web`.
 pub(crate) async fn web_link(format: Format) -> anyhow::Result<()> {
     let mut client = Client::from_env()?;
     let url = client.call(calls::GetStatus {}).await?.manager.web_url;
-    let url = url.ok_or_else(|| {
-        anyhow::anyhow!("the manager serves no pages; start it with --http 127.0.0.1:7412")
-    })?;
-    let ticket = client
-        .call(calls::IssueToken { expires: Some(Duration::from_secs(600)), single_use: true })
-        .await?;
+    let url = url.context("the manager serves no pages; start it with --http 127.0.0.1:7412")?;
+    let ticket =
+        client.call(calls::IssueToken { expires: Some(LINK_LIFE), single_use: true }).await?;
     let link = format!("{url}/login?ticket={}", ticket.reveal());
-    format.print(&serde_json::json!({ "url": link }), |_| link.clone())
+    format.print(&json!({ "url": link }), |_| link.clone())
 }

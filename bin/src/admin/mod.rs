@@ -6,4 +6,4 @@ mod settings;
 
 pub(crate) use access::{Credentials, Invite, Login, Token, web_link};
 pub(crate) use nodes::Node;
-pub(crate) use settings::{Config, SafeMode, read_config};
+pub(crate) use settings::{Config, SafeMode};

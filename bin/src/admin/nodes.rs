@@ -1,10 +1,13 @@
+//! `rota node`.
+
 use rota_client::Client;
 use rota_model::Name;
 use rota_protocol::calls::{self, NodeChange};
+use rota_submit::key_and_value;
 
-use crate::cli::example;
-use crate::jobs::key_and_value;
+use crate::example::example;
 
+/// The subcommands of `rota node`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Node {
     /// Let its tasks finish, and give it no more

@@ -1,16 +1,16 @@
 //! The configuration, and safe mode.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rota_client::Client;
-use rota_model::{Invalid, config, invalid};
-use rota_protocol::calls::{self};
+use rota_model::config;
+use rota_protocol::calls;
 
-use crate::cli::example;
-use crate::output::{self, Format, read_input};
+use crate::example::example;
+use crate::input::{read_config, read_with};
+use crate::output::{self, Format};
 
-const CONFIG_BYTES: usize = 16 << 20;
-
+/// The subcommands of `rota config`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Config {
     /// Say whether a file is valid
@@ -32,13 +32,14 @@ impl Config {
         match self {
             Self::Check { file } => {
                 let config = read_config(&file)?;
-                rota_manager::check_config(&config, !config.members.is_empty())?;
+                let is_for_router = !config.members.is_empty();
+                rota_manager::check_config(&config, is_for_router)?;
                 output::note(format_args!("{} is valid", file.display()));
                 Ok(())
             }
             Self::Import { xml } => {
-                let imported = crate::offline::read_with(&xml, rota_yarn::import)?;
-                imported.warnings.iter().for_each(output::note);
+                let imported = read_with(&xml, rota_yarn::import)?;
+                output::notes(&imported.warnings);
                 output::bytes(imported.toml.as_bytes())
             }
             Self::Show(format) => {
@@ -54,11 +55,7 @@ impl Config {
     }
 }
 
-pub(crate) fn read_config(path: &Path) -> Result<config::Config, Invalid> {
-    config::Config::from_bytes(&read_input(path, CONFIG_BYTES)?)
-        .map_err(|cause| invalid!("{}: {cause}", path.display()))
-}
-
+/// The arguments of `rota safe-mode`.
 #[derive(clap::Args)]
 pub(crate) struct SafeMode {
     #[arg(value_parser = ["on", "off"])]

@@ -1,19 +1,24 @@
-use std::net::{IpAddr, UdpSocket};
+//! `rota agent`.
+
+use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::Context;
 use rota_agent::lock::Lock;
 use rota_agent::machine;
+use rota_agent::membership::{Membership, address_towards};
 use rota_client::home::{Home, read_secret, write_secret};
 use rota_model::node::{GPU_MODEL_LABEL, NodeSpec};
-use rota_model::units::{Mib, Milli};
-use rota_model::{Amount, Name, Resources, limits};
+use rota_model::{Amount, Name, Resources};
 use rota_protocol::agent::Runs;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Login, Ticket};
-use serde::{Deserialize, Serialize};
 
-use crate::jobs::key_and_value;
+use super::files;
+use super::logging::start_logging;
+use super::options::NodeOptions;
 
+/// The arguments of `rota agent`.
 #[derive(clap::Args)]
 pub(crate) struct Agent {
     /// A ticket from `rota invite --agent`; needed only the first time
@@ -29,145 +34,83 @@ pub(crate) struct Agent {
     node: NodeOptions,
 }
 
-#[derive(clap::Args, Default)]
-pub(super) struct NodeOptions {
-    /// The node's name [default: this machine's]
-    #[arg(long)]
-    pub(super) name: Option<Name>,
-    /// [default: what this process may use]
-    #[arg(long, value_name = "N")]
-    cpus: Option<Milli>,
-    /// [default: what this process may use]
-    #[arg(long, value_name = "SIZE")]
-    mem: Option<Mib>,
-    /// [default: those in CUDA_VISIBLE_DEVICES, or else all that nvidia-smi lists]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=limits::NODE_GPUS))]
-    gpus: Option<u64>,
-    /// [default: its IPv4 address less the last part]
-    #[arg(long)]
-    rack: Option<Name>,
-    /// A label that jobs can --require
-    #[arg(long, value_name = "K=V", value_parser = key_and_value::<Name>)]
-    label: Vec<(Name, Name)>,
-    /// A named resource, or a type of slot
-    #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
-    resource: Vec<(Name, u64)>,
-    /// Without root, run every user's jobs as this account, and not only admins'
-    #[arg(long)]
-    trust_all_users: bool,
-}
-
-impl NodeOptions {
-    pub(super) fn to_arguments(&self) -> Vec<String> {
-        let flags = [
-            self.name.as_ref().map(|name| format!("--name={name}")),
-            self.cpus.map(|cpus| format!("--cpus={cpus}")),
-            self.mem.map(|memory| format!("--mem={memory}")),
-            self.gpus.map(|gpus| format!("--gpus={gpus}")),
-            self.rack.as_ref().map(|rack| format!("--rack={rack}")),
-            self.trust_all_users.then(|| "--trust-all-users".to_owned()),
-        ];
-        let labels = self.label.iter().map(|(key, value)| format!("--label={key}={value}"));
-        let resources =
-            self.resource.iter().map(|(name, count)| format!("--resource={name}={count}"));
-        flags.into_iter().flatten().chain(labels).chain(resources).collect()
-    }
-}
-
-/// What an agent keeps, so that it needs neither its ticket nor its name again.
-#[derive(Serialize, Deserialize)]
-struct Membership {
-    login: Login,
-    name: Name,
-}
-
 impl Agent {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        super::start_logging();
-        let ticket = self
-            .join
-            .as_deref()
-            .filter(|it| !it.is_empty())
-            .map(str::parse::<Ticket>)
-            .transpose()?;
+        start_logging();
+        // Parsed here, since clap would print a damaged ticket in its error.
+        let ticket = match self.join.as_deref() {
+            None | Some("") => None,
+            Some(text) => Some(text.parse::<Ticket>()?),
+        };
         let home = Home::from_env()?;
-        let folder = home.create(super::AGENT_FOLDER)?;
-        let _lock = Lock::take(&super::agent_lock(&home))?.with_context(|| {
-            format!(
-                "an agent already runs in {}; give this one its own ROTA_HOME",
-                home.0.display()
-            )
+        let folder = home.create(files::AGENT_FOLDER)?;
+        let _lock = Lock::take(&files::agent_lock(&home))?.with_context(|| {
+            let home = home.0.display();
+            format!("an agent already runs in {home}; give this one its own ROTA_HOME")
         })?;
 
-        let (file, node) = (super::membership_path(&home), self.node);
-        let kept = read_secret::<Membership>(&file)?;
-        let name = node
-            .name
-            .or(kept.as_ref().map(|it| it.name.clone()))
-            .unwrap_or_else(machine::host_name);
-        let is_renamed = kept.as_ref().is_some_and(|it| it.name != name);
-        let login = match (ticket, kept.map(|kept| kept.login)) {
-            (Some(ticket), kept)
-                if is_renamed
-                    || kept.as_ref().is_none_or(|kept| kept.ticket.secret != ticket.secret) =>
-            {
-                // Within one cluster the old credential may still be good, where the new ticket is not.
-                let kept = kept.filter(|kept| kept.ticket.fingerprint == ticket.fingerprint);
-                let login = kept.map_or_else(
-                    || Login::from(ticket.clone()),
-                    |kept| Login { ticket: ticket.clone(), ..kept },
-                );
-                write_secret(&file, &Membership { login: login.clone(), name: name.clone() })?;
-                Some(login)
-            }
-            (_, kept) => kept,
-        };
-
-        let gpus = machine::gpus(node.gpus);
-        let amount = Amount {
-            cpu_milli: node.cpus.map_or_else(|| 1000 * machine::cpus(), |cpus| cpus.0),
-            memory_mib: node.mem.map_or_else(machine::memory_mib, |memory| memory.0),
-            gpu_milli: 1000 * gpus.ids.len() as u64,
-        };
-        let spec = NodeSpec {
-            name,
-            rack: node.rack,
-            address: self.address.or_else(|| address_towards(&login.as_ref()?.ticket)),
-            resources: Resources { amount, named: node.resource.into_iter().collect() },
-            labels: gpus
-                .model
-                .map(|model| (GPU_MODEL_LABEL.into(), model))
-                .into_iter()
-                .chain(node.label)
-                .collect(),
-        };
-        let runs = match nix::unistd::geteuid().is_root() {
-            true if !self.allow_root => Runs::NotRoot,
-            false if !node.trust_all_users => Runs::Admins,
-            _ => Runs::Everyone,
-        };
+        let membership_file = files::membership(&home);
+        let (name, login) = self.name_and_login(ticket, &membership_file)?;
+        let address = self.address.or_else(|| address_towards(&login.as_ref()?.ticket));
         let manager = login.map_or_else(|| Endpoint::Local(home.socket()), Endpoint::Remote);
-        let name = spec.name.clone();
+        let runs = self.whose_jobs_run();
+        let (spec, gpu_ids) = describe_node(self.node, name.clone(), address);
         let remember = Box::new(move |login: &Login| {
-            _ = write_secret(&file, &Membership { login: login.clone(), name: name.clone() });
+            let membership = Membership { login: login.clone(), name: name.clone() };
+            // If this fails, the file still has the managers that were known before.
+            _ = write_secret(&membership_file, &membership);
         });
-        rota_agent::run(rota_agent::Options {
-            folder,
-            manager,
-            spec,
-            gpu_ids: gpus.ids,
-            runs,
-            remember,
-        })
-        .await
+        rota_agent::run(rota_agent::Options { folder, manager, spec, gpu_ids, runs, remember })
+            .await
+    }
+
+    /// Reads what the agent kept, and stores what a ticket changes. The manager's own agent has no login.
+    fn name_and_login(
+        &self,
+        ticket: Option<Ticket>,
+        file: &Path,
+    ) -> anyhow::Result<(Name, Option<Login>)> {
+        let kept = read_secret::<Membership>(file)?;
+        let kept_name = kept.as_ref().map(|kept| kept.name.clone());
+        let name = self.node.name.clone().or(kept_name).unwrap_or_else(machine::host_name);
+        let new = ticket.and_then(|ticket| Membership::for_ticket(ticket, &name, kept.as_ref()));
+        if let Some(membership) = &new {
+            write_secret(file, membership)?;
+        }
+        Ok((name, new.or(kept).map(|membership| membership.login)))
+    }
+
+    fn whose_jobs_run(&self) -> Runs {
+        let is_root = nix::unistd::geteuid().is_root();
+        if is_root && !self.allow_root {
+            Runs::NotRoot
+        } else if !is_root && !self.node.trust_all_users {
+            Runs::Admins
+        } else {
+            Runs::Everyone
+        }
     }
 }
 
-/// Connecting a UDP socket picks a route, and sends nothing.
-fn address_towards(ticket: &Ticket) -> Option<IpAddr> {
-    ticket.addresses.iter().find_map(|manager| {
-        let socket =
-            UdpSocket::bind(if manager.starts_with('[') { "[::]:0" } else { "0.0.0.0:0" }).ok()?;
-        socket.connect(manager).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
-    })
+/// The node and the ids of its GPUs. What the options leave out is detected.
+fn describe_node(
+    options: NodeOptions,
+    name: Name,
+    address: Option<IpAddr>,
+) -> (NodeSpec, Vec<String>) {
+    let gpus = machine::gpus(options.gpus);
+    let amount = Amount {
+        cpu_milli: options.cpus.map_or_else(|| 1000 * machine::cpus(), |cpus| cpus.0),
+        memory_mib: options.mem.map_or_else(machine::memory_mib, |memory| memory.0),
+        gpu_milli: 1000 * gpus.ids.len() as u64,
+    };
+    let gpu_label = gpus.model.map(|model| (GPU_MODEL_LABEL.into(), model));
+    let spec = NodeSpec {
+        name,
+        rack: options.rack,
+        address,
+        resources: Resources { amount, named: options.resource.into_iter().collect() },
+        labels: gpu_label.into_iter().chain(options.label).collect(),
+    };
+    (spec, gpus.ids)
 }

@@ -14,9 +14,14 @@ use rota_protocol::calls::{GetStatus, ListSchedules, Shutdown};
 use rota_protocol::endpoint::Endpoint;
 use tokio::time::{Instant, sleep};
 
-use super::{AGENT_FOLDER, POLL_PERIOD, supervisor_lock};
+use super::files;
 use crate::output;
 
+/// How long the command waits for the daemons to be gone.
+const EXIT_TIME: Duration = Duration::from_secs(5);
+const POLL_PERIOD: Duration = Duration::from_millis(5);
+
+/// The arguments of `rota down`.
 #[derive(clap::Args)]
 pub(crate) struct Down {
     /// Cancel the jobs that are running
@@ -27,10 +32,15 @@ pub(crate) struct Down {
 impl Down {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let home = Home::from_env()?;
-        if super::etcd_mark(&home).exists() {
-            return self.stop_own_manager(&home).await;
+        if files::uses_etcd(&home) {
+            self.stop_own_manager(&home).await
+        } else {
+            self.stop_cluster(&home).await
         }
-        let is_supervised = Lock::holder(&supervisor_lock(&home)).is_some();
+    }
+
+    async fn stop_cluster(self, home: &Home) -> anyhow::Result<()> {
+        let is_supervised = files::supervisor_pid(home).is_some();
         if !is_supervised && !home.socket().exists() {
             output::note("no cluster is up here");
             return Ok(());
@@ -39,47 +49,49 @@ impl Down {
         let manager = client.call(GetStatus {}).await?.manager.pid;
         let schedules = client.call(ListSchedules {}).await?;
         match client.call(Shutdown { kill: self.kill }).await {
-            Err(failure) if failure.code != Code::Unreachable => return Err(failure.into()),
-            _ => {}
+            Ok(()) => {}
+            // The manager stopped before its answer was out.
+            Err(failure) if failure.code == Code::Unreachable => {}
+            Err(refusal) => return Err(refusal.into()),
         }
-        if schedules.iter().any(|it| !it.paused) {
+        if schedules.iter().any(|schedule| !schedule.paused) {
             output::note("its schedules start nothing until it is up again");
         }
-        let locks = [
-            supervisor_lock(&home),
-            super::agent_lock(&home),
-            home.0.join(AGENT_FOLDER).join("keeper.lock"),
-        ];
-        until_gone(|| {
-            is_supervised && locks.iter().any(|lock| Lock::holder(lock).is_some())
-                || fs::read_link(format!("/proc/{manager}/exe")).is_ok()
-        })
-        .await;
+        wait_while(|| is_alive(manager) || (is_supervised && has_other_daemons(home))).await;
         Ok(())
     }
 
-    /// By a signal, since a standby would pass a call on to the leader.
+    /// Stops it by a signal, since a standby would pass a call on to the leader.
     async fn stop_own_manager(self, home: &Home) -> anyhow::Result<()> {
         if self.kill {
             bail!(
                 "with etcd, this stops one manager and no job; use `rota cancel`, and leave out --kill"
             );
         }
-        let lock = super::manager_lock(home);
-        let Some(pid) = Lock::holder(&lock) else {
+        let Some(pid) = files::manager_pid(home) else {
             output::note("no manager runs here");
             return Ok(());
         };
         kill(Pid::from_raw(pid as i32), Signal::SIGTERM)?;
-        until_gone(|| Lock::holder(&lock).is_some()).await;
+        wait_while(|| files::manager_pid(home).is_some()).await;
         output::note("stopped this home's manager; tasks and the other managers go on");
         Ok(())
     }
 }
 
-async fn until_gone(is_alive: impl Fn() -> bool) {
+/// A process that has ended has no program, even before it is reaped.
+fn is_alive(pid: u32) -> bool {
+    fs::read_link(format!("/proc/{pid}/exe")).is_ok()
+}
+
+fn has_other_daemons(home: &Home) -> bool {
+    let locks = [files::supervisor_lock(home), files::agent_lock(home), files::keeper_lock(home)];
+    locks.iter().any(|lock| Lock::holder(lock).is_some())
+}
+
+async fn wait_while(is_running: impl Fn() -> bool) {
     let began = Instant::now();
-    while is_alive() && began.elapsed() < Duration::from_secs(5) {
+    while is_running() && began.elapsed() < EXIT_TIME {
         sleep(POLL_PERIOD).await;
     }
 }

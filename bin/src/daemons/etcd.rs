@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use rota_model::units::Mib;
 use rota_model::{Invalid, invalid};
 use rota_store::{Etcd, EtcdOptions};
-
-use crate::output::read_input;
+use rota_submit::read_input;
 
 const PEM_BYTES: usize = 1 << 20;
-const PASSWORD: &str = "ROTA_ETCD_PASSWORD";
+const PASSWORD_VARIABLE: &str = "ROTA_ETCD_PASSWORD";
+const DEFAULT_PREFIX: &str = "/rota";
+/// The same as etcd's own default.
+const DEFAULT_QUOTA: Mib = Mib(2048);
 
+/// Where an etcd is, and how to log in to it.
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Several managers")]
 pub(crate) struct EtcdFlags {
@@ -38,23 +41,30 @@ pub(crate) struct EtcdFlags {
 }
 
 impl EtcdFlags {
+    /// `None` without `--etcd`.
     pub(crate) fn connect(self) -> Result<Option<Etcd>, Invalid> {
         if self.etcd.is_empty() {
             return Ok(None);
         }
-        let pem = |path: Option<PathBuf>| path.map(|it| read_input(&it, PEM_BYTES)).transpose();
-        let with_password = |user| match std::env::var(PASSWORD) {
-            Ok(password) => Ok((user, password)),
-            Err(_) => Err(invalid!("--etcd-user needs a password; put it in {PASSWORD}")),
-        };
         let options = EtcdOptions {
             urls: self.etcd,
-            prefix: self.etcd_prefix.unwrap_or_else(|| "/rota".to_owned()),
-            authority: pem(self.etcd_ca)?,
-            identity: pem(self.etcd_cert)?.zip(pem(self.etcd_key)?),
+            prefix: self.etcd_prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned()),
+            authority: read_pem(self.etcd_ca)?,
+            identity: read_pem(self.etcd_cert)?.zip(read_pem(self.etcd_key)?),
             login: self.etcd_user.map(with_password).transpose()?,
-            quota_bytes: self.etcd_quota.unwrap_or(Mib(2048)).bytes(),
+            quota_bytes: self.etcd_quota.unwrap_or(DEFAULT_QUOTA).bytes(),
         };
         Etcd::new(options).map(Some).map_err(Invalid)
+    }
+}
+
+fn read_pem(path: Option<PathBuf>) -> Result<Option<Vec<u8>>, Invalid> {
+    path.map(|path| read_input(&path, PEM_BYTES)).transpose()
+}
+
+fn with_password(user: String) -> Result<(String, String), Invalid> {
+    match std::env::var(PASSWORD_VARIABLE) {
+        Ok(password) => Ok((user, password)),
+        Err(_) => Err(invalid!("--etcd-user needs a password; put it in {PASSWORD_VARIABLE}")),
     }
 }

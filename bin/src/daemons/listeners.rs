@@ -1,9 +1,9 @@
 //! Where a manager can be reached.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::Context;
 use rota_agent::machine;
@@ -12,18 +12,23 @@ use rota_model::config::Config;
 use rota_protocol::endpoint::short_path;
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 
-use super::manager::ManagerOptions;
+use super::options::ManagerOptions;
 
 /// Every node of a large cluster may dial at once after a restart.
 const BACKLOG: u32 = 4096;
+const OWNER_ONLY: u32 = 0o600;
+const EVERYONE: u32 = 0o666;
 
-/// Clients that connect while the store loads wait in their queues.
+/// All that a manager listens on. Clients that connect while its store loads wait in their queues.
 pub(super) struct Listeners {
-    pub(super) sockets: Vec<(UnixListener, PathBuf)>,
+    /// The home's own socket, and the `shared_socket` if there is one.
+    pub(super) sockets: Vec<Socket>,
+    /// For `--listen`.
     pub(super) network: Option<TcpListener>,
+    /// Where tickets say that `network` is.
     pub(super) addresses: Vec<String>,
-    pub(super) web: Option<TcpListener>,
-    pub(super) web_url: Option<String>,
+    /// For `--http`.
+    pub(super) web: Option<WebListener>,
 }
 
 impl Listeners {
@@ -32,61 +37,100 @@ impl Listeners {
         home: &Home,
         config: &Config,
     ) -> anyhow::Result<Self> {
-        let bound =
-            |listener: &Option<TcpListener>| listener.as_ref().and_then(|it| it.local_addr().ok());
-        let (network, web) =
-            (options.listen.map(listen).transpose()?, options.http.map(listen).transpose()?);
-        let mut sockets = vec![(bind(&home.socket(), 0o600).await?, home.socket())];
+        let network = options.listen.map(listen).transpose()?;
+        let addresses = match &network {
+            Some(listener) => addresses(&options.advertise, listener.local_addr()?),
+            None => Vec::new(),
+        };
+        let has_certificate = options.http_cert.is_some();
+        let web =
+            options.http.map(|address| WebListener::open(address, has_certificate)).transpose()?;
+        let mut sockets = vec![Socket::open(home.socket(), OWNER_ONLY).await?];
         if let Some(path) = &config.shared_socket {
-            sockets.push((bind(path, 0o666).await?, path.clone()));
+            sockets.push(Socket::open(path.clone(), EVERYONE).await?);
         }
-        let addresses =
-            bound(&network).map(|it| addresses(&options.advertise, it)).unwrap_or_default();
-        let web_url = bound(&web).map(|it| web_url(it, options.http_cert.is_some()));
-        Ok(Self { sockets, network, addresses, web, web_url })
+        Ok(Self { sockets, network, addresses, web })
     }
 }
 
-fn web_url(bound: SocketAddr, has_certificate: bool) -> String {
-    let scheme = if bound.ip().is_loopback() && !has_certificate { "http" } else { "https" };
-    match bound.ip().is_unspecified() {
-        true => format!("{scheme}://{}:{}", machine::host_name(), bound.port()),
-        false => format!("{scheme}://{bound}"),
-    }
+/// A Unix socket, and where it is.
+pub(super) struct Socket {
+    pub(super) listener: UnixListener,
+    pub(super) path: PathBuf,
 }
 
-pub(super) fn addresses(advertised: &[String], bound: SocketAddr) -> Vec<String> {
-    let with_port = |address: &String| {
-        let has_port = address.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
-        if has_port { address.clone() } else { format!("{address}:{}", bound.port()) }
-    };
-    match advertised {
-        [] if bound.ip().is_unspecified() => {
-            let own = machine::own_addresses()
-                .into_iter()
-                .map(|ip| SocketAddr::new(ip, bound.port()).to_string());
-            own.chain([format!("{}:{}", machine::host_name(), bound.port())]).collect()
-        }
-        [] => vec![bound.to_string()],
-        given => given.iter().map(with_port).collect(),
+impl Socket {
+    async fn open(path: PathBuf, mode: u32) -> anyhow::Result<Self> {
+        let listener = replace_socket(&path, mode)
+            .await
+            .with_context(|| format!("cannot make the socket {}", path.display()))?;
+        Ok(Self { listener, path })
     }
-}
-
-fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    let listening = socket.bind(address).and_then(|()| socket.listen(BACKLOG));
-    listening.with_context(|| format!("cannot listen on {address}; choose another port"))
 }
 
 /// Takes the old socket's place in one step, so that no client finds it missing and gives up.
-async fn bind(path: &Path, mode: u32) -> anyhow::Result<UnixListener> {
+async fn replace_socket(path: &Path, mode: u32) -> io::Result<UnixListener> {
     let draft = path.with_extension("new");
+    // It is there only after a crash, and if it stays the bind says so.
     _ = fs::remove_file(&draft);
-    let bound = async {
-        let listener = short_path(&draft, async |path| UnixListener::bind(path)).await?;
-        fs::set_permissions(&draft, fs::Permissions::from_mode(mode))?;
-        fs::rename(&draft, path).map(|()| listener)
-    };
-    bound.await.with_context(|| format!("cannot make the socket {}", path.display()))
+    let listener = short_path(&draft, async |path| UnixListener::bind(path)).await?;
+    fs::set_permissions(&draft, fs::Permissions::from_mode(mode))?;
+    fs::rename(&draft, path)?;
+    Ok(listener)
+}
+
+/// The listener for the web pages and the REST API.
+pub(super) struct WebListener {
+    pub(super) listener: TcpListener,
+    /// The host and the port that a browser should use.
+    pub(super) address: String,
+    pub(super) is_https: bool,
+}
+
+impl WebListener {
+    fn open(wanted: SocketAddr, has_certificate: bool) -> anyhow::Result<Self> {
+        let listener = listen(wanted)?;
+        let bound = listener.local_addr()?;
+        let address = if bound.ip().is_unspecified() {
+            by_host_name(bound.port())
+        } else {
+            bound.to_string()
+        };
+        Ok(Self { listener, address, is_https: has_certificate || !bound.ip().is_loopback() })
+    }
+
+    pub(super) fn url(&self) -> String {
+        let scheme = if self.is_https { "https" } else { "http" };
+        format!("{scheme}://{}", self.address)
+    }
+}
+
+/// Where others reach a listener: as `advertised`, or else at each address that it is bound to.
+pub(super) fn addresses(advertised: &[String], bound: SocketAddr) -> Vec<String> {
+    let port = bound.port();
+    if !advertised.is_empty() {
+        return advertised.iter().map(|address| with_default_port(address, port)).collect();
+    }
+    if !bound.ip().is_unspecified() {
+        return vec![bound.to_string()];
+    }
+    let by_ip =
+        machine::own_addresses().into_iter().map(|ip| SocketAddr::new(ip, port).to_string());
+    by_ip.chain([by_host_name(port)]).collect()
+}
+
+fn with_default_port(address: &str, port: u16) -> String {
+    let has_port = address.rsplit_once(':').is_some_and(|(_, end)| end.parse::<u16>().is_ok());
+    if has_port { address.to_owned() } else { format!("{address}:{port}") }
+}
+
+fn by_host_name(port: u16) -> String {
+    format!("{}:{port}", machine::host_name())
+}
+
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    let listening = socket.bind(address).and_then(|()| socket.listen(BACKLOG));
+    listening.with_context(|| format!("cannot listen on {address}; choose another port"))
 }

@@ -1,14 +1,15 @@
-use std::fs;
-use std::path::PathBuf;
+//! `rota install-service`: a systemd unit for a daemon.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::Context;
-use clap::Parser;
 use rota_client::home::Home;
 use rota_model::invalid;
 
-use crate::cli::{Cli, Command};
 use crate::output;
 
+/// The arguments of `rota install-service`.
 #[derive(clap::Args)]
 pub(crate) struct InstallService {
     /// Where to write it, or `-` for stdout [default: systemd's folder for this account]
@@ -16,46 +17,28 @@ pub(crate) struct InstallService {
     output: Option<PathBuf>,
     /// `up`, `manager`, `router` or `agent`, with its options
     #[arg(trailing_var_arg = true, default_value = "up")]
-    daemon: Vec<String>,
+    pub(crate) daemon: Vec<String>,
 }
 
 impl InstallService {
+    /// The caller has checked that `daemon` is a daemon's command line.
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let parsed =
-            Cli::try_parse_from(["rota"].into_iter().chain(self.daemon.iter().map(String::as_str)));
-        let command = parsed.map_err(|error| invalid!("{error}"))?.command;
-        if !matches!(
-            command,
-            Command::Up(_) | Command::Manager(_) | Command::Router(_) | Command::Agent(_)
-        ) {
-            return Err(invalid!("a service runs `up`, `manager`, `router` or `agent`").into());
-        }
-        if self
-            .daemon
-            .iter()
-            .any(|word| word.starts_with("--join") || word == "--detach" || word == "-d")
-        {
-            return Err(invalid!(
-                "leave out --detach and --join; run the agent once by hand to join"
-            )
-            .into());
+        let is_unsuitable =
+            |word: &String| word.starts_with("--join") || word == "--detach" || word == "-d";
+        if self.daemon.iter().any(is_unsuitable) {
+            let advice =
+                invalid!("leave out --detach and --join; run the agent once by hand to join");
+            return Err(advice.into());
         }
         let is_root = nix::unistd::geteuid().is_root();
         let unit = self.unit(is_root)?;
         let name = format!("rota-{}.service", self.daemon[0]);
-        let folder = match is_root {
-            true => PathBuf::from("/etc/systemd/system"),
-            false => std::env::home_dir()
-                .context("there is no home folder; use --output")?
-                .join(".config/systemd/user"),
+        let path = match self.output {
+            Some(path) if path.as_os_str() == "-" => return output::bytes(unit.as_bytes()),
+            Some(path) => path,
+            None => unit_folder(is_root)?.join(&name),
         };
-        let path = self.output.unwrap_or_else(|| folder.join(&name));
-        if path.as_os_str() == "-" {
-            return output::bytes(unit.as_bytes());
-        }
-        path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(&path, unit))
+        write_with_folder(&path, &unit)
             .with_context(|| format!("cannot write {}", path.display()))?;
         let scope = if is_root { "" } else { " --user" };
         output::note(format_args!(
@@ -66,30 +49,57 @@ impl InstallService {
     }
 
     fn unit(&self, is_root: bool) -> anyhow::Result<String> {
-        let program = std::env::current_exe()?.display().to_string();
-        let words: Vec<_> = [&program]
-            .into_iter()
-            .chain(&self.daemon)
-            .map(|it| quoted(it).replace('$', "$$"))
-            .collect();
+        let mut words = vec![std::env::current_exe()?.display().to_string()];
+        words.extend_from_slice(&self.daemon);
+        // Only in `ExecStart` does systemd expand variables.
+        let words: Vec<_> = words.iter().map(|word| quoted(word).replace('$', "$$")).collect();
+        let command_line = words.join(" ");
+        let daemon = &self.daemon[0];
+        let home = quoted(&format!("ROTA_HOME={}", Home::from_env()?.0.display()));
+        let folder = std::env::current_dir()?.display().to_string();
+        let folder = output::plain(&folder).replace('%', "%%");
+        let target = if is_root { "multi-user.target" } else { "default.target" };
         Ok(format!(
-            "[Unit]\nDescription=Rota {}\nAfter=network-online.target\n\n\
-             [Service]\nExecStart={}\nEnvironment={}\nWorkingDirectory={}\nRestart=on-failure\nRestartSec=1\n\
-             # Tasks and their keeper outlive a restart of the daemon.\nKillMode=process\nOOMPolicy=continue\n\n\
-             [Install]\nWantedBy={}\n",
-            self.daemon[0],
-            words.join(" "),
-            quoted(&format!("ROTA_HOME={}", Home::from_env()?.0.display())),
-            output::plain(&std::env::current_dir()?.display().to_string()).replace('%', "%%"),
-            if is_root { "multi-user.target" } else { "default.target" },
+            "\
+[Unit]
+Description=Rota {daemon}
+After=network-online.target
+
+[Service]
+ExecStart={command_line}
+Environment={home}
+WorkingDirectory={folder}
+Restart=on-failure
+RestartSec=1
+# Tasks and their keeper outlive a restart of the daemon.
+KillMode=process
+OOMPolicy=continue
+
+[Install]
+WantedBy={target}
+"
         ))
     }
 }
 
-/// As systemd reads a word: C escapes within quotes, and `%` doubled.
+fn unit_folder(is_root: bool) -> anyhow::Result<PathBuf> {
+    if is_root {
+        return Ok(PathBuf::from("/etc/systemd/system"));
+    }
+    let home = std::env::home_dir().context("there is no home folder; use --output")?;
+    Ok(home.join(".config/systemd/user"))
+}
+
+fn write_with_folder(path: &Path, content: &str) -> io::Result<()> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    fs::write(path, content)
+}
+
+/// Quotes a word as systemd reads one: with C's escapes, and `%` doubled.
 fn quoted(word: &str) -> String {
-    format!(
-        "\"{}\"",
-        word.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('%', "%%")
-    )
+    let escaped =
+        word.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('%', "%%");
+    format!("\"{escaped}\"")
 }

@@ -4,17 +4,21 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use backon::{BlockingRetryable, ConstantBuilder};
 use rota_client::home::Home;
 use rota_model::invalid;
-use rota_store::{Election, Etcd, EtcdStore, SqliteStore};
+use rota_store::{Election, Etcd, EtcdStore, SqliteStore, StoreError};
 
 use super::etcd::EtcdFlags;
-use crate::cli::example;
+use super::files;
+use crate::example::example;
 use crate::output;
 
 /// Long enough for the lease of a leader that has just been stopped to end.
 const LEASE_TIME: Duration = Duration::from_secs(5);
+const CAMPAIGN_PERIOD: Duration = Duration::from_millis(100);
 
+/// The arguments of `rota backup`.
 #[derive(clap::Args)]
 pub(crate) struct Backup {
     file: PathBuf,
@@ -23,16 +27,18 @@ pub(crate) struct Backup {
 impl Backup {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         let home = Home::from_env()?;
-        if super::etcd_mark(&home).exists() {
+        if files::uses_etcd(&home) {
             bail!("this cluster's state is in etcd; use `etcdctl snapshot save`");
         }
-        if !super::store_path(&home).exists() {
+        let store = files::sqlite_store(&home);
+        if !store.exists() {
             bail!("{} holds no cluster; run this in the manager's ROTA_HOME", home.0.display());
         }
-        Ok(SqliteStore::backup(&super::store_path(&home), &self.file)?)
+        Ok(SqliteStore::backup(&store, &self.file)?)
     }
 }
 
+/// The subcommands of `rota store`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Store {
     /// Move a stopped cluster between this home's SQLite file and etcd
@@ -45,6 +51,7 @@ pub(crate) enum Store {
     },
 }
 
+/// A kind of store.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Kind {
     Etcd,
@@ -62,28 +69,53 @@ impl Store {
 }
 
 fn migrate(home: &Home, etcd: &Etcd, to: Kind) -> anyhow::Result<()> {
-    let (mut file, mut shared) = (SqliteStore::open(&super::store_path(home))?, lead(etcd)?);
-    let (moved, source, target, flag) = match to {
-        Kind::Etcd => (rota_store::migrate(&mut file, &mut shared)?, "this home", "etcd", "with"),
-        Kind::Sqlite => {
-            (rota_store::migrate(&mut shared, &mut file)?, "etcd", "this home", "without")
+    let mut in_home = SqliteStore::open(&files::sqlite_store(home))?;
+    let mut in_etcd = take_lead(etcd)?;
+    let advice = "check --to, --etcd-prefix and ROTA_HOME";
+    match to {
+        Kind::Etcd => {
+            let moved = rota_store::migrate(&mut in_home, &mut in_etcd)?.with_context(|| {
+                format!("this home must hold a cluster, and etcd none; {advice}")
+            })?;
+            output::note(format_args!("moved {moved} records; now start the manager with --etcd"));
         }
-    };
-    let moved = moved.with_context(|| {
-        format!("{source} must hold a cluster, and {target} none; check --to, --etcd-prefix and ROTA_HOME")
-    })?;
-    _ = std::fs::remove_file(super::etcd_mark(home));
-    output::note(format_args!("moved {moved} records; now start the manager {flag} --etcd"));
+        Kind::Sqlite => {
+            let moved = rota_store::migrate(&mut in_etcd, &mut in_home)?.with_context(|| {
+                format!("etcd must hold a cluster, and this home none; {advice}")
+            })?;
+            output::note(format_args!(
+                "moved {moved} records; now start the manager without --etcd"
+            ));
+        }
+    }
+    // It is there only if a manager has run here with --etcd, and the next such makes a new one.
+    _ = std::fs::remove_file(files::manager_id(home));
     Ok(())
 }
 
-fn lead(etcd: &Etcd) -> anyhow::Result<EtcdStore> {
+/// Why a try at the lead failed.
+enum NoLead {
+    Taken,
+    Fault(StoreError),
+}
+
+/// Only the leader may write to etcd, so a migration stands for election as a manager would.
+fn take_lead(etcd: &Etcd) -> anyhow::Result<EtcdStore> {
+    let campaign = || match etcd.campaign(&Default::default()) {
+        Ok(Election::Won(store)) => Ok(store),
+        Ok(Election::Lost(_)) => Err(NoLead::Taken),
+        Err(error) => Err(NoLead::Fault(error)),
+    };
     let began = Instant::now();
-    while began.elapsed() < LEASE_TIME {
-        if let Election::Won(store) = etcd.campaign(&Default::default())? {
-            return Ok(store);
+    let outcome = campaign
+        .retry(ConstantBuilder::new().with_delay(CAMPAIGN_PERIOD).without_max_times())
+        .when(|cause| matches!(cause, NoLead::Taken) && began.elapsed() < LEASE_TIME)
+        .call();
+    match outcome {
+        Ok(store) => Ok(store),
+        Err(NoLead::Taken) => {
+            bail!("a manager leads the cluster in etcd; stop every manager first")
         }
-        std::thread::sleep(LEASE_TIME / 50);
+        Err(NoLead::Fault(error)) => Err(error.into()),
     }
-    bail!("a manager leads the cluster in etcd; stop every manager first")
 }

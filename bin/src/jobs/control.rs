@@ -1,12 +1,14 @@
+//! The commands that act on jobs: cancel, hold, release, requeue, signal and retry.
+
 use rota_client::Client;
 use rota_model::units::{Mib, Span};
-
 use rota_protocol::Code;
 use rota_protocol::calls::{self, Action, Control};
+use rota_submit::{Target, TargetList, whole_jobs};
 
-use super::target::{Target, TargetList, whole_jobs};
 use crate::output;
 
+/// The arguments of `rota cancel`, `hold`, `release` and `requeue`.
 #[derive(clap::Args)]
 pub(crate) struct Targets {
     /// Job ids, ID.INDEX for one task, or `last`
@@ -15,21 +17,33 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
-    /// One that is refused does not stop the rest.
     pub(crate) async fn apply(self, action: Action) -> anyhow::Result<()> {
-        let (mut client, mut last_refusal) = (Client::from_env()?, None);
-        for target in self.targets.iter().flat_map(|list| &list.0) {
-            let job = target.job(&mut client).await?;
-            match client.call(Control { job, task: target.task, action }).await {
-                Err(failure) if failure.code == Code::Unreachable => return Err(failure.into()),
-                Err(refusal) => last_refusal.replace(refusal).into_iter().for_each(output::note),
-                Ok(()) => {}
-            }
-        }
-        last_refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
+        apply(action, self.targets.into_iter().flat_map(|list| list.0)).await
     }
 }
 
+/// Acts on every target, even after one is refused. Each refusal is reported, the last as the error.
+async fn apply(action: Action, targets: impl IntoIterator<Item = Target>) -> anyhow::Result<()> {
+    let mut client = Client::from_env()?;
+    let mut last_refusal = None;
+    for target in targets {
+        let job = target.job(&mut client).await?;
+        match client.call(Control { job, task: target.task, action }).await {
+            Ok(()) => {}
+            Err(failure) if failure.code == Code::Unreachable => return Err(failure.into()),
+            Err(refusal) => {
+                output::notes(last_refusal);
+                last_refusal = Some(refusal);
+            }
+        }
+    }
+    match last_refusal {
+        Some(refusal) => Err(refusal.into()),
+        None => Ok(()),
+    }
+}
+
+/// The arguments of `rota signal`.
 #[derive(clap::Args)]
 pub(crate) struct Signal {
     #[arg(value_name = "ID")]
@@ -41,12 +55,11 @@ pub(crate) struct Signal {
 
 impl Signal {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        Targets { targets: vec![TargetList(vec![self.target])] }
-            .apply(Action::Signal(self.signal))
-            .await
+        apply(Action::Signal(self.signal), [self.target]).await
     }
 }
 
+/// The arguments of `rota retry`.
 #[derive(clap::Args)]
 pub(crate) struct Retry {
     /// Parents first
@@ -63,7 +76,8 @@ pub(crate) struct Retry {
 impl Retry {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let (memory_mib, time_limit) = (self.mem.map(|it| it.0), self.time.map(|it| it.0));
+        let memory_mib = self.mem.map(|memory| memory.0);
+        let time_limit = self.time.map(|time| time.0);
         for job in whole_jobs(&self.jobs, &mut client).await? {
             let count = client.call(calls::Retry { job, memory_mib, time_limit }).await?;
             output::note(format_args!("{count} task(s) of job {job} will run again"));

@@ -1,14 +1,20 @@
-use rota_client::Client;
-use rota_model::view::{State, TaskView};
-use rota_model::{JobId, invalid};
-use rota_protocol::calls::ListTasks;
-use rota_protocol::failure;
+//! `rota logs`.
 
-use super::follow::{Follower, Streams};
-use super::target::Target;
-use super::wait::Progress;
+use rota_client::Client;
+use rota_model::view::{JobView, State};
+use rota_model::{JobId, invalid};
+use rota_protocol::failure;
+use rota_submit::Target;
+
+use super::follow::Follower;
+use super::printer::{Printer, Streams, TaskOutput};
+use super::progress::Progress;
+use super::summary::describe_end;
+use super::tasks::TaskPages;
+use super::wait::LONG_PATIENCE;
 use crate::output;
 
+/// The arguments of `rota logs`.
 #[derive(clap::Args)]
 pub(crate) struct Logs {
     /// A job, or ID.INDEX for one task
@@ -28,37 +34,32 @@ pub(crate) struct Logs {
 impl Logs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let (id, index) = (self.target.job(&mut client).await?, self.target.task);
+        let id = self.target.job(&mut client).await?;
+        let only = self.target.task;
         let mut job = client.job(id).await?;
-        if let Some(index) = index {
-            let page = client
-                .call(ListTasks { job: id, from: index, limit: 1, states: Vec::new() })
-                .await?;
-            if page.tasks.first().is_none_or(|task| task.index != index) {
+        if let Some(index) = only {
+            let found = TaskPages::new(id, only, &[]).fetch(&mut client).await?;
+            if found.is_empty() {
                 return Err(failure!(NotFound, "job {id} has no task {index}").into());
             }
         }
-        let streams = if self.stderr { Streams::Stderr } else { Streams::Stdout };
-        let mut follower = Follower::new(id, index, streams, Progress::hidden());
-        follower.whole_lines = self.follow && index.is_none() && job.tasks.total() > 1;
         if self.attempt == Some(0) {
             return Err(invalid!("attempts count from 1").into());
         }
+
+        let streams = if self.stderr { Streams::Stderr } else { Streams::Stdout };
+        let mut printer = Printer::new(id, streams, Progress::hidden());
         if self.follow {
-            client.set_patience(super::wait::LONG_PATIENCE);
+            printer.whole_lines = only.is_none() && job.tasks.total() > 1;
+            client.set_patience(LONG_PATIENCE);
+            let mut follower = Follower::new(id, only, printer, Progress::hidden());
             job = follower.follow(&mut client, None).await?;
+            printer = follower.into_printer();
         } else {
-            self.print_so_far(&mut client, id, &mut follower).await?;
+            self.print_so_far(&mut client, id, &mut printer).await?;
         }
-        match job.state {
-            _ if follower.has_printed() => {}
-            State::Pending => {
-                output::note(format_args!("job {id} is waiting; see `rota why {id}`, or add -f"))
-            }
-            State::Failed => output::note(super::wait::describe_end(&job)),
-            _ => output::note(
-                "no output is kept here; it may be in --stderr, or in the job's --output file",
-            ),
+        if !printer.has_printed() {
+            output::note(why_no_output(&job));
         }
         Ok(())
     }
@@ -67,24 +68,28 @@ impl Logs {
         &self,
         client: &mut Client,
         job: JobId,
-        follower: &mut Follower,
+        printer: &mut Printer,
     ) -> anyhow::Result<()> {
-        let index = self.target.task;
-        let mut next = Some(index.unwrap_or(0));
-        while let Some(from) = next {
-            let limit = if index.is_some() { 1 } else { usize::MAX };
-            let page = client.call(ListTasks { job, from, limit, states: Vec::new() }).await?;
-            for task in page.tasks {
-                // An earlier attempt's sizes are not known, so it is read as if it were running.
-                let earlier = self.attempt.map(|attempt| TaskView {
-                    attempt,
-                    state: State::Running,
-                    ..task.clone()
-                });
-                follower.print_once(client, earlier.unwrap_or(task)).await?;
+        let mut pages = TaskPages::new(job, self.target.task, &[]);
+        while pages.has_more() {
+            for mut task in pages.fetch(client).await? {
+                if let Some(attempt) = self.attempt {
+                    task.attempt = attempt;
+                    // An earlier attempt's sizes are not known, so it is read as if it were running.
+                    task.state = State::Running;
+                }
+                printer.print_rest(client, &mut TaskOutput::new(task)).await?;
             }
-            next = page.next.filter(|_| index.is_none());
         }
         Ok(())
+    }
+}
+
+fn why_no_output(job: &JobView) -> String {
+    let id = job.id;
+    match job.state {
+        State::Pending => format!("job {id} is waiting; see `rota why {id}`, or add -f"),
+        State::Failed => describe_end(job),
+        _ => "no output is kept here; it may be in --stderr, or in the job's --output file".into(),
     }
 }

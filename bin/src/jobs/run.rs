@@ -1,22 +1,29 @@
-use std::fmt::Write;
+//! `rota run`: submit a job, stream its output, and exit as it did.
+
+use std::io;
+use std::pin::pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use rota_client::Client;
-use rota_model::view::{JobView, Reason, State, TaskView};
-use rota_protocol::agent::LogName;
-use rota_protocol::calls::{Events, ListTasks, ReadLog};
-use tokio::signal::unix::{SignalKind, signal};
+use rota_model::view::{JobView, Reason, State};
+use rota_protocol::calls::Events;
+use tokio::signal::unix::{self, SignalKind};
 
-use super::follow::{Follower, Streams};
-use super::options::JobOptions;
-use super::wait::{LONG_PATIENCE, Progress, describe_end};
-use crate::output::{self, or_dash};
+use super::arguments::JobArguments;
+use super::follow::Follower;
+use super::printer::{Printer, Streams};
+use super::progress::Progress;
+use super::summary::{describe_end, describe_failures};
+use super::terminal::{self, Reader};
+use super::wait::LONG_PATIENCE;
+use crate::{exit, output};
 
-const FAILURES_SHOWN: usize = 10;
-const ECHO_PERIOD: std::time::Duration = std::time::Duration::from_millis(15);
-const TAIL_LINES: usize = 5;
-const TAIL_BYTES: u64 = 2048;
+/// How often a terminal's output is read, so that what is typed shows at once.
+const ECHO_PERIOD: Duration = Duration::from_millis(15);
 
+/// The arguments of `rota run`.
 #[derive(clap::Args)]
 pub(crate) struct Run {
     /// Begin each line with its task's index
@@ -26,113 +33,100 @@ pub(crate) struct Run {
     #[arg(long, conflicts_with_all = ["tag", "output", "array", "each_line", "gang"])]
     pty: bool,
     #[command(flatten)]
-    job: JobOptions,
+    job: JobArguments,
 }
 
 impl Run {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        let draft = self.job.into_draft()?;
-        let mut client = crate::daemons::client_or_start().await?;
-        let mut job = draft.resolve(&mut client).await?;
-        let tasks = job.validate()?;
-        let (is_many, first) = (tasks.count() > 1, tasks.index_at(0).unwrap_or(0));
-        if !is_many {
-            super::terminal::attach(&mut job.command, self.pty)?;
+        let (mut job, mut client) = self.job.prepare().await?;
+        let indexes = job.validate()?;
+        let has_many_tasks = indexes.count() > 1;
+        if !has_many_tasks {
+            terminal::attach(&mut job.command, self.pty)?;
         }
         let command = job.command.clone();
+        let before_submission = client.call(Events::default()).await?.cursor;
         // With a key the job may be an old one, whose events are gone.
-        let cursor =
-            Some(client.call(Events::default()).await?.cursor).filter(|_| job.spec.key.is_none());
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let cursor = job.spec.key.is_none().then_some(before_submission);
+        let mut interruptions = Interruptions::listen()?;
         let id = client.submit(job).await?;
         client.set_patience(LONG_PATIENCE);
 
-        let progress = if is_many { Progress::new() } else { Progress::hidden() };
-        let mut follower = Follower::new(id, None, Streams::Both, progress);
-        (follower.whole_lines, follower.tag) = (is_many, self.tag);
+        let progress = if has_many_tasks { Progress::new() } else { Progress::hidden() };
+        let mut printer = Printer::new(id, Streams::Both, progress.clone());
+        printer.whole_lines = has_many_tasks;
+        printer.tags_lines = self.tag;
+        let mut follower = Follower::new(id, None, printer, progress.clone());
+        follower.explains_wait = true;
         if self.pty {
             follower.poll_period = ECHO_PERIOD;
         }
-        let mut stopped_by = None;
+
+        let reader = Reader { job: id, task: indexes.index_at(0).unwrap_or(0), rank: 0, step: 0 };
+        let mut cancelled_by = None;
         let ended = {
-            let mut feeding = std::pin::pin!(super::terminal::feed(id, first, (0, 0), &command));
-            let mut following = std::pin::pin!(follower.follow(&mut client, cursor));
+            let mut feeding = pin!(terminal::feed(reader, &command));
+            let mut following = pin!(follower.follow(&mut client, cursor));
             loop {
-                let number = tokio::select! {
+                let signal = tokio::select! {
                     ended = &mut following => break ended,
                     Err(error) = &mut feeding => break Err(error),
-                    _ = interrupt.recv() => 2,
-                    _ = terminate.recv() => 15,
+                    signal = interruptions.next() => signal,
                 };
-                if stopped_by.replace(number).is_some() {
-                    return Ok(ExitCode::from(128 + number));
+                if cancelled_by.is_some() {
+                    return Ok(exit::for_signal(signal));
                 }
+                cancelled_by = Some(signal);
                 output::note(format_args!("cancelling job {id}; interrupt again to leave at once"));
                 Client::from_env()?.cancel(id).await?;
             }
         };
-        follower.progress.bar.finish_and_clear();
+        progress.clear();
         if ended.as_ref().is_err_and(output::is_closed_pipe) {
             client.cancel(id).await?;
         }
+
         let job = ended?;
-        if is_many && job.tasks.failed > 0 {
-            output::note(summarise_failures(&mut client, &job).await?);
+        if has_many_tasks && job.tasks.failed > 0 {
+            output::note(describe_failures(&mut client, &job).await?);
         } else if job.state != State::Succeeded && job.reason != Some(Reason::ExitCode) {
             output::note(describe_end(&job));
         }
-        Ok(ExitCode::from(match (job.state, stopped_by, job.exit_code) {
-            (State::Succeeded, ..) => 0,
-            (_, Some(number), _) => 128 + number,
-            (_, _, Some(code @ 1..=255)) if !is_many => code as u8,
-            _ => 1,
-        }))
+        Ok(exit_code(&job, has_many_tasks, cancelled_by))
     }
 }
 
-async fn summarise_failures(client: &mut Client, job: &JobView) -> anyhow::Result<String> {
-    let (id, counts) = (job.id, job.tasks);
-    let mut summary = format!("{} of {} tasks failed in job {id}", counts.failed, counts.total());
-    if counts.cancelled > 0 {
-        write!(summary, ", and {} were cancelled", counts.cancelled)?;
+fn exit_code(job: &JobView, has_many_tasks: bool, cancelled_by: Option<Signal>) -> ExitCode {
+    if job.state == State::Succeeded {
+        return ExitCode::SUCCESS;
     }
-    let (mut failed, mut next) = (Vec::new(), Some(0));
-    while let Some(from) = next.filter(|_| failed.len() < FAILURES_SHOWN) {
-        let page = client
-            .call(ListTasks { job: id, from, limit: usize::MAX, states: vec![State::Failed] })
-            .await?;
-        failed.extend(page.tasks);
-        next = page.next;
+    if let Some(signal) = cancelled_by {
+        return exit::for_signal(signal);
     }
-    for task in failed.iter().take(FAILURES_SHOWN) {
-        let entry = task.entry.as_ref().map(|entry| format!(" ({entry})")).unwrap_or_default();
-        let detail = task
-            .message
-            .clone()
-            .unwrap_or_else(|| format!("exit code {}", or_dash(task.exit_code)));
-        write!(summary, "\n  task {}{entry}: {}, {detail}", task.index, or_dash(task.reason))?;
-        for line in stderr_tail(client, job, task).await {
-            write!(summary, "\n    | {line}")?;
+    match job.exit_code {
+        Some(code @ 1..=255) if !has_many_tasks => ExitCode::from(code as u8),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// The signals that cancel the job. They no longer end this process once it listens for them.
+struct Interruptions {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+}
+
+impl Interruptions {
+    fn listen() -> io::Result<Self> {
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+        })
+    }
+
+    async fn next(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.interrupt.recv() => Signal::SIGINT,
+            _ = self.terminate.recv() => Signal::SIGTERM,
         }
     }
-    write!(summary, "\nSee `rota tasks {id} --failed`, or run them again with `rota retry {id}`.")?;
-    Ok(summary)
-}
-
-async fn stderr_tail(client: &mut Client, job: &JobView, task: &TaskView) -> Vec<String> {
-    let Some(node) = task.node.clone().filter(|_| task.stderr_bytes > 0) else { return Vec::new() };
-    let log = LogName {
-        job: job.id,
-        task: task.index.into(),
-        attempt: task.attempt,
-        step: 0,
-        stderr: true,
-    };
-    let tail = client
-        .call(ReadLog { log, node, offset: task.stderr_bytes.saturating_sub(TAIL_BYTES) })
-        .await;
-    let lines: Vec<_> =
-        String::from_utf8_lossy(&tail.unwrap_or_default()).lines().map(str::to_owned).collect();
-    lines[lines.len().saturating_sub(TAIL_LINES)..].to_vec()
 }

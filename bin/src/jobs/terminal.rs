@@ -3,56 +3,80 @@
 use std::convert::Infallible;
 use std::io::{IsTerminal, stdin};
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
+use rota_client::attach::{feed_stdin, patient_client};
 use rota_model::job::{Command, TerminalSize};
 use rota_model::{Invalid, JobId, TaskIndex, invalid};
 use rota_protocol::agent::InputChange;
+use rota_protocol::calls::GetAllocation;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub(super) fn attach(command: &mut Command, pty: bool) -> Result<(), Invalid> {
-    if pty && !stdin().is_terminal() {
+const START_POLL_PERIOD: Duration = Duration::from_millis(20);
+
+/// The process that reads this one's stdin: one rank of one step of a task.
+pub(super) struct Reader {
+    pub(super) job: JobId,
+    pub(super) task: TaskIndex,
+    pub(super) rank: usize,
+    pub(super) step: u32,
+}
+
+/// Says in the command whether it gets this process's stdin, and a terminal.
+pub(super) fn attach(command: &mut Command, wants_terminal: bool) -> Result<(), Invalid> {
+    if wants_terminal && !stdin().is_terminal() {
         return Err(invalid!("--pty needs a terminal on stdin; leave it out"));
     }
-    // Reading a terminal from the background would stop this process, and /dev/null has nothing.
-    let is_device = fstat(stdin())
-        .map_or(true, |it| it.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits());
-    let is_in_foreground = nix::unistd::tcgetpgrp(stdin()) == Ok(nix::unistd::getpgrp());
-    (command.streams_input, command.terminal) =
-        (pty || !is_device || is_in_foreground, pty.then(size));
+    command.streams_input = wants_terminal || can_read_stdin();
+    command.terminal = wants_terminal.then(size);
     Ok(())
 }
 
-/// Never ends, unless it fails. With a terminal, every key goes to the task until this is dropped.
-pub(super) async fn feed(
-    job: JobId,
-    task: TaskIndex,
-    process: (usize, u32),
-    command: &Command,
-) -> anyhow::Result<Infallible> {
+/// Reading a terminal from the background would stop this process, and /dev/null has nothing.
+fn can_read_stdin() -> bool {
+    let is_file_or_pipe = fstat(stdin())
+        .is_ok_and(|status| status.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFCHR.bits());
+    let is_in_foreground = tcgetpgrp(stdin()) == Ok(getpgrp());
+    is_file_or_pipe || is_in_foreground
+}
+
+/// Sends stdin to the reader, and ends only if that fails. With a terminal, every key goes to the
+/// reader until this future is dropped.
+pub(super) async fn feed(reader: Reader, command: &Command) -> anyhow::Result<Infallible> {
     if !command.streams_input {
         return std::future::pending().await;
     }
+    let Reader { job, task, rank, step } = reader;
     let mut window_changes = signal(SignalKind::window_change())?;
-    let _raw = match command.terminal {
+    let _raw_mode = match command.terminal {
         Some(_) => {
             // Until the task runs, Ctrl-C must still cancel it.
-            let mut client = rota_client::attach::patient_client()?;
-            while client.call(rota_protocol::calls::GetAllocation { job, task }).await.is_err() {
-                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-            }
+            wait_until_running(job, task).await?;
             Some(RawMode::enter()?)
         }
         None => None,
     };
-    let resizes = async || {
+    let next_resize = async || {
         window_changes.recv().await;
         InputChange::Resize(size())
     };
-    Ok(rota_client::attach::feed_stdin(job, task, &[process], resizes).await?)
+    Ok(feed_stdin(job, task, &[(rank, step)], next_resize).await?)
 }
 
+async fn wait_until_running(job: JobId, task: TaskIndex) -> anyhow::Result<()> {
+    let mut client = patient_client()?;
+    loop {
+        match client.call(GetAllocation { job, task }).await {
+            Ok(_) => return Ok(()),
+            Err(_) => tokio::time::sleep(START_POLL_PERIOD).await,
+        }
+    }
+}
+
+/// The size of the terminal on stdin, or else 24 rows of 80.
 fn size() -> TerminalSize {
     let mut window = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: this request writes one `winsize`, or else fails and writes nothing.
@@ -60,18 +84,24 @@ fn size() -> TerminalSize {
     TerminalSize { rows: window.ws_row, columns: window.ws_col }
 }
 
-struct RawMode(Termios);
+/// Keeps the terminal on stdin in raw mode, until it is dropped.
+struct RawMode {
+    before: Termios,
+}
 
 impl RawMode {
     fn enter() -> nix::Result<Self> {
-        let (before, mut raw) = (tcgetattr(stdin())?, tcgetattr(stdin())?);
+        let before = tcgetattr(stdin())?;
+        let mut raw = before.clone();
         cfmakeraw(&mut raw);
-        tcsetattr(stdin(), SetArg::TCSANOW, &raw).map(|()| Self(before))
+        tcsetattr(stdin(), SetArg::TCSANOW, &raw)?;
+        Ok(Self { before })
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        _ = tcsetattr(stdin(), SetArg::TCSADRAIN, &self.0);
+        // It fails if the terminal is gone, and then there is nothing to restore.
+        _ = tcsetattr(stdin(), SetArg::TCSADRAIN, &self.before);
     }
 }

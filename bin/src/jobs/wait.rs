@@ -1,20 +1,25 @@
-use std::io::IsTerminal;
+//! `rota wait`.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use rota_client::Client;
-use rota_model::JobId;
 use rota_model::units::Span;
 use rota_model::view::{JobView, State};
 use rota_protocol::calls::WaitForJob;
+use rota_submit::{TargetList, whole_jobs};
 
-use super::target::{TargetList, whole_jobs};
-use crate::output::{self, or_dash};
+use super::progress::Progress;
+use super::summary::describe_end;
+use crate::{exit, output};
 
 /// How long a command that is already waiting will wait for its manager to come back.
 pub(super) const LONG_PATIENCE: Duration = Duration::from_secs(600);
+/// How long one call waits, with a bar to redraw and without.
+const REDRAW_PERIOD: Duration = Duration::from_millis(200);
+const LONG_POLL: Duration = Duration::from_secs(30);
 
+/// The arguments of `rota wait`.
 #[derive(clap::Args)]
 pub(crate) struct Wait {
     #[arg(required = true, value_name = "IDS")]
@@ -39,85 +44,35 @@ impl Wait {
         let timeout = self.timeout.map_or(Duration::MAX, |timeout| timeout.0);
         let waited =
             tokio::time::timeout(timeout, wait_for_all(&mut client, &mut jobs, &progress)).await;
-        progress.bar.finish_and_clear();
+        progress.clear();
         let Ok(outcome) = waited else {
             output::note("the timeout has passed, and the jobs go on");
-            return Ok(ExitCode::from(124));
+            return Ok(exit::timed_out());
         };
         outcome?;
+
         let unsuccessful: Vec<_> =
-            jobs.iter().filter(|job| job.state != State::Succeeded).collect();
-        unsuccessful.iter().for_each(|job| output::note(describe_end(job)));
+            jobs.iter().filter(|job| job.state != State::Succeeded).map(describe_end).collect();
+        output::notes(&unsuccessful);
         if self.json {
             output::json(&jobs)?;
         }
-        Ok(ExitCode::from(u8::from(!unsuccessful.is_empty())))
+        Ok(exit::success_if(unsuccessful.is_empty()))
     }
 }
 
+/// Replaces each job with its view at its end.
 async fn wait_for_all(
     client: &mut Client,
     jobs: &mut [JobView],
     progress: &Progress,
 ) -> anyhow::Result<()> {
-    let timeout =
-        if progress.bar.is_hidden() { Duration::from_secs(30) } else { Duration::from_millis(200) };
-    for at in 0..jobs.len() {
-        while !jobs[at].state.is_finished() {
+    let timeout = if progress.is_hidden() { LONG_POLL } else { REDRAW_PERIOD };
+    for index in 0..jobs.len() {
+        while !jobs[index].state.is_finished() {
             progress.show(jobs);
-            jobs[at] = client.call(WaitForJob { job: jobs[at].id, timeout }).await?;
+            jobs[index] = client.call(WaitForJob { job: jobs[index].id, timeout }).await?;
         }
     }
     Ok(())
-}
-
-pub(super) fn describe_end(job: &JobView) -> String {
-    let id: JobId = job.id;
-    match (job.state, job.reason) {
-        (State::Failed, Some(reason)) => {
-            let detail = job
-                .message
-                .clone()
-                .unwrap_or_else(|| format!("exit code {}", or_dash(job.exit_code)));
-            format!("job {id} failed ({reason}): {detail}")
-        }
-        (State::Cancelled, _) => format!("job {id} was cancelled"),
-        (state, _) => format!("job {id} {state}"),
-    }
-}
-
-/// Drawn only on a terminal.
-pub(super) struct Progress {
-    pub(super) bar: ProgressBar,
-}
-
-impl Progress {
-    pub(super) fn new() -> Self {
-        if !std::io::stderr().is_terminal() {
-            return Self::hidden();
-        }
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
-        Self {
-            bar: ProgressBar::new(1)
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
-        }
-    }
-
-    pub(super) fn hidden() -> Self {
-        Self { bar: ProgressBar::hidden() }
-    }
-
-    pub(super) fn show(&self, jobs: &[JobView]) {
-        if self.bar.is_hidden() {
-            return;
-        }
-        let sum = |count: fn(&JobView) -> u64| jobs.iter().map(count).sum::<u64>();
-        let reason =
-            jobs.iter().filter(|job| job.state == State::Pending).find_map(|job| job.reason);
-        let reason = reason.map(|reason| format!(", waiting ({reason})")).unwrap_or_default();
-        self.bar.set_length(sum(|job| job.tasks.total()));
-        self.bar.set_position(sum(|job| job.tasks.finished()));
-        let (running, failed) = (sum(|job| job.tasks.running), sum(|job| job.tasks.failed));
-        self.bar.set_message(format!("{running} running, {failed} failed{reason}"));
-    }
 }

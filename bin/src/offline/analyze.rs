@@ -1,3 +1,5 @@
+//! `rota analyze`.
+
 use std::path::PathBuf;
 
 use rota_client::Client;
@@ -7,9 +9,13 @@ use rota_model::{Amount, Invalid};
 use rota_sim::capacity::{self, Answer, Node, Question};
 use serde::Serialize;
 
-use super::read_with;
+use crate::input::read_with;
 use crate::output::{self, Format, or_dash, table};
 
+/// A larger size counts as this, so that a few of them can be summed in an `i64`.
+const LARGEST_SIZE: u64 = 1 << 60;
+
+/// The arguments of `rota analyze`.
 #[derive(clap::Args)]
 pub(crate) struct Analyze {
     /// Each task's memory; several are the stages of a plan [default: the heap in --java-opts]
@@ -43,6 +49,7 @@ pub(crate) struct Analyze {
     format: Format,
 }
 
+/// What could run at one size of task.
 #[derive(Serialize)]
 struct Analysis {
     task_mib: u64,
@@ -55,110 +62,114 @@ struct Analysis {
     java_opts: Option<String>,
 }
 
+/// The machines that are asked about, and how much of them is in use.
+struct Machines {
+    sizes: Vec<Amount>,
+    used: Amount,
+}
+
 impl Analyze {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let heap = self.java_opts.as_deref().map(capacity::java_heap_mib).transpose()?;
-        let sizes = if self.mem.is_empty() {
-            Vec::from_iter(heap)
-        } else {
-            self.mem.iter().map(|it| it.0).collect()
-        };
-        let (nodes, used): (Vec<Amount>, Amount) = match &self.nodes {
-            Some(path) => (
-                read_with(path, rota_sim::read_nodes)?
-                    .iter()
-                    .map(|it| it.resources.amount)
-                    .collect(),
-                Amount::ZERO,
-            ),
-            None => {
-                let mut nodes = Client::from_env()?.nodes().await?;
-                nodes.retain(|node| node.state == NodeState::Up);
-                (
-                    nodes.iter().map(|it| it.total.amount()).collect(),
-                    nodes.iter().map(|it| it.used.amount()).sum(),
-                )
-            }
-        };
-        let stages = sizes
-            .into_iter()
-            .map(|size| self.analyze(&nodes, used, size))
-            .collect::<Result<Vec<_>, _>>()?;
-        match &stages[..] {
+        let heap_mib = self.java_opts.as_deref().map(capacity::java_heap_mib).transpose()?;
+        let mut sizes_mib: Vec<_> = self.mem.iter().map(|size| size.0).collect();
+        if sizes_mib.is_empty() {
+            sizes_mib.extend(heap_mib);
+        }
+        let machines = self.machines().await?;
+        let mut stages = Vec::new();
+        for task_mib in sizes_mib {
+            stages.push(self.analyze(&machines, task_mib)?);
+        }
+        match stages.as_slice() {
             [only] if self.format.json => output::json(only),
-            _ => self.format.print(&stages, |stages| describe(stages)),
+            all => self.format.print(all, describe),
         }
     }
 
-    fn analyze(&self, nodes: &[Amount], used: Amount, task_mib: u64) -> Result<Analysis, Invalid> {
-        let signed = |size: u64| size.min(1 << 60) as i64;
-        let question = Question {
-            nodes: nodes
-                .iter()
-                .map(|it| Node {
-                    cpus: signed(it.cpu_milli.div_ceil(1000)),
-                    memory_mib: signed(it.memory_mib),
-                })
-                .collect(),
-            min_alloc_mib: signed(self.min_alloc.0),
-            max_alloc_mib: signed(self.max_alloc.map_or(u64::MAX, |it| it.0)),
-            driver_mib: signed(self.driver.map_or(0, |it| it.0)),
-            am_mib: signed(self.coordinator.map_or(0, |it| it.0)),
-            task_mib: signed(task_mib),
-            overhead: Some(self.overhead),
-            task_cpus: Some(self.cpus),
+    /// Those of `--nodes`, or else the cluster's nodes that are up.
+    async fn machines(&self) -> anyhow::Result<Machines> {
+        if let Some(path) = &self.nodes {
+            let nodes = read_with(path, rota_sim::read_nodes)?;
+            let sizes = nodes.iter().map(|node| node.resources.amount).collect();
+            return Ok(Machines { sizes, used: Amount::ZERO });
+        }
+        let mut nodes = Client::from_env()?.nodes().await?;
+        nodes.retain(|node| node.state == NodeState::Up);
+        Ok(Machines {
+            sizes: nodes.iter().map(|node| node.total.amount()).collect(),
+            used: nodes.iter().map(|node| node.used.amount()).sum(),
+        })
+    }
+
+    fn analyze(&self, machines: &Machines, task_mib: u64) -> Result<Analysis, Invalid> {
+        let question = self.question(machines, task_mib);
+        let answer = question.answer()?;
+        let largest_task_mib = question.largest_equal_size();
+        let without_memory =
+            Question { task_mib: 1, driver_mib: 0, am_mib: 0, min_alloc_mib: 1, ..question };
+        let is_short_of_memory = answer.placeable_tasks < without_memory.answer()?.placeable_tasks;
+        let is_short_of_cpus = answer.placeable_tasks < answer.memory_tasks;
+        let binding_resource = match (is_short_of_memory, is_short_of_cpus) {
+            (true, true) => "memory on some nodes, cpus on others",
+            (true, false) => "memory",
+            (false, _) => "cpus",
         };
-        let (answer, largest_task_mib) = (question.answer()?, question.largest_equal_size());
-        let by_cpus =
-            Question { task_mib: 1, driver_mib: 0, am_mib: 0, min_alloc_mib: 1, ..question }
-                .answer()?
-                .placeable_tasks;
-        let busy = [
-            used.cpu_milli as f64 / 1000.0 / answer.total_cpus as f64,
-            used.memory_mib as f64 / answer.total_memory_mib as f64,
-        ];
+
+        let cpus_used = machines.used.cpu_milli as f64 / 1000.0 / answer.total_cpus as f64;
+        let memory_used = machines.used.memory_mib as f64 / answer.total_memory_mib as f64;
+        let utilization = cpus_used.max(memory_used).min(1.0);
+        let java_opts = match (&self.java_opts, largest_task_mib) {
+            (Some(given), Some(heap_mib)) => Some(capacity::with_java_heap(given, heap_mib as u64)),
+            _ => None,
+        };
         Ok(Analysis {
             task_mib,
             answer,
-            utilization: busy[0].max(busy[1]).min(1.0),
-            binding_resource: match (
-                answer.placeable_tasks < by_cpus,
-                answer.placeable_tasks < answer.memory_tasks,
-            ) {
-                (true, true) => "memory on some nodes, cpus on others",
-                (true, false) => "memory",
-                (false, _) => "cpus",
-            },
+            utilization,
+            binding_resource,
             largest_task_mib,
-            java_opts: self
-                .java_opts
-                .as_ref()
-                .zip(largest_task_mib)
-                .map(|(it, heap)| capacity::with_java_heap(it, heap as u64)),
+            java_opts,
         })
+    }
+
+    fn question(&self, machines: &Machines, task_mib: u64) -> Question {
+        let signed = |size: u64| size.min(LARGEST_SIZE) as i64;
+        let node = |size: &Amount| Node {
+            cpus: signed(size.cpu_milli.div_ceil(1000)),
+            memory_mib: signed(size.memory_mib),
+        };
+        Question {
+            nodes: machines.sizes.iter().map(node).collect(),
+            min_alloc_mib: signed(self.min_alloc.0),
+            max_alloc_mib: signed(self.max_alloc.map_or(LARGEST_SIZE, |size| size.0)),
+            driver_mib: signed(self.driver.map_or(0, |size| size.0)),
+            am_mib: signed(self.coordinator.map_or(0, |size| size.0)),
+            task_mib: signed(task_mib),
+            overhead: Some(self.overhead),
+            task_cpus: Some(self.cpus),
+        }
     }
 }
 
+/// There is at least one stage, since the arguments need `--mem` or `--java-opts`.
 fn describe(stages: &[Analysis]) -> String {
-    let row = |it: &Analysis| {
-        let largest = or_dash(it.largest_task_mib.map(|size| Mib(size as u64)));
-        [
-            Mib(it.task_mib).to_string(),
-            it.answer.placeable_tasks.to_string(),
-            it.binding_resource.to_owned(),
-            largest,
-            or_dash(it.java_opts.as_ref()),
-        ]
-    };
     let Analysis { answer, utilization, .. } = &stages[0];
+    let header = ["TASK", "AT ONCE", "BOUND BY", "AS MANY UP TO", "JAVA OPTIONS"];
     format!(
         "The cluster has {} CPUs and {}, and is {:.0}% in use. This is what could run if it were empty.\n\n{}",
         answer.total_cpus,
         Mib(answer.total_memory_mib as u64),
         100.0 * utilization,
-        table(
-            Some(["TASK", "AT ONCE", "BOUND BY", "AS MANY UP TO", "JAVA OPTIONS"]),
-            stages.iter().map(row)
-        )
+        table(header, stages.iter().map(stage_row))
     )
+}
+
+fn stage_row(stage: &Analysis) -> [String; 5] {
+    [
+        Mib(stage.task_mib).to_string(),
+        stage.answer.placeable_tasks.to_string(),
+        stage.binding_resource.to_owned(),
+        or_dash(stage.largest_task_mib.map(|size| Mib(size as u64))),
+        or_dash(stage.java_opts.as_ref()),
+    ]
 }

@@ -1,3 +1,5 @@
+//! `rota simulate`.
+
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -6,10 +8,21 @@ use rota_model::config::{Config, Policy};
 use rota_model::{Invalid, invalid};
 use rota_sim::{Deadlines, Summary, Trace};
 
-use super::read_with;
-use crate::admin::read_config;
+use crate::input::{read_config, read_with};
 use crate::output::{self, Format, or_dash, table};
 
+const HEADER: [&str; 8] = [
+    "RUN",
+    "JOBS",
+    "MEAN WAIT",
+    "LONGEST WAIT",
+    "SLOWDOWN",
+    "UTILISATION",
+    "PREEMPTED",
+    "DEADLINES",
+];
+
+/// The arguments of `rota simulate`.
 #[derive(clap::Args)]
 pub(crate) struct Simulate {
     /// SWF, SLS, an Alibaba pod list, `sacct -P` or `rota export`; perhaps gzipped
@@ -56,60 +69,60 @@ pub(crate) struct Simulate {
 }
 
 fn factor(text: &str) -> Result<f64, Invalid> {
-    text.parse()
-        .ok()
-        .filter(|it| (0.01..=1000.0).contains(it))
-        .ok_or_else(|| invalid!("give a number from 0.01 to 1000"))
+    match text.parse() {
+        Ok(factor @ 0.01..=1000.0) => Ok(factor),
+        _ => Err(invalid!("give a number from 0.01 to 1000")),
+    }
+}
+
+/// One replay of the trace, which is one row of the table.
+struct Replay {
+    name: String,
+    config: Config,
+    deadlines: Option<Deadlines>,
 }
 
 impl Simulate {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         let trace = self.read_trace()?;
-        if let Some(percent) = self.pack {
-            let allocated = rota_sim::pack(&trace, &Config::default(), percent, self.seed)?;
-            let document = serde_json::json!({ "gpu_allocated_percent": allocated });
-            return self
-                .format
-                .print(&document, |_| format!("{allocated:.2}% of the GPUs are allocated"));
+        match self.pack {
+            Some(percent) => self.pack(&trace, percent),
+            None => self.replay(&trace),
         }
+    }
 
-        let (runs, bar) = (self.runs()?, ProgressBar::no_length());
-        let replay = |(name, config, deadlines): (String, Config, Option<Deadlines>)| {
-            let mut outcome = rota_sim::replay(&trace, &config, deadlines, |arrived, total| {
+    fn pack(&self, trace: &Trace, percent: u64) -> anyhow::Result<()> {
+        let allocated = rota_sim::pack(trace, &Config::default(), percent, self.seed)?;
+        let document = serde_json::json!({ "gpu_allocated_percent": allocated });
+        self.format.print(&document, |_| format!("{allocated:.2}% of the GPUs are allocated"))
+    }
+
+    fn replay(&self, trace: &Trace) -> anyhow::Result<()> {
+        let replays = self.replays()?;
+        let bar = ProgressBar::no_length();
+        let mut outcomes = Vec::new();
+        for Replay { name, config, deadlines } in replays {
+            let mut outcome = rota_sim::replay(trace, &config, deadlines, |arrived, total| {
                 bar.set_length(total as u64);
                 bar.set_position(arrived as u64);
             });
             outcome.summary.name = name;
-            outcome
-        };
-        let outcomes: Vec<_> = runs.into_iter().map(replay).collect();
+            outcomes.push(outcome);
+        }
         bar.finish_and_clear();
+
         if let Some(path) = &self.report {
-            let page = rota_sim::report(
-                &self.trace.file_name().unwrap_or_default().to_string_lossy(),
-                &outcomes,
-            );
-            std::fs::write(path, page)
+            let title = self.trace.file_name().unwrap_or_default().to_string_lossy();
+            std::fs::write(path, rota_sim::report(&title, &outcomes))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let summaries: Vec<_> = outcomes.into_iter().map(|outcome| outcome.summary).collect();
-        summaries[0]
-            .skipped_because
-            .iter()
-            .for_each(|(why, count)| output::note(format_args!("skipped {count}: {why}")));
-        let header = [
-            "RUN",
-            "JOBS",
-            "MEAN WAIT",
-            "LONGEST WAIT",
-            "SLOWDOWN",
-            "UTILISATION",
-            "PREEMPTED",
-            "DEADLINES",
-        ];
-        match &summaries[..] {
+        for (why, count) in &summaries[0].skipped_because {
+            output::note(format_args!("skipped {count}: {why}"));
+        }
+        match summaries.as_slice() {
             [only] if self.format.json => output::json(only),
-            _ => self.format.print(&summaries, |all| table(Some(header), all.iter().map(row))),
+            all => self.format.print(all, |all| table(HEADER, all.iter().map(row))),
         }
     }
 
@@ -123,40 +136,60 @@ impl Simulate {
                 "the trace names no machine, so this is one node of {size}; see --nodes"
             ));
         }
-        self.half.inspect(|&half| trace.keep_part(half.into(), 2));
-        self.reshuffle.inspect(|&seed| trace.reshuffle(seed));
-        self.repeat.inspect(|&times| trace.repeat(times));
-        self.load.inspect(|&factor| trace.speed_up(factor));
+        if let Some(half) = self.half {
+            trace.keep_part(half.into(), 2);
+        }
+        if let Some(seed) = self.reshuffle {
+            trace.reshuffle(seed);
+        }
+        if let Some(times) = self.repeat {
+            trace.repeat(times);
+        }
+        if let Some(factor) = self.load {
+            trace.speed_up(factor);
+        }
         Ok(trace)
     }
 
-    /// Every configuration under every policy, and with deadlines each of those both ways.
-    fn runs(&self) -> Result<Vec<(String, Config, Option<Deadlines>)>, Invalid> {
-        let read = |path: &PathBuf| Ok((format!("{} ", path.display()), read_config(path)?));
-        let mut configs = self.config.iter().map(read).collect::<Result<Vec<_>, Invalid>>()?;
-        configs.extend(self.config.is_empty().then(Default::default));
-        let ways = self.deadline_every.map_or(vec![("", None)], |every| {
-            let deadlines = |reserve| {
-                Some(Deadlines { every: every as usize, slack: self.deadline_slack, reserve })
-            };
-            vec![("", deadlines(false)), (" with reservations", deadlines(true))]
-        });
-        let mut runs = Vec::new();
-        for (file, config) in configs {
-            for policy in
-                if self.policy.is_empty() { vec![config.policy] } else { self.policy.clone() }
-            {
+    /// Every configuration under every policy. With deadlines, each is without and with reservations.
+    fn replays(&self) -> Result<Vec<Replay>, Invalid> {
+        let mut replays = Vec::new();
+        for (prefix, config) in self.configs()? {
+            let policies = if self.policy.is_empty() { &[config.policy] } else { &self.policy[..] };
+            for &policy in policies {
+                let name = format!("{prefix}{policy}");
                 let config = Config { policy, ..config.clone() };
-                runs.extend(ways.iter().map(|&(way, deadlines)| {
-                    (format!("{file}{policy}{way}"), config.clone(), deadlines)
-                }));
+                let Some(every) = self.deadline_every else {
+                    replays.push(Replay { name, config, deadlines: None });
+                    continue;
+                };
+                for (suffix, reserve) in [("", false), (" with reservations", true)] {
+                    let slack = self.deadline_slack;
+                    replays.push(Replay {
+                        name: format!("{name}{suffix}"),
+                        config: config.clone(),
+                        deadlines: Some(Deadlines { every: every as usize, slack, reserve }),
+                    });
+                }
             }
         }
-        Ok(runs)
+        Ok(replays)
+    }
+
+    /// Each configuration, with the words that begin the names of its replays.
+    fn configs(&self) -> Result<Vec<(String, Config)>, Invalid> {
+        if self.config.is_empty() {
+            return Ok(vec![(String::new(), Config::default())]);
+        }
+        let read = |path: &PathBuf| Ok((format!("{} ", path.display()), read_config(path)?));
+        self.config.iter().map(read).collect()
     }
 }
 
 fn row(summary: &Summary) -> [String; 8] {
+    let deadlines = summary.deadlines.map(|counts| {
+        format!("{} of {} taken on, {} missed", counts.accepted, counts.asked, counts.missed)
+    });
     [
         summary.name.clone(),
         summary.jobs.to_string(),
@@ -165,10 +198,6 @@ fn row(summary: &Summary) -> [String; 8] {
         format!("{:.2}", summary.mean_bounded_slowdown),
         format!("{:.1}%", 100.0 * summary.utilization),
         summary.preemptions.to_string(),
-        or_dash(
-            summary.deadlines.map(|it| {
-                format!("{} of {} taken on, {} missed", it.accepted, it.asked, it.missed)
-            }),
-        ),
+        or_dash(deadlines),
     ]
 }

@@ -1,21 +1,22 @@
 //! Booking ahead, and looking at what is booked.
 
 mod request;
-mod timeline;
+mod tables;
 
 use std::process::ExitCode;
 
 use rota_client::Client;
-use rota_model::Amount;
 use rota_model::ReservationId;
-use rota_model::reservation::{ReservationView, RunView};
-use rota_model::units::Span;
+use rota_model::reservation::ReservationView;
 use rota_protocol::calls;
 
-use crate::cli::example;
-use crate::output::{self, Format, Listing, local_time, or_dash, table};
+use crate::example::example;
+use crate::exit;
+use crate::output::{self, Format, Listing, local_time, or_dash};
 use request::RequestOptions;
+use tables::{describe, timeline};
 
+/// The arguments of `rota reserve` and `rota reservation update`.
 #[derive(clap::Args)]
 pub(crate) struct Reserve {
     #[command(flatten)]
@@ -33,46 +34,50 @@ pub(crate) struct Reserve {
 impl Reserve {
     pub(crate) async fn run(self, replaces: Option<ReservationId>) -> anyhow::Result<ExitCode> {
         let mut client = Client::from_env()?;
-        let old = match replaces {
-            Some(id) => Some(client.call(calls::GetReservation { id }).await?.1),
-            None => None,
-        };
-        let (request, nonce) = (self.request.over(old)?, Some(uuid::Uuid::new_v4()));
-        let notify = self.notify.map(|line| rota_client::command([""]).hook(&line));
-        let view = client
-            .call(calls::Reserve { request, replaces, dry_run: self.dry_run, nonce, notify })
-            .await?;
-        match (view.reason, view.id) {
-            _ if self.format.json => output::json(&view)?,
-            (Some(reason), _) => {
-                let advice = view.earliest_deadline.map_or(
-                    "no later deadline would help".to_owned(),
-                    |it| {
-                        format!(
-                            "the earliest deadline that would be accepted is {} ({it}) as of now, so add a margin",
-                            local_time(it)
-                        )
-                    },
-                );
-                output::note(format_args!(
-                    "refused ({reason}): {}; {advice}",
-                    or_dash(view.message.as_ref())
-                ));
-            }
-            (None, Some(id)) => {
-                output::note(format_args!(
-                    "booked from {} to {}",
-                    or_dash(view.start.map(local_time)),
-                    or_dash(view.end.map(local_time))
-                ));
-                output::line(id)?;
-            }
-            (None, None) => output::line(describe(&view))?,
+        let mut old_request = None;
+        if let Some(id) = replaces {
+            let (_, request) = client.call(calls::GetReservation { id }).await?;
+            old_request = Some(request);
         }
-        Ok(ExitCode::from(u8::from(!view.accepted)))
+        let call = calls::Reserve {
+            request: self.request.over(old_request)?,
+            replaces,
+            dry_run: self.dry_run,
+            nonce: Some(uuid::Uuid::new_v4()),
+            notify: self.notify.map(|line| rota_client::command([""]).hook(&line)),
+        };
+        let view = client.call(call).await?;
+        if self.format.json {
+            output::json(&view)?;
+        } else {
+            print_answer(&view)?;
+        }
+        Ok(exit::success_if(view.accepted))
     }
 }
 
+/// Prints a refusal, the id of a booking, or where a dry run would go.
+fn print_answer(view: &ReservationView) -> anyhow::Result<()> {
+    if let Some(reason) = view.reason {
+        let advice = match view.earliest_deadline {
+            Some(deadline) => format!(
+                "the earliest deadline that would be accepted is {} ({deadline}) as of now, so add a margin",
+                local_time(deadline)
+            ),
+            None => "no later deadline would help".to_owned(),
+        };
+        let message = or_dash(view.message.as_ref());
+        output::note(format_args!("refused ({reason}): {message}; {advice}"));
+        return Ok(());
+    }
+    let Some(id) = view.id else { return output::line(describe(view)) };
+    let start = or_dash(view.start.map(local_time));
+    let end = or_dash(view.end.map(local_time));
+    output::note(format_args!("booked from {start} to {end}"));
+    output::line(id)
+}
+
+/// The arguments of `rota reservations`.
 #[derive(clap::Args)]
 pub(crate) struct Reservations {
     /// Include those that are over
@@ -85,12 +90,12 @@ pub(crate) struct Reservations {
 impl Reservations {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        self.listing
-            .show(async || Ok(client.reservations(self.all).await?), |all| timeline::draw(all))
-            .await
+        let fetch = async || Ok(client.reservations(self.all).await?);
+        self.listing.show(fetch, |reservations| timeline(reservations)).await
     }
 }
 
+/// The subcommands of `rota reservation`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Reservation {
     /// Show its allocation, and each time that it moved
@@ -123,32 +128,4 @@ impl Reservation {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn amount_of(run: &RunView) -> Amount {
-    Amount { cpu_milli: run.cpus.0, memory_mib: run.memory_mib, gpu_milli: run.gpus.0 }
-}
-
-fn describe(view: &ReservationView) -> String {
-    let facts = [
-        ("reservation", view.id.map(|id| id.to_string())),
-        ("user", Some(view.user.to_string())),
-        ("pool", view.pool.as_ref().map(ToString::to_string)),
-        ("state", view.id.and(view.state).map(|state| state.to_string())),
-        ("deadline", Some(local_time(view.deadline))),
-        ("every", view.period_s.map(|seconds| Span::secs(seconds as u64).to_string())),
-    ];
-    let facts = facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
-    let runs = view.allocation.iter().map(|it| {
-        [
-            "holds".to_owned(),
-            format!("{} from {} to {}", amount_of(it), local_time(it.start), local_time(it.end)),
-        ]
-    });
-    table(
-        None,
-        facts.chain(runs).chain(
-            view.history.iter().map(|change| [local_time(change.at), change.message.clone()]),
-        ),
-    )
 }

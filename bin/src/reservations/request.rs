@@ -6,11 +6,12 @@ use rota_model::config::PlanningAgent;
 use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
 use rota_model::units::{Mib, Milli, Span};
 use rota_model::{Amount, Invalid, Name, Timestamp, invalid, text};
+use rota_submit::parse_time;
 use serde::Deserialize;
 
-use crate::offline::read_with;
-use crate::output::parse_time;
+use crate::input::read_with;
 
+/// What a reservation asks for.
 #[derive(clap::Args)]
 pub(super) struct RequestOptions {
     #[command(flatten)]
@@ -34,6 +35,7 @@ pub(super) struct RequestOptions {
     file: Option<PathBuf>,
 }
 
+/// One stage, in flags or in a `[[stages]]` table.
 #[derive(clap::Args, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StageOptions {
@@ -58,6 +60,7 @@ struct StageOptions {
     duration: Option<Span>,
 }
 
+/// The file that `--file` names.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -90,7 +93,8 @@ impl RequestOptions {
         request.arrival = self.from.unwrap_or(request.arrival);
         request.deadline = self.by.unwrap_or(request.deadline);
         request.period = self.every.map(|period| period.0).or(request.period);
-        (request.pool, request.agent) = (self.pool.or(request.pool), self.agent.or(request.agent));
+        request.pool = self.pool.or(request.pool);
+        request.agent = self.agent.or(request.agent);
         if request.deadline == Timestamp::default() {
             return Err(invalid!("there is no deadline; add --by TIME"));
         }
@@ -99,40 +103,30 @@ impl RequestOptions {
 }
 
 impl StageOptions {
+    /// These options win over the stage that is being updated.
     fn over(&self, old: Option<Stage>) -> Result<Stage, Invalid> {
-        let duration = self.duration.map(|it| it.0).or(old.map(|old| old.duration));
-        let old = old.unwrap_or(Stage {
-            container: Amount::cpus(1),
-            count: self.gang.unwrap_or(1),
-            gang: 1,
-            ..Stage::default()
-        });
-        Ok(Stage {
-            container: Amount {
-                cpu_milli: self.cpus.map_or(old.container.cpu_milli, |it| it.0),
-                memory_mib: self.mem.map_or(old.container.memory_mib, |it| it.0),
-                gpu_milli: self.gpus.map_or(old.container.gpu_milli, |it| it.0),
-            },
-            count: self.count.unwrap_or(old.count),
-            gang: self.gang.unwrap_or(old.gang),
-            duration: duration.ok_or_else(|| {
-                invalid!("there is no duration; say how long each container is needed")
-            })?,
-        })
+        let duration = self.duration.map(|span| span.0).or(old.map(|old| old.duration));
+        let Some(duration) = duration else {
+            return Err(invalid!("there is no duration; say how long each container is needed"));
+        };
+        let one_gang = self.gang.unwrap_or(1);
+        let old =
+            old.unwrap_or(Stage { container: Amount::cpus(1), count: one_gang, gang: 1, duration });
+        let container = Amount {
+            cpu_milli: self.cpus.map_or(old.container.cpu_milli, |cpus| cpus.0),
+            memory_mib: self.mem.map_or(old.container.memory_mib, |memory| memory.0),
+            gpu_milli: self.gpus.map_or(old.container.gpu_milli, |gpus| gpus.0),
+        };
+        let count = self.count.unwrap_or(old.count);
+        Ok(Stage { container, count, gang: self.gang.unwrap_or(old.gang), duration })
     }
 }
 
 fn read_file(text: &str, old: ReservationRequest) -> Result<ReservationRequest, Invalid> {
     let file: File = toml::from_str(text).map_err(|error| invalid!("{error}"))?;
-    // A time may be a string, or one of TOML's own.
-    let time = |value: Option<toml::Value>| {
-        value
-            .map(|it| parse_time(&it.as_str().map_or_else(|| it.to_string(), str::to_owned)))
-            .transpose()
-    };
     Ok(ReservationRequest {
-        arrival: time(file.from)?.unwrap_or(old.arrival),
-        deadline: time(file.by)?.unwrap_or(old.deadline),
+        arrival: file.from.map(read_time).transpose()?.unwrap_or(old.arrival),
+        deadline: file.by.map(read_time).transpose()?.unwrap_or(old.deadline),
         order: file.order,
         stages: file.stages.iter().map(|stage| stage.over(None)).collect::<Result<_, _>>()?,
         period: file.every.map(|period| period.0).or(old.period),
@@ -140,4 +134,12 @@ fn read_file(text: &str, old: ReservationRequest) -> Result<ReservationRequest, 
         agent: file.agent.or(old.agent),
         name: old.name,
     })
+}
+
+/// A time may be a string, or one of TOML's own.
+fn read_time(value: toml::Value) -> Result<Timestamp, Invalid> {
+    match value {
+        toml::Value::String(text) => parse_time(&text),
+        other => parse_time(&other.to_string()),
+    }
 }

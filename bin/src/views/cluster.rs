@@ -1,14 +1,16 @@
-use std::time::Duration;
+//! `rota status`, `nodes`, `pools` and `members`.
 
 use rota_client::Client;
 use rota_client::home::Home;
 use rota_model::units::Mib;
-use rota_model::view::{BoundView, NodeView, PoolView, ResourcesView};
-use rota_protocol::calls::{self, Event, GetStatus, ListPools};
+use rota_model::view::{BoundView, NodeView, PoolView};
+use rota_protocol::calls::{self, GetStatus, ListMembers, ListPools, MemberView};
+use serde_json::json;
 
 use crate::daemons;
-use crate::output::{self, Format, Listing, local_time, or_dash, plain, table};
+use crate::output::{Facts, Format, Listing, or_dash, table};
 
+/// The arguments of `rota status`.
 #[derive(clap::Args)]
 pub(crate) struct Status {
     #[command(flatten)]
@@ -19,46 +21,40 @@ impl Status {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let status = Client::from_env()?.call(GetStatus {}).await?;
         let home = Home::from_env()?;
-        let (agent, standby) = (daemons::agent_pid(&home), daemons::standby_pid(&home));
+        let agent = daemons::agent_pid(&home);
+        let standby = daemons::standby_pid(&home);
         let mut document = serde_json::to_value(&status)?;
-        document["agent"] = serde_json::json!({ "pid": agent });
-        document["standby"] = serde_json::json!({ "pid": standby });
-        let calls::Status { manager, nodes, jobs, .. } = status;
-        let mode = match (manager.recovering, manager.safe_mode) {
-            (true, _) => ", waiting for its nodes to report",
-            (_, true) => ", in safe mode",
-            _ => "",
-        };
-        let facts = [
-            ("manager", format!("pid {}, version {}{mode}", manager.pid, manager.version)),
-            ("address", or_dash(Some(manager.addresses.join(", ")).filter(|it| !it.is_empty()))),
-            ("agent", or_dash(agent.map(|pid| format!("pid {pid}")))),
-            (
-                "nodes",
-                format!(
-                    "{} up, {} draining, {} lost, {} banned",
-                    nodes.up, nodes.draining, nodes.lost, nodes.banned
-                ),
-            ),
-            (
-                "jobs",
-                format!(
-                    "{} running, {} pending, {} ended",
-                    jobs.running,
-                    jobs.pending,
-                    jobs.finished()
-                ),
-            ),
-        ];
-        let facts = facts
-            .into_iter()
-            .chain(standby.map(|pid| ("standby", format!("pid {pid}, in this home"))));
-        self.format.print(&document, |_| {
-            table(None, facts.map(|(label, value)| [label.to_owned(), value]))
-        })
+        document["agent"] = json!({ "pid": agent });
+        document["standby"] = json!({ "pid": standby });
+        self.format.print(&document, |_| describe(&status, agent, standby))
     }
 }
 
+/// `agent` and `standby` are the pids of this home's own.
+fn describe(status: &calls::Status, agent: Option<u32>, standby: Option<u32>) -> String {
+    let calls::Status { manager, nodes, jobs, .. } = status;
+    let mode = if manager.recovering {
+        ", waiting for its nodes to report"
+    } else if manager.safe_mode {
+        ", in safe mode"
+    } else {
+        ""
+    };
+    let addresses = (!manager.addresses.is_empty()).then(|| manager.addresses.join(", "));
+    let calls::NodeCounts { up, draining, lost, banned, .. } = nodes;
+    let ended = jobs.finished();
+
+    let mut facts = Facts::default();
+    facts.add("manager", format!("pid {}, version {}{mode}", manager.pid, manager.version));
+    facts.add("address", or_dash(addresses));
+    facts.add("agent", or_dash(agent.map(|pid| format!("pid {pid}"))));
+    facts.add("nodes", format!("{up} up, {draining} draining, {lost} lost, {banned} banned"));
+    facts.add("jobs", format!("{} running, {} pending, {ended} ended", jobs.running, jobs.pending));
+    facts.add_if_some("standby", standby.map(|pid| format!("pid {pid}, in this home")));
+    facts.into_table()
+}
+
+/// The arguments of `rota nodes`.
 #[derive(clap::Args)]
 pub(crate) struct Nodes {
     #[command(flatten)]
@@ -69,22 +65,20 @@ impl Nodes {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
         let header = ["NAME", "STATE", "RACK", "CPUS", "MEMORY", "GPUS", "OTHER"];
-        self.listing
-            .show(
-                async || Ok(client.nodes().await?),
-                |all| table(Some(header), all.iter().map(node_row)),
-            )
-            .await
+        let fetch = async || Ok(client.nodes().await?);
+        self.listing.show(fetch, |nodes| table(header, nodes.iter().map(node_row))).await
     }
 }
 
 fn node_row(node: &NodeView) -> [String; 7] {
     let NodeView { used, total, .. } = node;
-    let named = total
-        .named
-        .iter()
-        .map(|(name, count)| format!("{name} {}/{count}", used.named.get(name).unwrap_or(&0)));
-    let labels = node.labels.iter().map(|(key, value)| format!("{key}={value}"));
+    let mut other = Vec::from_iter(node.reason.clone());
+    for (name, count) in &total.named {
+        other.push(format!("{name} {}/{count}", used.named.get(name).unwrap_or(&0)));
+    }
+    for (key, value) in &node.labels {
+        other.push(format!("{key}={value}"));
+    }
     [
         node.name.to_string(),
         node.state.to_string(),
@@ -92,10 +86,11 @@ fn node_row(node: &NodeView) -> [String; 7] {
         format!("{}/{}", used.cpus, total.cpus),
         format!("{}/{}", Mib(used.memory_mib), Mib(total.memory_mib)),
         format!("{}/{}", used.gpus, total.gpus),
-        node.reason.iter().cloned().chain(named).chain(labels).collect::<Vec<_>>().join(", "),
+        other.join(", "),
     ]
 }
 
+/// The arguments of `rota pools`.
 #[derive(clap::Args)]
 pub(crate) struct Pools {
     #[command(flatten)]
@@ -107,35 +102,31 @@ impl Pools {
         let mut client = Client::from_env()?;
         let header = ["NAME", "WEIGHT", "MIN", "MAX", "SHARE", "USED", "DEMAND"];
         let fetch = async || Ok(client.call(ListPools {}).await?);
-        self.listing.show(fetch, |pools| table(Some(header), pools.iter().map(pool_row))).await
+        self.listing.show(fetch, |pools| table(header, pools.iter().map(pool_row))).await
     }
 }
 
 fn pool_row(pool: &PoolView) -> [String; 7] {
-    let bound = |bound: Option<BoundView>| {
-        or_dash(bound.map(|BoundView { cpus, memory_mib, gpus }| {
-            let (cpus, gpus) =
-                (cpus.map(|it| format!("{it} CPUs")), gpus.map(|it| format!("{it} GPUs")));
-            [cpus, memory_mib.map(|it| Mib(it).to_string()), gpus]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(", ")
-        }))
-    };
-    let amount = |resources: &ResourcesView| resources.amount().to_string();
-    let (name, weight) = (pool.name.to_string(), pool.weight.to_string());
     [
-        name,
-        weight,
-        bound(pool.min),
-        bound(pool.max),
+        pool.name.to_string(),
+        pool.weight.to_string(),
+        or_dash(pool.min.map(describe_bound)),
+        or_dash(pool.max.map(describe_bound)),
         pool.share.amount().rounded().to_string(),
-        amount(&pool.used),
-        amount(&pool.demand),
+        pool.used.amount().to_string(),
+        pool.demand.amount().to_string(),
     ]
 }
 
+fn describe_bound(bound: BoundView) -> String {
+    let mut parts = Vec::new();
+    parts.extend(bound.cpus.map(|cpus| format!("{cpus} CPUs")));
+    parts.extend(bound.memory_mib.map(|memory| Mib(memory).to_string()));
+    parts.extend(bound.gpus.map(|gpus| format!("{gpus} GPUs")));
+    parts.join(", ")
+}
+
+/// The arguments of `rota members`.
 #[derive(clap::Args)]
 pub(crate) struct Members {
     #[command(flatten)]
@@ -146,67 +137,19 @@ impl Members {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
         let header = ["NAME", "STATE", "NODES", "CAPACITY", "USED", "WAITING", "DETAIL"];
-        let row = |member: &calls::MemberView| {
-            [
-                member.name.to_string(),
-                format!("{:?}", member.state).to_lowercase(),
-                member.nodes.to_string(),
-                member.capacity.amount().rounded().to_string(),
-                member.used.amount().to_string(),
-                member.pending_tasks.to_string(),
-                member.message.clone().unwrap_or_default(),
-            ]
-        };
-        let fetch = async || Ok(client.call(calls::ListMembers {}).await?);
-        self.listing.show(fetch, |members| table(Some(header), members.iter().map(row))).await
+        let fetch = async || Ok(client.call(ListMembers {}).await?);
+        self.listing.show(fetch, |members| table(header, members.iter().map(member_row))).await
     }
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Events {
-    /// Go on until interrupted, and not only until the next event
-    #[arg(short, long)]
-    follow: bool,
-    /// Print one JSON document a line
-    #[arg(long)]
-    json: bool,
-}
-
-impl Events {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (mut client, mut after) = (Client::from_env()?, None);
-        loop {
-            let page = client
-                .call(calls::Events { after, job: None, timeout: Duration::from_secs(30) })
-                .await?;
-            if page.missed {
-                output::note("some events were missed");
-            }
-            for event in &page.events {
-                output::line(if self.json {
-                    serde_json::to_string(event)?
-                } else {
-                    describe(event)
-                })?;
-            }
-            if !self.follow && !page.events.is_empty() {
-                return Ok(());
-            }
-            after = Some(page.cursor);
-        }
-    }
-}
-
-fn describe(event: &Event) -> String {
-    let what = match event {
-        Event::Job { job } => {
-            format!("job {} {} {}/{}", job.id, job.state, job.tasks.finished(), job.tasks.total())
-        }
-        Event::Task { job, task } => {
-            format!("task {job}.{} {} on {}", task.index, task.state, or_dash(task.node.as_ref()))
-        }
-        Event::Node { node, state } => format!("node {node} {state}"),
-        _ => "something that this version does not know".to_owned(),
-    };
-    format!("{} {}", local_time(output::now()), plain(&what))
+fn member_row(member: &MemberView) -> [String; 7] {
+    [
+        member.name.to_string(),
+        format!("{:?}", member.state).to_lowercase(),
+        member.nodes.to_string(),
+        member.capacity.amount().rounded().to_string(),
+        member.used.amount().to_string(),
+        member.pending_tasks.to_string(),
+        member.message.clone().unwrap_or_default(),
+    ]
 }

@@ -1,15 +1,24 @@
+//! `rota jobs`, `job`, `tasks` and `why`.
+
 use rota_client::Client;
 use rota_model::units::{Mib, Span};
-use rota_model::view::{JobView, State, TaskCounts, TaskView};
-use rota_model::{Name, Resources};
-use rota_protocol::calls::{ListJobs, ListTasks};
+use rota_model::view::{Explanation, JobView, State, TaskCounts, TaskView};
+use rota_model::{JobId, Name, Resources};
+use rota_protocol::calls::ListJobs;
+use rota_submit::Target;
 
-use crate::jobs::Target;
-use crate::output::{self, Format, Listing, elapsed, local_time, or_dash, plain, table};
+use crate::jobs::TaskPages;
+use crate::output::{
+    self, Facts, Format, Listing, elapsed, in_brackets, local_time, or_dash, plain, table,
+};
 
-/// Rows in a table, unless `--limit` says otherwise.
-const TABLE_ROWS: usize = 100;
+/// The rows in a table, unless `--limit` says otherwise.
+const JOB_ROWS: usize = 100;
+const TASK_ROWS: usize = 10_000;
+/// In a table, a job's name is cut after this many letters.
+const NAME_WIDTH: usize = 40;
 
+/// The arguments of `rota jobs`.
 #[derive(clap::Args)]
 pub(crate) struct Jobs {
     /// Include jobs that have ended
@@ -34,8 +43,8 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let is_cut = self.limit.is_none() && !self.listing.format.json;
-        let limit = self.limit.unwrap_or(if is_cut { TABLE_ROWS } else { usize::MAX });
+        let has_default_limit = self.limit.is_none() && !self.listing.format.json;
+        let limit = self.limit.unwrap_or(if has_default_limit { JOB_ROWS } else { usize::MAX });
         let states = if self.all || !self.state.is_empty() {
             self.state
         } else {
@@ -47,13 +56,13 @@ impl Jobs {
             match jobs.len() {
                 0 if self.all => output::note("there are no jobs; try `rota run -- echo hello`"),
                 0 => output::note("none is waiting or running; --all shows those that have ended"),
-                TABLE_ROWS if is_cut => {
-                    output::note("these are the latest 100; --limit N shows more")
-                }
+                JOB_ROWS if has_default_limit => output::note(format_args!(
+                    "these are the latest {JOB_ROWS}; --limit N shows more"
+                )),
                 _ => {}
             }
             let header = ["ID", "NAME", "USER", "POOL", "STATE", "TASKS", "TIME", "REASON"];
-            table(Some(header), jobs.iter().map(job_row))
+            table(header, jobs.iter().map(job_row))
         };
         self.listing.show(async || Ok(client.find_jobs(query.clone()).await?), as_text).await
     }
@@ -63,7 +72,7 @@ fn job_row(job: &JobView) -> [String; 8] {
     let start = job.estimated_start.map(|start| format!(", starts by {}", local_time(start)));
     [
         job.id.to_string(),
-        job.name.chars().take(40).collect(),
+        job.name.chars().take(NAME_WIDTH).collect(),
         job.user.to_string(),
         job.pool.to_string(),
         job.state.to_string(),
@@ -73,6 +82,7 @@ fn job_row(job: &JobView) -> [String; 8] {
     ]
 }
 
+/// The arguments of `rota job`.
 #[derive(clap::Args)]
 pub(crate) struct Job {
     #[arg(value_name = "ID")]
@@ -90,56 +100,49 @@ impl Job {
 }
 
 fn describe(job: &JobView) -> String {
-    let TaskCounts { pending, running, succeeded, failed, cancelled } = job.tasks;
-    let counts = [
-        (pending, "pending"),
-        (running, "running"),
-        (succeeded, "succeeded"),
-        (failed, "failed"),
-        (cancelled, "cancelled"),
-    ];
-    let counts: Vec<_> = counts
-        .iter()
-        .filter(|it| it.0 > 0)
-        .map(|(count, state)| format!("{count} {state}"))
-        .collect();
     let request = Resources { amount: job.request.amount(), named: job.request.named.clone() };
-    let facts = [
-        ("job", Some(job.id.to_string())),
-        ("name", Some(job.name.clone())),
-        ("user", Some(job.user.to_string())),
-        ("pool", Some(job.pool.to_string())),
-        ("state", Some(job.state.to_string())),
-        ("reason", job.reason.map(|reason| reason.to_string())),
-        ("message", job.message.clone()),
-        ("exit code", job.exit_code.map(|code| code.to_string())),
-        ("tasks", Some(counts.join(", "))),
-        ("each needs", Some(request.to_string())),
-        (
-            "time limit",
-            job.time_limit_s.map(|seconds| Span::secs(seconds.ceil() as u64).to_string()),
-        ),
-        ("deadline", job.deadline.map(local_time)),
-        ("reservation", job.reservation.map(|id| id.to_string())),
-        ("at risk", job.at_risk.clone()),
-        ("submitted", Some(local_time(job.submitted_at))),
-        ("starts by", job.estimated_start.map(local_time)),
-        ("started", job.started_at.map(local_time)),
-        ("finished", job.finished_at.map(local_time)),
-    ];
-    let notified = job.notifications.iter().map(|it| {
-        let reason = it.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-        ("notify", Some(format!("{}: job {} {}{reason}", it.event, it.job, it.state)))
-    });
-    table(
-        None,
-        facts
-            .into_iter()
-            .chain(notified)
-            .filter_map(|(label, value)| Some([label.to_owned(), value?])),
-    )
+    let time_limit = job.time_limit_s.map(|seconds| Span::secs(seconds.ceil() as u64));
+    let mut facts = Facts::default();
+    facts.add("job", job.id);
+    facts.add("name", &job.name);
+    facts.add("user", &job.user);
+    facts.add("pool", &job.pool);
+    facts.add("state", job.state);
+    facts.add_if_some("reason", job.reason);
+    facts.add_if_some("message", job.message.as_ref());
+    facts.add_if_some("exit code", job.exit_code);
+    facts.add("tasks", describe_counts(job.tasks));
+    facts.add("each needs", request);
+    facts.add_if_some("time limit", time_limit);
+    facts.add_if_some("deadline", job.deadline.map(local_time));
+    facts.add_if_some("reservation", job.reservation);
+    facts.add_if_some("at risk", job.at_risk.as_ref());
+    facts.add("submitted", local_time(job.submitted_at));
+    facts.add_if_some("starts by", job.estimated_start.map(local_time));
+    facts.add_if_some("started", job.started_at.map(local_time));
+    facts.add_if_some("finished", job.finished_at.map(local_time));
+    for sent in &job.notifications {
+        let reason = in_brackets(sent.reason);
+        facts.add("notify", format!("{}: job {} {}{reason}", sent.event, sent.job, sent.state));
+    }
+    facts.into_table()
 }
 
+/// Such as "3 running, 7 succeeded". A state with no task is left out.
+fn describe_counts(counts: TaskCounts) -> String {
+    let by_state = [
+        (counts.pending, "pending"),
+        (counts.running, "running"),
+        (counts.succeeded, "succeeded"),
+        (counts.failed, "failed"),
+        (counts.cancelled, "cancelled"),
+    ];
+    let present = by_state.into_iter().filter(|&(count, _)| count > 0);
+    let parts: Vec<_> = present.map(|(count, state)| format!("{count} {state}")).collect();
+    parts.join(", ")
+}
+
+/// The arguments of `rota tasks`.
 #[derive(clap::Args)]
 pub(crate) struct Tasks {
     #[arg(value_name = "ID")]
@@ -157,27 +160,14 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let (job, only) = (self.target.job(&mut client).await?, self.target.task);
-        let states = Vec::from_iter(self.failed.then_some(State::Failed));
-        let limit = self.limit.unwrap_or(if self.listing.format.json {
-            usize::MAX
-        } else {
-            100 * TABLE_ROWS
-        });
+        let job = self.target.job(&mut client).await?;
+        let states: &[State] = if self.failed { &[State::Failed] } else { &[] };
+        let default_limit = if self.listing.format.json { usize::MAX } else { TASK_ROWS };
+        let limit = self.limit.unwrap_or(default_limit);
         let fetch = async || {
-            let (mut tasks, mut next) = (Vec::new(), Some(only.unwrap_or(0)));
-            while let Some(from) =
-                next.filter(|&from| tasks.len() < limit && only.is_none_or(|it| it == from))
-            {
-                let page = client
-                    .call(ListTasks { job, from, limit: usize::MAX, states: states.clone() })
-                    .await?;
-                tasks.extend(
-                    page.tasks.into_iter().filter(|task| only.is_none_or(|it| it == task.index)),
-                );
-                next = page.next;
-            }
-            if self.limit.is_none() && only.is_none() && next.is_some() {
+            let mut pages = TaskPages::new(job, self.target.task, states);
+            let mut tasks = pages.fetch_at_least(&mut client, limit).await?;
+            if self.limit.is_none() && pages.has_more() {
                 output::note("there are more tasks than these; see --limit and --failed");
             }
             tasks.truncate(limit);
@@ -185,11 +175,12 @@ impl Tasks {
         };
         let header =
             ["INDEX", "STATE", "REASON", "ATTEMPT", "NODE", "EXIT", "TIME", "MEMORY", "DETAIL"];
-        self.listing.show(fetch, |tasks| table(Some(header), tasks.iter().map(task_row))).await
+        self.listing.show(fetch, |tasks| table(header, tasks.iter().map(task_row))).await
     }
 }
 
 fn task_row(task: &TaskView) -> [String; 9] {
+    let details: Vec<_> = task.entry.iter().chain(&task.message).cloned().collect();
     [
         task.index.to_string(),
         task.state.to_string(),
@@ -199,10 +190,11 @@ fn task_row(task: &TaskView) -> [String; 9] {
         or_dash(task.exit_code),
         elapsed(task.started_at, task.finished_at),
         or_dash(task.max_rss_mib.map(Mib)),
-        task.entry.iter().chain(&task.message).cloned().collect::<Vec<_>>().join(": "),
+        details.join(": "),
     ]
 }
 
+/// The arguments of `rota why`.
 #[derive(clap::Args)]
 pub(crate) struct Why {
     #[arg(value_name = "ID")]
@@ -215,15 +207,17 @@ impl Why {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
         let id = self.target.job(&mut client).await?;
-        self.format.print(&client.why(id).await?, |why| {
-            let reason = why.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            let lines = [
-                Some(format!("Job {id}{reason}: {}.", plain(&why.message))),
-                why.estimated_start
-                    .map(|start| format!("It should start by {}.", local_time(start))),
-                why.advice.as_ref().map(|advice| format!("What you can do: {advice}.")),
-            ];
-            lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
-        })
+        self.format.print(&client.why(id).await?, |why| explain(id, why))
     }
+}
+
+fn explain(id: JobId, why: &Explanation) -> String {
+    let mut lines = vec![format!("Job {id}{}: {}.", in_brackets(why.reason), plain(&why.message))];
+    if let Some(start) = why.estimated_start {
+        lines.push(format!("It should start by {}.", local_time(start)));
+    }
+    if let Some(advice) = &why.advice {
+        lines.push(format!("What you can do: {advice}."));
+    }
+    lines.join("\n")
 }

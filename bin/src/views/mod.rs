@@ -1,9 +1,11 @@
 //! The commands that only look.
 
 mod cluster;
+mod events;
 mod jobs;
 mod usage;
 
-pub(crate) use cluster::{Events, Members, Nodes, Pools, Status};
+pub(crate) use cluster::{Members, Nodes, Pools, Status};
+pub(crate) use events::Events;
 pub(crate) use jobs::{Job, Jobs, Tasks, Why};
 pub(crate) use usage::Usage;

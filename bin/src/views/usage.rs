@@ -1,10 +1,14 @@
+//! `rota usage`.
+
 use rota_client::Client;
 use rota_model::Timestamp;
 use rota_model::units::Span;
 use rota_protocol::calls::{self, UsageRow};
+use rota_submit::parse_time;
 
-use crate::output::{self, Format, inert_cell, parse_time, table};
+use crate::output::{self, Format, csv_cell, table};
 
+/// The arguments of `rota usage`.
 #[derive(clap::Args)]
 pub(crate) struct Usage {
     /// The period's length, back from its end
@@ -33,7 +37,7 @@ impl Usage {
         }
         let header =
             ["USER", "POOL", "TASKS", "CPU HOURS", "USED", "GIB HOURS", "USED", "GPU HOURS"];
-        self.format.print(&rows, |rows| table(Some(header), rows.iter().map(row)))
+        self.format.print(&rows, |rows| table(header, rows.iter().map(row)))
     }
 }
 
@@ -57,11 +61,7 @@ fn row(usage: &UsageRow) -> [String; 8] {
 fn to_csv(rows: Vec<UsageRow>) -> anyhow::Result<Vec<u8>> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        csv.serialize(UsageRow {
-            user: inert_cell(&row.user),
-            pool: inert_cell(&row.pool),
-            ..row
-        })?;
+        csv.serialize(UsageRow { user: csv_cell(&row.user), pool: csv_cell(&row.pool), ..row })?;
     }
     Ok(csv.into_inner()?)
 }

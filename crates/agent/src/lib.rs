@@ -9,6 +9,7 @@ mod keeper_link;
 pub mod lock;
 mod logs;
 pub mod machine;
+pub mod membership;
 mod procfs;
 mod queries;
 mod roster;

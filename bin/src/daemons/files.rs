@@ -1,0 +1,76 @@
+//! The files that the daemons keep in a home, and what their locks say about who runs.
+
+use std::path::PathBuf;
+
+use rota_agent::lock::Lock;
+use rota_client::home::Home;
+
+pub(super) const AGENT_FOLDER: &str = "agent";
+
+/// The configuration that a manager reads when it is given no `--config`.
+pub(super) fn default_config(home: &Home) -> PathBuf {
+    home.0.join("rota.toml")
+}
+
+pub(super) fn sqlite_store(home: &Home) -> PathBuf {
+    home.0.join("rota.db")
+}
+
+/// What the daemons of `rota up --detach` log.
+pub(super) fn log(home: &Home) -> PathBuf {
+    home.0.join("rota.log")
+}
+
+/// The id with which this home's manager stands for election.
+pub(super) fn manager_id(home: &Home) -> PathBuf {
+    home.0.join("manager.id")
+}
+
+/// The name and the credential of an agent that joined with a ticket.
+pub(super) fn membership(home: &Home) -> PathBuf {
+    home.0.join(AGENT_FOLDER).join("membership.json")
+}
+
+pub(super) fn supervisor_lock(home: &Home) -> PathBuf {
+    home.0.join("supervisor.lock")
+}
+
+pub(super) fn manager_lock(home: &Home) -> PathBuf {
+    home.0.join("manager.lock")
+}
+
+/// Held by a manager for as long as it does not stand by.
+pub(super) fn leader_lock(home: &Home) -> PathBuf {
+    home.0.join("leader.lock")
+}
+
+pub(super) fn agent_lock(home: &Home) -> PathBuf {
+    home.0.join(AGENT_FOLDER).join("agent.lock")
+}
+
+pub(super) fn keeper_lock(home: &Home) -> PathBuf {
+    home.0.join(AGENT_FOLDER).join("keeper.lock")
+}
+
+/// Whether this home's cluster is kept in etcd. Only such a home has a manager's id.
+pub(super) fn uses_etcd(home: &Home) -> bool {
+    manager_id(home).exists()
+}
+
+pub(super) fn supervisor_pid(home: &Home) -> Option<u32> {
+    Lock::holder(&supervisor_lock(home))
+}
+
+pub(super) fn manager_pid(home: &Home) -> Option<u32> {
+    Lock::holder(&manager_lock(home))
+}
+
+pub(crate) fn agent_pid(home: &Home) -> Option<u32> {
+    Lock::holder(&agent_lock(home))
+}
+
+/// This home's manager, if it stands by for a leader elsewhere.
+pub(crate) fn standby_pid(home: &Home) -> Option<u32> {
+    let stands_by = uses_etcd(home) && Lock::holder(&leader_lock(home)).is_none();
+    if stands_by { manager_pid(home) } else { None }
+}

@@ -1,0 +1,162 @@
+//! Many agents that run nothing, each on a TLS connection of its own to a real manager on loopback.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rota_client::Client;
+use rota_model::Amount;
+use rota_model::node::NodeSpec;
+use rota_model::units::Span;
+use rota_protocol::agent::{FromAgent, Report, ToAgent};
+use rota_protocol::calls::{GetStatus, Invite};
+use rota_protocol::endpoint::Endpoint;
+use rota_protocol::handshake::Purpose;
+use rota_protocol::{Document, Login};
+use serde::Serialize;
+use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use crate::process::{cpu_percent, free_address, rss_mib};
+
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// How long all the agents may take to become ready.
+const JOIN_TIME: Duration = Duration::from_secs(120);
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// An agent that has lost its connection dials again after a random pause of up to this.
+const LONGEST_REDIAL_PAUSE_MS: u64 = 1000;
+const TICKET_LIFE: Duration = Duration::from_secs(3600);
+
+/// The options of `rota bench agents`.
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    agents: u32,
+    /// How long they must all stay up, before the restart
+    #[arg(long, value_name = "DURATION", default_value = "45s")]
+    stay: Span,
+}
+
+/// How long the agents took to join, and to rejoin after the manager was killed.
+#[derive(Serialize)]
+pub struct Figures {
+    pub agents: u32,
+    pub join_s: f64,
+    pub rejoin_s: f64,
+    /// The manager's, while the agents stay up.
+    pub memory_mib: f64,
+    /// The manager's, while the agents stay up.
+    pub cpu_percent: f64,
+}
+
+/// Fails if any connection breaks while the agents are to stay up.
+pub async fn run(options: Options) -> anyhow::Result<Figures> {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+
+    let home = tempfile::tempdir()?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg("manager").arg(format!("--listen={}", free_address()?));
+    command.env("ROTA_HOME", home.path()).env("ROTA_LOG", "warn").kill_on_drop(true);
+    let mut process = command.spawn()?;
+    let socket = home.path().join("manager.sock");
+    while !socket.exists() {
+        ensure!(process.try_wait()?.is_none(), "the manager could not start");
+        sleep(POLL_PERIOD).await;
+    }
+    let mut manager =
+        ManagerProcess { command, process, client: Client::at(Endpoint::Local(socket)) };
+
+    let invite = Invite { uses: options.agents, expires: TICKET_LIFE, ..Invite::default() };
+    let ticket = manager.client.call(invite).await?;
+    let breaks = Rc::new(Cell::new(0));
+    let mut agents = JoinSet::new();
+    for number in 0..options.agents {
+        agents.spawn_local(simulate_agent(ticket.clone().into(), number, breaks.clone()));
+    }
+    tokio::select! {
+        figures = measure(&options, &mut manager, &breaks) => figures,
+        _ = agents.join_next() => bail!("an agent stopped"),
+    }
+}
+
+async fn measure(
+    options: &Options,
+    manager: &mut ManagerProcess,
+    breaks: &Cell<u32>,
+) -> anyhow::Result<Figures> {
+    let join_s = manager.seconds_until_ready(options.agents).await?;
+
+    breaks.set(0);
+    let pid = manager.process.id().unwrap_or_default();
+    let cpu_percent = cpu_percent(&[pid], options.stay.0).await;
+    let memory_mib = rss_mib(pid)?;
+    ensure!(breaks.get() == 0, "{} connections broke", breaks.get());
+
+    manager.restart().await?;
+    let rejoin_s = manager.seconds_until_ready(options.agents).await?;
+    Ok(Figures { agents: options.agents, join_s, rejoin_s, memory_mib, cpu_percent })
+}
+
+/// A `rota manager`, with the command that starts it again.
+struct ManagerProcess {
+    command: Command,
+    process: Child,
+    client: Client,
+}
+
+impl ManagerProcess {
+    async fn restart(&mut self) -> std::io::Result<()> {
+        self.process.kill().await?;
+        self.process = self.command.spawn()?;
+        Ok(())
+    }
+
+    async fn seconds_until_ready(&mut self, agents: u32) -> anyhow::Result<f64> {
+        let began = Instant::now();
+        loop {
+            let ready = self.client.call(GetStatus {}).await?.nodes.ready;
+            if ready == u64::from(agents) {
+                return Ok(began.elapsed().as_secs_f64());
+            }
+            ensure!(began.elapsed() < JOIN_TIME, "only {ready} agents are ready");
+            sleep(POLL_PERIOD).await;
+        }
+    }
+}
+
+/// Stays joined for ever, and counts in `breaks` each connection that fails or ends.
+async fn simulate_agent(login: Login, number: u32, breaks: Rc<Cell<u32>>) {
+    let spec = NodeSpec {
+        name: format!("node{number}").into(),
+        resources: Amount::cpus(8).into(),
+        ..NodeSpec::default()
+    };
+    let report =
+        Report { spec, agent: Uuid::new_v4(), keeper: Uuid::new_v4(), ..Report::default() };
+    let manager = Endpoint::Remote(login);
+    loop {
+        let Err(_) = stay_connected(&manager, &report).await;
+        breaks.set(breaks.get() + 1);
+        sleep(Duration::from_millis(fastrand::u64(..LONGEST_REDIAL_PAUSE_MS))).await;
+    }
+}
+
+async fn stay_connected(manager: &Endpoint, report: &Report) -> anyhow::Result<Infallible> {
+    let purpose = Purpose::Agent { node: report.spec.name.clone() };
+    let (mut wire, _) = manager.connect(purpose, CONNECT_TIME).await?;
+    let ToAgent::Settings(settings) = wire.reader.receive().await? else { bail!("turned away") };
+    wire.writer.send(&FromAgent::Report(Document::new(report))).await?;
+    let mut heartbeats = tokio::time::interval(settings.read()?.heartbeat);
+    loop {
+        tokio::select! {
+            _ = heartbeats.tick() => wire.writer.send(&FromAgent::Beat).await?,
+            message = wire.reader.receive::<ToAgent>() => drop(message?),
+        }
+    }
+}

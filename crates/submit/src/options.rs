@@ -1,0 +1,236 @@
+//! The options of a job, on the command line, in `#ROTA` lines and in pipeline files.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use clap::{CommandFactory, Parser};
+use rota_model::ask::Gang;
+use rota_model::job::{JobSpec, Priority, Warning};
+use rota_model::units::{Mib, Milli, Span};
+use rota_model::{Invalid, Name, ReservationId, TaskSet, Timestamp, invalid};
+
+use crate::input::{key_and_value, parse_time};
+use crate::target::TargetList;
+
+/// The options that one source gives a job. Several sources are merged with [`JobOptions::over`].
+#[derive(clap::Args, Clone, Default)]
+pub struct JobOptions {
+    /// [default: the program's name]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    #[arg(long)]
+    pool: Option<Name>,
+    /// very-low, low, normal, high or very-high
+    #[arg(long)]
+    priority: Option<Priority>,
+    /// CPUs for each task [default: 1]
+    #[arg(long, value_name = "N")]
+    cpus: Option<Milli>,
+    /// Memory for each task, such as 4G; a task that uses more is killed
+    #[arg(long, value_name = "SIZE")]
+    mem: Option<Mib>,
+    /// GPUs for each task: whole devices, or a share of one such as 0.5
+    #[arg(long, value_name = "N")]
+    gpus: Option<Milli>,
+    /// A named resource for each task
+    #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
+    resource: Vec<(Name, u64)>,
+    /// Each task's limit: SIGTERM then, and SIGKILL after the grace period
+    #[arg(long, value_name = "DURATION")]
+    time: Option<Span>,
+    /// Send a signal this long before the time limit, such as USR1@120
+    #[arg(long, value_name = "SIG@SECONDS", value_parser = rota_slurm::warning)]
+    signal: Option<Warning>,
+    /// One task for each index, such as 1-1000,2000-3000:10
+    #[arg(long, value_name = "INDEXES")]
+    array: Option<TaskSet>,
+    /// One task for each line, given in ROTA_ENTRY and in place of {} (`-` is stdin)
+    #[arg(long, value_name = "FILE")]
+    pub(crate) each_line: Option<PathBuf>,
+    /// The most tasks that run at once
+    #[arg(long, value_name = "N")]
+    max_running: Option<u32>,
+    /// N tasks that start together or not at all
+    #[arg(long, value_name = "N")]
+    gang: Option<u32>,
+    /// How many of the gang share a node
+    #[arg(long, value_name = "N")]
+    per_node: Option<u32>,
+    /// Start after these jobs succeed
+    #[arg(long, value_name = "IDS")]
+    pub(crate) after: Vec<TargetList>,
+    /// Start after these jobs end, in any way
+    #[arg(long, value_name = "IDS")]
+    pub(crate) after_any: Vec<TargetList>,
+    /// Run a failed task again, up to N times
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Run a task that ran out of memory again, with this many times as much; needs --mem
+    #[arg(long, value_name = "FACTOR")]
+    retry_mem: Option<Milli>,
+    /// Cancel the rest once N tasks have failed
+    #[arg(long, value_name = "N")]
+    max_fails: Option<u32>,
+    /// Never start a task a second time
+    #[arg(long)]
+    pub(crate) no_requeue: bool,
+    /// Try these first
+    #[arg(long, value_name = "NODE_OR_RACK", value_delimiter = ',')]
+    prefer: Vec<Name>,
+    /// A label that the node must have; `A|B` allows either value
+    #[arg(long, value_name = "K=V", value_parser = key_and_value::<Name>)]
+    require: Vec<(Name, Name)>,
+    /// Never use these
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    exclude: Vec<Name>,
+    /// Wait, and do not be refused, if no known node could hold a task
+    #[arg(long)]
+    pub(crate) wait_for_node: bool,
+    /// A file for stdout and stderr, where %j is the job and %a the index; or `none`
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) output: Option<OsString>,
+    /// The tasks' working folder [default: this one]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) chdir: Option<PathBuf>,
+    /// Copy this folder now, less what .gitignore lists, and run the tasks in that copy
+    #[arg(long, value_name = "DIR")]
+    pub(crate) send: Option<PathBuf>,
+    /// A line of shell to run, with the event as JSON on stdin, when the job ends or is at risk
+    #[arg(long, value_name = "COMMAND")]
+    notify: Option<String>,
+    /// Set a variable
+    #[arg(long, value_name = "K=V")]
+    pub(crate) env: Vec<OsString>,
+    /// The same key from the same user returns the first job's id
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) key: Option<String>,
+    /// Start out held, until `rota release`
+    #[arg(long)]
+    pub(crate) hold: bool,
+    /// Run inside this reservation
+    #[arg(long, value_name = "ID")]
+    reservation: Option<ReservationId>,
+    /// Reserve for this job so that it ends by then, or refuse it; needs --time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+/// Options that stand alone, with no program's name before them and no command after.
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true)]
+struct OptionsParser {
+    #[command(flatten)]
+    options: JobOptions,
+}
+
+impl JobOptions {
+    /// Parses words such as `--cpus`, `2` and `--mem=4G`.
+    pub fn parse(words: impl IntoIterator<Item = String>) -> Result<Self, Invalid> {
+        match OptionsParser::try_parse_from(words) {
+            Ok(parsed) => Ok(parsed.options),
+            Err(error) => Err(in_one_line(&error)),
+        }
+    }
+
+    /// How the option of this name takes its values, if there is such an option.
+    pub(crate) fn action_of(name: &str) -> Option<clap::ArgAction> {
+        static PARSER: LazyLock<clap::Command> = LazyLock::new(OptionsParser::command);
+        let option = PARSER.get_arguments().find(|option| option.get_long() == Some(name))?;
+        Some(option.get_action().clone())
+    }
+
+    /// Merges two sources. A single value of these wins, and a list is added to that of `defaults`.
+    pub fn over(self, defaults: Self) -> Self {
+        Self {
+            name: self.name.or(defaults.name),
+            pool: self.pool.or(defaults.pool),
+            priority: self.priority.or(defaults.priority),
+            cpus: self.cpus.or(defaults.cpus),
+            mem: self.mem.or(defaults.mem),
+            gpus: self.gpus.or(defaults.gpus),
+            resource: joined(defaults.resource, self.resource),
+            time: self.time.or(defaults.time),
+            signal: self.signal.or(defaults.signal),
+            array: self.array.or(defaults.array),
+            each_line: self.each_line.or(defaults.each_line),
+            max_running: self.max_running.or(defaults.max_running),
+            gang: self.gang.or(defaults.gang),
+            per_node: self.per_node.or(defaults.per_node),
+            after: joined(defaults.after, self.after),
+            after_any: joined(defaults.after_any, self.after_any),
+            retries: self.retries.or(defaults.retries),
+            retry_mem: self.retry_mem.or(defaults.retry_mem),
+            max_fails: self.max_fails.or(defaults.max_fails),
+            no_requeue: self.no_requeue || defaults.no_requeue,
+            prefer: joined(defaults.prefer, self.prefer),
+            require: joined(defaults.require, self.require),
+            exclude: joined(defaults.exclude, self.exclude),
+            wait_for_node: self.wait_for_node || defaults.wait_for_node,
+            output: self.output.or(defaults.output),
+            chdir: self.chdir.or(defaults.chdir),
+            send: self.send.or(defaults.send),
+            notify: self.notify.or(defaults.notify),
+            env: joined(defaults.env, self.env),
+            key: self.key.or(defaults.key),
+            hold: self.hold || defaults.hold,
+            reservation: self.reservation.or(defaults.reservation),
+            deadline: self.deadline.or(defaults.deadline),
+        }
+    }
+
+    /// Sets in `spec` what these options give. It may hold a script's `#SBATCH` options already.
+    pub(crate) fn apply_to(self, mut spec: JobSpec) -> Result<JobSpec, Invalid> {
+        if self.per_node.is_some() && self.gang.is_none() {
+            return Err(invalid!("--per-node spreads a gang; add --gang N"));
+        }
+        let gang = self.gang.map(|size| Gang { size, per_node: self.per_node });
+        let warning = self.signal.map(|warning| Warning { to_steps: false, ..warning });
+
+        let shape = &mut spec.shape;
+        let amount = &mut shape.resources.amount;
+        amount.cpu_milli = self.cpus.map_or(amount.cpu_milli, |cpus| cpus.0);
+        amount.memory_mib = self.mem.map_or(amount.memory_mib, |memory| memory.0);
+        amount.gpu_milli = self.gpus.map_or(amount.gpu_milli, |gpus| gpus.0);
+        shape.resources.named.extend(self.resource);
+        shape.require.extend(self.require);
+        shape.time_limit = self.time.map(|time| time.0).or(shape.time_limit);
+        spec.exclude.extend(self.exclude);
+        Ok(JobSpec {
+            name: self.name.unwrap_or(spec.name),
+            pool: self.pool.or(spec.pool),
+            priority: self.priority.unwrap_or_default(),
+            array: self.array.or(spec.array),
+            max_running: self.max_running.or(spec.max_running),
+            gang: gang.or(spec.gang),
+            retries: self.retries.unwrap_or(0),
+            retry_mem: self.retry_mem,
+            max_fails: self.max_fails,
+            notify: self.notify,
+            no_requeue: self.no_requeue || spec.no_requeue,
+            prefer: self.prefer,
+            wait_for_node: self.wait_for_node,
+            hold: self.hold || spec.hold,
+            key: self.key,
+            reservation: self.reservation.or(spec.reservation),
+            deadline: self.deadline,
+            warning: warning.or(spec.warning),
+            ..spec
+        })
+    }
+}
+
+fn joined<T>(mut first: Vec<T>, second: Vec<T>) -> Vec<T> {
+    first.extend(second);
+    first
+}
+
+/// The cause and the suggestion, without the usage that clap adds for a command line.
+fn in_one_line(error: &clap::Error) -> Invalid {
+    let message = error.to_string();
+    let cause = message.lines().next().unwrap_or_default().replacen("error: ", "", 1);
+    match error.get(clap::error::ContextKind::SuggestedArg) {
+        Some(similar) => invalid!("{cause} (did you mean {similar}?)"),
+        None => Invalid(cause),
+    }
+}
