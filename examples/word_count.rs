@@ -1,7 +1,7 @@
 //! A map-reduce word count, as a framework on Rota: `word_count FILE...`
 //!
-//! Each map counts one file into one part for each reduce, in a folder that every node can see. Each
-//! reduce sums its parts. The nodes need `map` and `reduce` slots; see `docs/frameworks.md`.
+//! Each map counts one file into one part for each reduce, in a folder that every node can see.
+//! Each reduce sums its parts. The nodes need `map` and `reduce` slots; see `docs/frameworks.md`.
 //! A file may be written `NODE:PATH`, to say which node has it close by.
 
 use std::collections::{BTreeMap, HashMap};

@@ -153,7 +153,9 @@ impl Driver {
                 }
                 message = reader.receive() => match message {
                     Err(_) => return Disconnection::Broken,
-                    Ok(ToFramework::Closed(failure)) => return Disconnection::SessionClosed(failure),
+                    Ok(ToFramework::Closed(failure)) => {
+                        return Disconnection::SessionClosed(failure);
+                    }
                     Ok(message) => {
                         unanswered = 0;
                         let events = self.ledger.handle_message(message);

@@ -171,3 +171,74 @@ fn send_asks(asks: &[(AskId, &Ask)], send: &impl Fn(FromFramework)) {
         send(encode(chunk));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use rota_model::ask::Locality;
+
+    use super::*;
+
+    fn request(ledger: &mut Ledger, request: Request) {
+        ledger.handle_request(request, &drop);
+    }
+
+    fn grant(ledger: &mut Ledger, ask: AskId) -> Vec<Event> {
+        let granted = Granted { ask, node: "n".into(), locality: Locality::Node };
+        ledger.handle_message(ToFramework::Granted(vec![granted]))
+    }
+
+    fn launch(ledger: &mut Ledger, ask: AskId) {
+        request(ledger, Request::Launch(ask, Document::new(&Command::default())));
+    }
+
+    fn exit(ledger: &mut Ledger, ask: AskId, step: u32) -> Vec<Event> {
+        let exit = Document::new(&agent::Exit::default());
+        ledger.handle_message(ToFramework::Exited { ask, step, exit })
+    }
+
+    /// A ledger in which the asks from 0 up to `count` wait.
+    fn waiting(count: usize) -> Ledger {
+        let mut ledger = Ledger::default();
+        request(&mut ledger, Request::Ask { first: 0, asks: vec![Ask::slot("map"); count] });
+        ledger
+    }
+
+    #[test]
+    fn a_new_connection_hears_only_what_is_still_open() {
+        let mut ledger = waiting(5);
+        grant(&mut ledger, 0);
+        grant(&mut ledger, 1);
+        request(&mut ledger, Request::Release(vec![3]));
+        for ask in [0, 0, 1] {
+            launch(&mut ledger, ask);
+        }
+        exit(&mut ledger, 0, 0);
+
+        let revocations = ledger.keep_only(&[0]);
+        assert!(matches!(revocations[..], [Event::Revoked(1, RevokeReason::Restart)]));
+        let sent = RefCell::new(Vec::new());
+        ledger.repeat_requests(&|message| sent.borrow_mut().push(message));
+        let sent = sent.into_inner();
+        let [FromFramework::Ask { asks, .. }, FromFramework::Launch { ask: 0, step: 1, .. }] =
+            &sent[..]
+        else {
+            panic!("{sent:?}");
+        };
+        assert_eq!(Vec::from_iter(asks.iter().map(|ask| ask.id)), [2, 4]);
+    }
+
+    #[test]
+    fn the_framework_hears_each_thing_once_and_nothing_of_what_it_released() {
+        let mut ledger = waiting(2);
+        request(&mut ledger, Request::Release(vec![1]));
+        assert!(grant(&mut ledger, 1).is_empty());
+
+        assert!(matches!(grant(&mut ledger, 0)[..], [Event::Granted(Grant { ask: 0, .. })]));
+        assert!(grant(&mut ledger, 0).is_empty());
+        launch(&mut ledger, 0);
+        assert!(matches!(exit(&mut ledger, 0, 0)[..], [Event::Exited(Exit { step: 0, .. })]));
+        assert!(exit(&mut ledger, 0, 0).is_empty());
+    }
+}
