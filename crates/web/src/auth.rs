@@ -2,67 +2,41 @@
 
 use std::sync::Arc;
 
+use actix_web::body::BoxBody;
 use actix_web::cookie::{Cookie, SameSite};
-use actix_web::dev::Payload;
-use actix_web::http::header;
+use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
+use actix_web::http::header::{self, HeaderName};
+use actix_web::middleware::Next;
 use actix_web::web::{Data, Query};
-use actix_web::{FromRequest, HttpRequest, HttpResponse};
+use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use futures_util::future::LocalBoxFuture;
 use rota_manager::service::Serve;
 use rota_manager::{Cluster, server};
+use rota_model::Timestamp;
 use rota_protocol::handshake::{Caller, Hello, Proof, Purpose, Role, VERSION};
 use rota_protocol::{Failure, Secret, failure};
+use tokio::sync::watch;
 
-use crate::Problem;
+use crate::problem::Problem;
 
+/// The sender of a request, whose credential has been checked. Its calls have that user's rights.
 pub(crate) struct Visitor {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) caller: Caller,
-    revoked: tokio::sync::watch::Receiver<()>,
+    /// Closes when the credential is revoked.
+    revoked: watch::Receiver<()>,
 }
 
 impl Visitor {
-    pub(crate) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Failure> {
-        call.serve(&self.cluster, &self.caller).await
-    }
-
-    pub(crate) fn is_revoked(&self) -> bool {
-        self.revoked.has_changed().is_err()
-    }
-
     pub(crate) async fn of(request: &HttpRequest) -> Result<Self, Failure> {
-        let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-        let bearer = text(header::AUTHORIZATION)
-            .and_then(|it| it.split_once(' '))
-            .filter(|it| it.0.eq_ignore_ascii_case("bearer"));
-        let credential = match bearer {
-            Some((_, token)) => Secret::parse(token.trim()),
-            None => {
-                // A browser sends its cookie whichever page made the request, but says which that was.
-                let is_own_page = text(header::ORIGIN)
-                    .and_then(|it| it.split_once("://"))
-                    .is_some_and(|it| Some(it.1) == text(header::HOST));
-                let cookie = request.cookie(&cookie_name(request));
-                if cookie.is_some() && !request.method().is_safe() && !is_own_page {
-                    return Err(failure!(
-                        Forbidden,
-                        "another site may not act for you; use Rota's own pages, or a token"
-                    ));
-                }
-                cookie.and_then(|cookie| Secret::parse(cookie.value()))
-            }
-        };
-        let missing = || {
-            failure!(
+        let Some(credential) = credential_in(request)? else {
+            return Err(failure!(
                 Unauthenticated,
                 "open the link that `rota web` prints, or send the bearer token that `rota token` prints"
-            )
+            ));
         };
-        Self::admit(
-            request,
-            Proof { credential: credential.ok_or_else(missing)?, ticket: Secret::random() },
-        )
-        .await
+        // A random secret matches no ticket, so only the credential counts.
+        Self::admit(request, Proof { credential, ticket: Secret::random() }).await
     }
 
     async fn admit(request: &HttpRequest, proof: Proof) -> Result<Self, Failure> {
@@ -79,6 +53,24 @@ impl Visitor {
         }
         Ok(Self { cluster, caller, revoked })
     }
+
+    pub(crate) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Failure> {
+        call.serve(&self.cluster, &self.caller).await
+    }
+
+    /// The time by the manager's clock.
+    pub(crate) fn now(&self) -> Timestamp {
+        self.cluster.clock.wall()
+    }
+
+    /// The nonce that this user's idempotency key stands for.
+    pub(crate) fn nonce(&self, key: &str) -> uuid::Uuid {
+        rota_manager::service::nonce(&self.caller.user, key)
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.has_changed().is_err()
+    }
 }
 
 impl FromRequest for Visitor {
@@ -86,9 +78,58 @@ impl FromRequest for Visitor {
     type Future = LocalBoxFuture<'static, Result<Self, Problem>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let already_checked = request.extensions_mut().remove::<Self>();
         let request = request.clone();
-        Box::pin(async move { Ok(Self::of(&request).await?) })
+        Box::pin(async move {
+            match already_checked {
+                Some(visitor) => Ok(visitor),
+                None => Ok(Self::of(&request).await?),
+            }
+        })
     }
+}
+
+/// Middleware that checks the credential before a route looks at its parameters or its body.
+pub(crate) async fn check_first(
+    request: ServiceRequest,
+    next: Next<BoxBody>,
+) -> actix_web::Result<ServiceResponse> {
+    match Visitor::of(request.request()).await {
+        Ok(visitor) => {
+            request.extensions_mut().insert(visitor);
+            next.call(request).await
+        }
+        Err(failure) => Ok(request.error_response(Problem::from(failure))),
+    }
+}
+
+/// The bearer token, or else the cookie. One that is malformed counts as missing.
+fn credential_in(request: &HttpRequest) -> Result<Option<Secret>, Failure> {
+    let authorization = header_text(request, header::AUTHORIZATION).unwrap_or_default();
+    if let Some((scheme, token)) = authorization.split_once(' ')
+        && scheme.eq_ignore_ascii_case("bearer")
+    {
+        return Ok(Secret::parse(token.trim()));
+    }
+    let Some(cookie) = request.cookie(&cookie_name(request)) else { return Ok(None) };
+    if !request.method().is_safe() && !is_from_own_page(request) {
+        return Err(failure!(
+            Forbidden,
+            "another site may not act for you; use Rota's own pages, or a token"
+        ));
+    }
+    Ok(Secret::parse(cookie.value()))
+}
+
+/// A browser sends its cookie whichever page made the request, but says which page that was.
+fn is_from_own_page(request: &HttpRequest) -> bool {
+    let origin = header_text(request, header::ORIGIN).unwrap_or_default();
+    let Some((_scheme, host)) = origin.split_once("://") else { return false };
+    header_text(request, header::HOST) == Some(host)
+}
+
+fn header_text(request: &HttpRequest, name: HeaderName) -> Option<&str> {
+    request.headers().get(name)?.to_str().ok()
 }
 
 /// Browsers do not keep the cookies of one host's ports apart, so each cluster has a name of its own.
@@ -100,25 +141,27 @@ fn cluster_of(request: &HttpRequest) -> &Data<Cluster> {
     request.app_data().expect("the app is given the cluster")
 }
 
+/// The query of the link that `rota web` prints.
 #[derive(serde::Deserialize)]
-pub(crate) struct Link {
+pub(crate) struct SignInLink {
     #[serde(default)]
     ticket: String,
 }
 
+/// Trades the link's ticket for a new credential, which the browser keeps in a cookie.
 pub(crate) async fn sign_in(
     request: HttpRequest,
-    link: Query<Link>,
+    link: Query<SignInLink>,
 ) -> Result<HttpResponse, Problem> {
-    let proof = Proof {
-        credential: Secret::random(),
-        ticket: Secret::parse(&link.ticket).unwrap_or_else(Secret::random),
-    };
-    Visitor::admit(&request, proof).await?;
-    let cookie = Cookie::build(cookie_name(&request), proof.credential.reveal())
+    let credential = Secret::random();
+    // A malformed ticket is refused as an unknown one is.
+    let ticket = Secret::parse(&link.ticket).unwrap_or_else(Secret::random);
+    Visitor::admit(&request, Proof { credential, ticket }).await?;
+    let cookie = Cookie::build(cookie_name(&request), credential.reveal())
         .path("/")
         .http_only(true)
-        .same_site(SameSite::Lax);
-    let cookie = cookie.secure(request.app_config().secure()).finish();
+        .same_site(SameSite::Lax)
+        .secure(request.app_config().secure())
+        .finish();
     Ok(HttpResponse::SeeOther().cookie(cookie).insert_header((header::LOCATION, "/")).finish())
 }

@@ -1,138 +1,178 @@
+//! The operations on nodes, pools and the cluster as a whole. A handler's comment is its summary in
+//! the document.
+
+use std::convert::Infallible;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
-use actix_web::http::Method;
-use actix_web::web::Bytes;
-use rota_model::view::NodeView;
+use actix_web::web::{Bytes, Path, Query};
+use rota_model::view::{NodeView, PoolView};
 use rota_model::{JobId, Name, Timestamp};
 use rota_protocol::calls::{
-    ChangeNode, Events, GetStatus, ListNodes, ListPools, NodeChange, Usage,
+    ChangeNode, Events, GetStatus, ListNodes, ListPools, NodeChange, Status, Usage, UsageRow,
 };
-use rota_protocol::{Failure, failure};
-use schemars::JsonSchema;
+use rota_protocol::failure;
 use serde::Deserialize;
+use serde_json::json;
+use utoipa::IntoParams;
 
-use super::PAGE;
-use super::table::{Answer, Nothing, Request, Table};
+use super::answer::{Answer, Json, Raw};
+use super::input::rows;
 use crate::auth::Visitor;
+use crate::problem::Problem;
 
-#[derive(Deserialize, JsonSchema)]
-struct Named {
-    name: Name,
+/// A stream of events sends something at least this often.
+const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(15);
+
+/// As `rota status`
+#[utoipa::path(get, path = "/api/v1/status")]
+pub(super) async fn show_status(visitor: Visitor) -> Answer<Status> {
+    Ok(Json(visitor.call(GetStatus {}).await?))
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct NodePage {
+/// The query of a listing of nodes.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct NodePage {
     /// For the next page, the last name of this one.
+    #[param(value_type = Option<String>)]
     after: Option<Name>,
+    #[param(maximum = 65535)]
     limit: Option<u16>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Period {
+/// List nodes, by name
+#[utoipa::path(get, path = "/api/v1/nodes", params(NodePage))]
+pub(super) async fn list_nodes(visitor: Visitor, page: Query<NodePage>) -> Answer<Vec<NodeView>> {
+    let NodePage { after, limit } = page.into_inner();
+    Ok(Json(visitor.call(ListNodes { after, limit: rows(limit), only: None }).await?))
+}
+
+/// Show a node
+#[utoipa::path(get, path = "/api/v1/nodes/{name}", params(("name" = String, Path)))]
+pub(super) async fn show_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
+    view_of(&visitor, &name).await
+}
+
+/// As `rota node drain`
+#[utoipa::path(post, path = "/api/v1/nodes/{name}/drain", params(("name" = String, Path)))]
+pub(super) async fn drain_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
+    change_node(&visitor, &name, NodeChange::Drain { reason: None }).await
+}
+
+/// As `rota node resume`
+#[utoipa::path(post, path = "/api/v1/nodes/{name}/resume", params(("name" = String, Path)))]
+pub(super) async fn resume_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
+    change_node(&visitor, &name, NodeChange::Resume).await
+}
+
+/// As `rota node ban`
+#[utoipa::path(post, path = "/api/v1/nodes/{name}/ban", params(("name" = String, Path)))]
+pub(super) async fn ban_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
+    change_node(&visitor, &name, NodeChange::Ban { reason: None }).await
+}
+
+async fn change_node(visitor: &Visitor, name: &Name, change: NodeChange) -> Answer<NodeView> {
+    visitor.call(ChangeNode { node: name.clone(), change }).await?;
+    view_of(visitor, name).await
+}
+
+async fn view_of(visitor: &Visitor, name: &Name) -> Answer<NodeView> {
+    let found = visitor.call(ListNodes { only: Some(name.clone()), limit: 1, after: None }).await?;
+    match found.into_iter().next() {
+        Some(node) => Ok(Json(node)),
+        None => Err(failure!(NotFound, "there is no node {name:?}").into()),
+    }
+}
+
+/// List pools
+#[utoipa::path(get, path = "/api/v1/pools")]
+pub(super) async fn list_pools(visitor: Visitor) -> Answer<Vec<PoolView>> {
+    Ok(Json(visitor.call(ListPools {}).await?))
+}
+
+/// Show a pool
+#[utoipa::path(get, path = "/api/v1/pools/{name}", params(("name" = String, Path)))]
+pub(super) async fn show_pool(visitor: Visitor, name: Path<Name>) -> Answer<PoolView> {
+    let name = name.into_inner();
+    let pools = visitor.call(ListPools {}).await?;
+    match pools.into_iter().find(|pool| pool.name == name) {
+        Some(pool) => Ok(Json(pool)),
+        None => Err(failure!(NotFound, "there is no pool {name:?}").into()),
+    }
+}
+
+/// The query that bounds a sum of usage.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Period {
+    #[param(value_type = Option<String>, format = DateTime)]
     from: Option<Timestamp>,
+    #[param(value_type = Option<String>, format = DateTime)]
     to: Option<Timestamp>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct EventFilter {
+/// As `rota usage`
+#[utoipa::path(get, path = "/api/v1/usage", params(Period))]
+pub(super) async fn show_usage(visitor: Visitor, period: Query<Period>) -> Answer<Vec<UsageRow>> {
+    let from = period.from.unwrap_or_default();
+    let to = period.to.unwrap_or(Timestamp::NEVER);
+    Ok(Json(visitor.call(Usage { from, to }).await?))
+}
+
+/// The query that keeps a stream of events to one job.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct EventFilter {
+    #[param(value_type = Option<u64>)]
     job: Option<JobId>,
 }
 
-struct EventStream(Visitor, Events);
-
-pub(super) fn declare(api: &mut Table) {
-    api.add(Method::GET, "/status", "As `rota status`", async |it: Request<Nothing>| {
-        it.visitor.call(GetStatus {}).await
+/// Follow events, as `rota events --json` prints them
+#[utoipa::path(
+    get,
+    path = "/api/v1/events",
+    params(EventFilter),
+    responses((status = 200, description = "Done", content(("text/event-stream")))),
+)]
+pub(super) async fn follow_events(
+    visitor: Visitor,
+    filter: Query<EventFilter>,
+) -> Result<Raw, Problem> {
+    let now = visitor.call(Events::default()).await?.cursor;
+    let call = Events { after: Some(now), job: filter.job, timeout: KEEP_ALIVE_PERIOD };
+    let chunks = futures_util::stream::unfold(EventStream { visitor, call }, async |mut stream| {
+        let chunk = stream.next_chunk().await?;
+        Some((Ok::<_, Infallible>(chunk), stream))
     });
-    api.add(Method::GET, "/nodes", "List nodes, by name", async |it: Request<NodePage>| {
-        it.visitor
-            .call(ListNodes {
-                after: it.parameters.after,
-                limit: it.parameters.limit.map_or(PAGE, usize::from),
-                only: None,
-            })
-            .await
-    });
-    api.add(Method::GET, "/nodes/{name}", "Show a node", async |it: Request<Named>| {
-        node(&it.visitor, it.parameters.name).await
-    });
-    for (verb, change) in [
-        ("drain", NodeChange::Drain { reason: None }),
-        ("resume", NodeChange::Resume),
-        ("ban", NodeChange::Ban { reason: None }),
-    ] {
-        api.add(
-            Method::POST,
-            &format!("/nodes/{{name}}/{verb}"),
-            &format!("As `rota node {verb}`"),
-            async move |it: Request<Named>| {
-                it.visitor
-                    .call(ChangeNode { node: it.parameters.name.clone(), change: change.clone() })
-                    .await?;
-                node(&it.visitor, it.parameters.name).await
-            },
-        );
-    }
-    api.add(Method::GET, "/pools", "List pools", async |it: Request<Nothing>| {
-        it.visitor.call(ListPools {}).await
-    });
-    api.add(Method::GET, "/pools/{name}", "Show a pool", async |it: Request<Named>| {
-        let (pools, name) = (it.visitor.call(ListPools {}).await?, it.parameters.name);
-        pools
-            .into_iter()
-            .find(|pool| pool.name == name)
-            .ok_or_else(|| failure!(NotFound, "there is no pool {name:?}"))
-    });
-    api.add(Method::GET, "/usage", "As `rota usage`", async |it: Request<Period>| {
-        it.visitor
-            .call(Usage {
-                from: it.parameters.from.unwrap_or_default(),
-                to: it.parameters.to.unwrap_or(Timestamp::NEVER),
-            })
-            .await
-    });
-    api.add(
-        Method::GET,
-        "/events",
-        "Follow events, as `rota events --json` prints them",
-        async |it: Request<EventFilter>| {
-            let after = Some(it.visitor.call(Events::default()).await?.cursor);
-            Ok(EventStream(
-                it.visitor,
-                Events { after, job: it.parameters.job, timeout: Duration::from_secs(15) },
-            ))
-        },
-    );
+    Ok(Raw(HttpResponse::Ok().content_type("text/event-stream").streaming(chunks)))
 }
 
-async fn node(visitor: &Visitor, name: Name) -> Result<NodeView, Failure> {
-    let found =
-        visitor.call(ListNodes { only: Some(name.clone()), limit: 1, after: None }).await?.pop();
-    found.ok_or_else(|| failure!(NotFound, "there is no node {name:?}"))
+/// Server-sent events for one visitor.
+struct EventStream {
+    visitor: Visitor,
+    /// Asks for the events that have not been sent.
+    call: Events,
 }
 
-impl Answer for EventStream {
-    fn content(_: &mut schemars::SchemaGenerator) -> serde_json::Value {
-        serde_json::json!({ "text/event-stream": {} })
-    }
-
-    fn into_response(self) -> HttpResponse {
-        let pages = futures_util::stream::unfold(self, async |Self(visitor, call)| {
-            let page = visitor.call(call.clone()).await.ok().filter(|_| !visitor.is_revoked())?;
-            let events =
-                page.events.iter().map(|event| format!("data: {}\n\n", serde_json::json!(event)));
-            // A comment keeps an idle connection alive.
-            let text: String = events
-                .chain([
-                    if page.missed { "event: missed\ndata: {}\n\n" } else { ":\n\n" }.to_owned()
-                ])
-                .collect();
-            Some((
-                Ok::<_, std::convert::Infallible>(Bytes::from(text)),
-                Self(visitor, Events { after: Some(page.cursor), ..call }),
-            ))
-        });
-        HttpResponse::Ok().content_type("text/event-stream").streaming(pages)
+impl EventStream {
+    /// The stream ends when a call fails, or the visitor's credential is revoked.
+    async fn next_chunk(&mut self) -> Option<Bytes> {
+        let page = self.visitor.call(self.call.clone()).await.ok()?;
+        if self.visitor.is_revoked() {
+            return None;
+        }
+        self.call.after = Some(page.cursor);
+        let mut text = String::new();
+        for event in &page.events {
+            text.push_str(&format!("data: {}\n\n", json!(event)));
+        }
+        if page.missed {
+            text.push_str("event: missed\ndata: {}\n\n");
+        } else {
+            // An empty comment keeps an idle connection alive.
+            text.push_str(":\n\n");
+        }
+        Some(text.into())
     }
 }

@@ -1,31 +1,106 @@
-use actix_web::http::Method;
-use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
+//! The operations on reservations. A handler's comment is its summary in the document.
+
+use actix_web::HttpRequest;
+use actix_web::web::{self, Path, Query};
+use rota_model::reservation::{ReservationRequest, ReservationView, Stage, StageOrder};
 use rota_model::units::Milli;
 use rota_model::{Amount, Invalid, Name, ReservationId, Timestamp};
 use rota_protocol::calls::{CancelReservation, GetReservation, ListReservations, Reserve};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 
-use super::table::{Nothing, Request, Table};
-use super::{PAGE, duration};
+use super::answer::{Answer, Json};
+use super::input::{duration, idempotency_key, rows};
+use super::schemas::reference;
+use crate::auth::Visitor;
 
-#[derive(Deserialize, JsonSchema)]
-struct One {
-    id: ReservationId,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Filter {
+/// The query of a listing of reservations.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Filter {
     /// For the next page, the last id of this one.
+    #[param(value_type = Option<u64>)]
     after: Option<ReservationId>,
+    #[param(maximum = 65535)]
     limit: Option<u16>,
     /// Include those that are over.
     all: Option<bool>,
 }
 
+/// List reservations, by id
+#[utoipa::path(get, path = "/api/v1/reservations", params(Filter))]
+pub(super) async fn list_reservations(
+    visitor: Visitor,
+    filter: Query<Filter>,
+) -> Answer<Vec<ReservationView>> {
+    let Filter { after, limit, all } = filter.into_inner();
+    let call = ListReservations { after, limit: rows(limit), all: all.unwrap_or(false) };
+    Ok(Json(visitor.call(call).await?))
+}
+
+/// Reserve; a refusal has `accepted` false
+#[utoipa::path(
+    post,
+    path = "/api/v1/reservations",
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "The same key makes only one")),
+    request_body = NewReservation,
+)]
+pub(super) async fn reserve(
+    visitor: Visitor,
+    request: HttpRequest,
+    body: web::Json<NewReservation>,
+) -> Answer<ReservationView> {
+    let nonce = idempotency_key(&request).map(|key| visitor.nonce(&key));
+    let call = Reserve { nonce, ..body.into_inner().into_call()? };
+    Ok(Json(visitor.call(call).await?))
+}
+
+/// Show a reservation
+#[utoipa::path(get, path = "/api/v1/reservations/{id}", params(("id" = u64, Path)))]
+pub(super) async fn show_reservation(
+    visitor: Visitor,
+    id: Path<ReservationId>,
+) -> Answer<ReservationView> {
+    view_of(&visitor, *id).await
+}
+
+/// Plan it again; if that is refused, it stays
+#[utoipa::path(
+    put,
+    path = "/api/v1/reservations/{id}",
+    params(("id" = u64, Path)),
+    request_body = NewReservation,
+)]
+pub(super) async fn update_reservation(
+    visitor: Visitor,
+    id: Path<ReservationId>,
+    body: web::Json<NewReservation>,
+) -> Answer<ReservationView> {
+    let call = Reserve { replaces: Some(*id), ..body.into_inner().into_call()? };
+    Ok(Json(visitor.call(call).await?))
+}
+
+/// Cancel it
+#[utoipa::path(delete, path = "/api/v1/reservations/{id}", params(("id" = u64, Path)))]
+pub(super) async fn cancel_reservation(
+    visitor: Visitor,
+    id: Path<ReservationId>,
+) -> Answer<ReservationView> {
+    visitor.call(CancelReservation { id: *id }).await?;
+    view_of(&visitor, *id).await
+}
+
+async fn view_of(visitor: &Visitor, id: ReservationId) -> Answer<ReservationView> {
+    let (view, _request) = visitor.call(GetReservation { id }).await?;
+    Ok(Json(view))
+}
+
+/// The fields mean what the flags of `rota reserve` mean.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct NewReservation {
+pub(super) struct NewReservation {
     from: Option<Timestamp>,
     by: Timestamp,
     order: Option<StageOrder>,
@@ -35,6 +110,7 @@ struct NewReservation {
     dry_run: Option<bool>,
 }
 
+/// Containers of one size, and how long each is needed.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewStage {
@@ -46,76 +122,37 @@ struct NewStage {
     duration_s: f64,
 }
 
-pub(super) fn declare(api: &mut Table) {
-    api.add(
-        Method::GET,
-        "/reservations",
-        "List reservations, by id",
-        async |it: Request<Filter>| {
-            let Filter { after, limit, all } = it.parameters;
-            it.visitor
-                .call(ListReservations {
-                    after,
-                    limit: limit.map_or(PAGE, usize::from),
-                    all: all.unwrap_or(false),
-                })
-                .await
-        },
-    );
-    api.add(
-        Method::POST,
-        "/reservations",
-        "Reserve; a refusal has `accepted` false",
-        async |it: Request<Nothing, NewReservation>| {
-            let nonce = it
-                .idempotency_key
-                .map(|key| rota_manager::service::nonce(&it.visitor.caller.user, &key));
-            it.visitor.call(Reserve { nonce, ..it.body.into_call()? }).await
-        },
-    );
-    api.add(Method::GET, "/reservations/{id}", "Show a reservation", async |it: Request<One>| {
-        Ok(it.visitor.call(GetReservation { id: it.parameters.id }).await?.0)
-    });
-    api.add(
-        Method::PUT,
-        "/reservations/{id}",
-        "Plan it again; if that is refused, it stays",
-        async |it: Request<One, NewReservation>| {
-            it.visitor
-                .call(Reserve { replaces: Some(it.parameters.id), ..it.body.into_call()? })
-                .await
-        },
-    );
-    api.add(Method::DELETE, "/reservations/{id}", "Cancel it", async |it: Request<One>| {
-        it.visitor.call(CancelReservation { id: it.parameters.id }).await?;
-        Ok(it.visitor.call(GetReservation { id: it.parameters.id }).await?.0)
-    });
+impl PartialSchema for NewReservation {
+    fn schema() -> RefOr<Schema> {
+        reference::<Self>()
+    }
 }
+
+impl ToSchema for NewReservation {}
 
 impl NewReservation {
     fn into_call(self) -> Result<Reserve, Invalid> {
-        let stage = |it: &NewStage| {
-            let container = Amount {
-                cpu_milli: it.cpus.0,
-                memory_mib: it.memory_mib.unwrap_or(0),
-                gpu_milli: it.gpus.map_or(0, |it| it.0),
-            };
-            Ok(Stage {
-                container,
-                count: it.count,
-                gang: it.gang.unwrap_or(1),
-                duration: duration(it.duration_s)?,
-            })
-        };
         let request = ReservationRequest {
             arrival: self.from.unwrap_or_default(),
             deadline: self.by,
             order: self.order.unwrap_or_default(),
-            stages: self.stages.iter().map(stage).collect::<Result<_, Invalid>>()?,
+            stages: self.stages.iter().map(NewStage::to_stage).collect::<Result<_, _>>()?,
             period: self.every_s.map(duration).transpose()?,
             pool: self.pool,
             ..ReservationRequest::default()
         };
         Ok(Reserve { request, dry_run: self.dry_run.unwrap_or(false), ..Reserve::default() })
+    }
+}
+
+impl NewStage {
+    fn to_stage(&self) -> Result<Stage, Invalid> {
+        let container = Amount {
+            cpu_milli: self.cpus.0,
+            memory_mib: self.memory_mib.unwrap_or(0),
+            gpu_milli: self.gpus.map_or(0, |gpus| gpus.0),
+        };
+        let gang = self.gang.unwrap_or(1);
+        Ok(Stage { container, count: self.count, gang, duration: duration(self.duration_s)? })
     }
 }

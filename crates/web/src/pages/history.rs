@@ -1,4 +1,4 @@
-//! HistoryActor: the last few hours of utilisation and queue, for the overview.
+//! The last few hours of utilisation and queue, for the overview's plots.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,18 +12,22 @@ use rota_protocol::Failure;
 use rota_protocol::calls::{GetLoad, GetStatus};
 
 const PERIOD: Duration = Duration::from_secs(5);
-const SAMPLES: usize = 6 * 720;
+const HISTORY: Duration = Duration::from_secs(6 * 3600);
+const SAMPLES_KEPT: usize = (HISTORY.as_secs() / PERIOD.as_secs()) as usize;
+/// A plot has room for about this many points.
+const SAMPLES_PLOTTED: usize = 300;
 
+/// How busy the cluster was at one time.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {
-    pub(crate) at: Timestamp,
-    pub(crate) capacity: Amount,
-    pub(crate) used: Amount,
-    pub(crate) waiting_jobs: u64,
+    pub(super) at: Timestamp,
+    pub(super) capacity: Amount,
+    pub(super) used: Amount,
+    pub(super) waiting_jobs: u64,
 }
 
 impl Sample {
-    pub(crate) async fn take(cluster: &Cluster) -> Result<Self, Failure> {
+    pub(super) async fn take(cluster: &Cluster) -> Result<Self, Failure> {
         let anyone = cluster.caller(Default::default());
         let status = GetStatus {}.serve(cluster, &anyone).await?;
         let used = GetLoad {}.serve(cluster, &anyone).await?.used.amount();
@@ -33,15 +37,10 @@ impl Sample {
     }
 }
 
+/// Takes a sample every few seconds, and keeps the latest in memory.
 pub(crate) struct HistoryActor {
     cluster: Arc<Cluster>,
     samples: VecDeque<Sample>,
-}
-
-pub(crate) struct GetSamples;
-
-impl Message for GetSamples {
-    type Result = Vec<Sample>;
 }
 
 impl HistoryActor {
@@ -49,15 +48,22 @@ impl HistoryActor {
         Self { cluster, samples: VecDeque::new() }
     }
 
-    fn sample(&mut self, ctx: &mut Context<Self>) {
+    fn take_sample(&mut self, ctx: &mut Context<Self>) {
         let cluster = self.cluster.clone();
-        ctx.spawn(async move { Sample::take(&cluster).await }.into_actor(self).map(
-            |sample, history, ctx| {
-                history.samples.extend(sample);
-                history.samples.drain(..history.samples.len().saturating_sub(SAMPLES));
-                ctx.run_later(PERIOD, Self::sample);
-            },
-        ));
+        let sampling = async move { Sample::take(&cluster).await };
+        ctx.spawn(sampling.into_actor(self).map(|sample, history, ctx| {
+            if let Ok(sample) = sample {
+                history.keep(sample);
+            }
+            ctx.run_later(PERIOD, Self::take_sample);
+        }));
+    }
+
+    fn keep(&mut self, sample: Sample) {
+        if self.samples.len() == SAMPLES_KEPT {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(sample);
     }
 }
 
@@ -65,15 +71,22 @@ impl Actor for HistoryActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.sample(ctx);
+        self.take_sample(ctx);
     }
+}
+
+/// Asks for the history, oldest first, thinned to what a plot can show.
+pub(crate) struct GetSamples;
+
+impl Message for GetSamples {
+    type Result = Vec<Sample>;
 }
 
 impl Handler<GetSamples> for HistoryActor {
     type Result = Vec<Sample>;
 
-    /// Thinned to what a plot can show.
     fn handle(&mut self, _: GetSamples, _: &mut Context<Self>) -> Vec<Sample> {
-        self.samples.iter().step_by(self.samples.len() / 300 + 1).copied().collect()
+        let step = self.samples.len() / SAMPLES_PLOTTED + 1;
+        self.samples.iter().step_by(step).copied().collect()
     }
 }

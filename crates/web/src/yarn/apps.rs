@@ -1,220 +1,179 @@
+//! Listing, showing and killing applications.
+
+use std::ops::RangeInclusive;
+
 use actix_web::HttpResponse;
-use rota_model::job::{Command, JobSpec, Priority, Submission};
+use rota_model::JobId;
+use rota_model::job::Priority;
 use rota_model::view::{JobView, State};
-use rota_model::{Amount, JobId};
-use rota_protocol::calls::{Action, Control, GetJob, ListJobs, ListNodes, Submit};
+use rota_protocol::calls::{Action, Control, GetJob, ListJobs};
 use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 use serde_json::{Value, json};
 
-use super::{
-    CLUSTER_ID, Call, Reply, cores, fresh_id, items, number, ok, pool_name, read_resource, resource,
-};
+use super::request::{Reply, Request, ok};
+use super::values::{self, CLUSTER_ID, cores, pool_of_queue};
+use crate::auth::Visitor;
 
-const ID_TAG: &str = "yarn.id";
-const TYPE_TAG: &str = "yarn.type";
-const TAGS_TAG: &str = "yarn.tags";
+/// The tags in which a job that was submitted here keeps its application's id, type and tags.
+pub(super) const ID_TAG: &str = "yarn.id";
+pub(super) const TYPE_TAG: &str = "yarn.type";
+pub(super) const TAGS_TAG: &str = "yarn.tags";
 /// By YARN's number, from 0.
-const PRIORITIES: [Priority; 3] = [Priority::Normal, Priority::High, Priority::VeryHigh];
+pub(super) const PRIORITIES: [Priority; 3] = [Priority::Normal, Priority::High, Priority::VeryHigh];
 
-pub(super) async fn all(call: &Call, query: ListJobs) -> Result<Vec<JobView>, Failure> {
+pub(super) async fn list(request: Request) -> Reply {
+    let started = period(&request, "startedTime")?;
+    let finished = period(&request, "finishedTime")?;
+    let limit = request.number("limit")?.map_or(usize::MAX, |limit| limit.max(0) as usize);
+    let query = ListJobs {
+        user: request.parameter("user").map(Into::into),
+        pool: request.parameter("queue").map(pool_of_queue),
+        ..ListJobs::default()
+    };
+    let is_wanted = |job: &&JobView| {
+        passes_filters(&request, job)
+            && started.contains(&job.submitted_at.0)
+            && finished.contains(&finished_ms(job))
+    };
+    let jobs = all_jobs(&request.visitor, query).await?;
+    let wanted = jobs.iter().filter(is_wanted).take(limit);
+    let apps: Value = wanted.map(|job| describe(&request.visitor, job)).collect();
+    ok(json!({ "apps": { "app": apps } }))
+}
+
+/// The milliseconds between two parameters, such as `startedTimeBegin` and `startedTimeEnd`.
+fn period(request: &Request, name: &str) -> Result<RangeInclusive<i64>, Failure> {
+    let begin = request.number(&format!("{name}Begin"))?.unwrap_or(0);
+    let end = request.number(&format!("{name}End"))?.unwrap_or(i64::MAX);
+    Ok(begin..=end)
+}
+
+fn passes_filters(request: &Request, job: &JobView) -> bool {
+    request.allows("state", state(job))
+        && request.allows("states", state(job))
+        && request.allows("finalStatus", final_status(job))
+        && request.allows("applicationTypes", app_type(job))
+        && app_tags(job).split(',').any(|tag| request.allows("applicationTags", tag))
+        && request.parameter("name").is_none_or(|name| name == job.name)
+}
+
+pub(super) async fn show(request: Request) -> Reply {
+    let job = find(&request).await?;
+    ok(json!({ "app": describe(&request.visitor, &job) }))
+}
+
+pub(super) async fn show_field(request: Request) -> Reply {
+    let field = request.parameter("field").unwrap_or_default();
+    let app = describe(&request.visitor, &find(&request).await?);
+    ok(json!({ field: app[field] }))
+}
+
+/// The only change is to kill it. A request for what is already so is accepted.
+pub(super) async fn change_field(request: Request) -> Reply {
+    let field = request.parameter("field").unwrap_or_default();
+    let job = find(&request).await?;
+    if field == "state" && request.body["state"] == "KILLED" {
+        return kill(&request.visitor, job.id).await;
+    }
+    if describe(&request.visitor, &job)[field] != request.body[field] {
+        return Err(failure!(
+            Refused,
+            "an application can be KILLED, but cannot be given another {field}; submit it again"
+        ));
+    }
+    ok(request.body)
+}
+
+async fn kill(visitor: &Visitor, job: JobId) -> Reply {
+    visitor.call(Control { job, task: None, action: Action::Cancel }).await?;
+    let job = visitor.call(GetJob { job }).await?;
+    let mut response =
+        if job.state.is_finished() { HttpResponse::Ok() } else { HttpResponse::Accepted() };
+    Ok(response.json(json!({ "state": state(&job) })))
+}
+
+/// Every page of a listing, newest first.
+pub(super) async fn all_jobs(visitor: &Visitor, query: ListJobs) -> Result<Vec<JobView>, Failure> {
     let mut jobs = Pages::<JobView>::default();
     while jobs.has_more() {
         let before = jobs.rows().last().map(|job| job.id);
-        jobs.add(call.visitor.call(ListJobs { before, limit: PAGE_ROWS, ..query.clone() }).await?);
+        jobs.add(visitor.call(ListJobs { before, limit: PAGE_ROWS, ..query.clone() }).await?);
     }
     Ok(jobs.into_rows())
 }
 
-async fn find(call: &Call) -> Result<JobView, Failure> {
-    let id = call.field("id").unwrap_or_default();
+/// The job that was submitted with the path's id, or else the one whose own id is within it.
+async fn find(request: &Request) -> Result<JobView, Failure> {
+    let id = request.parameter("id").unwrap_or_default();
+    let query = ListJobs { tag: Some((ID_TAG.into(), id.to_owned())), ..ListJobs::default() };
+    let mut tagged = all_jobs(&request.visitor, query).await?;
     // The oldest has the id, should another user have claimed it since.
-    match all(call, ListJobs { tag: Some((ID_TAG.into(), id.to_owned())), ..ListJobs::default() })
-        .await?
-        .pop()
-    {
-        Some(job) => Ok(job),
-        None => {
-            let own = id
-                .strip_prefix(&format!("application_{CLUSTER_ID}_"))
-                .and_then(|number| number.parse().ok());
-            call.visitor
-                .call(GetJob {
-                    job: JobId(
-                        own.ok_or_else(|| failure!(NotFound, "there is no application {id:?}"))?,
-                    ),
-                })
-                .await
-        }
+    if let Some(oldest) = tagged.pop() {
+        return Ok(oldest);
+    }
+    match values::number_in_id("application", id) {
+        Some(number) => request.visitor.call(GetJob { job: JobId(number) }).await,
+        None => Err(failure!(NotFound, "there is no application {id:?}")),
     }
 }
 
-fn states(job: &JobView) -> (&'static str, &'static str) {
-    match job.state {
-        State::Pending => ("ACCEPTED", "UNDEFINED"),
-        State::Running => ("RUNNING", "UNDEFINED"),
-        State::Succeeded => ("FINISHED", "SUCCEEDED"),
-        State::Failed => ("FAILED", "FAILED"),
-        State::Cancelled => ("KILLED", "KILLED"),
-    }
-}
-
-fn describe(call: &Call, job: &JobView) -> Value {
-    let (tag, (state, final_status)) = (|name: &str| job.tags.get(name).cloned(), states(job));
-    let (end, held) = (
-        job.finished_at.unwrap_or(call.visitor.cluster.clock.wall()),
-        job.request.amount().times(job.tasks.running),
-    );
+fn describe(visitor: &Visitor, job: &JobView) -> Value {
+    let id = job.tags.get(ID_TAG).cloned().unwrap_or_else(|| values::id("application", job.id.0));
+    let diagnostics = job.message.clone().or(job.reason.map(|reason| reason.to_string()));
+    let end = job.finished_at.unwrap_or(visitor.now());
+    let allocated = job.request.amount().times(job.tasks.running);
     json!({
-        "id": tag(ID_TAG).unwrap_or_else(|| format!("application_{CLUSTER_ID}_{:04}", job.id.0)),
-        "user": job.user, "name": job.name, "queue": job.pool, "state": state, "finalStatus": final_status,
+        "id": id,
+        "user": job.user,
+        "name": job.name,
+        "queue": job.pool,
+        "state": state(job),
+        "finalStatus": final_status(job),
         "progress": 100.0 * job.tasks.finished() as f64 / job.tasks.total().max(1) as f64,
-        "diagnostics": job.message.clone().or(job.reason.map(|reason| reason.to_string())).unwrap_or_default(),
-        "clusterId": CLUSTER_ID, "applicationType": tag(TYPE_TAG).unwrap_or("ROTA".to_owned()), "applicationTags": tag(TAGS_TAG).unwrap_or_default(),
-        "priority": PRIORITIES.iter().position(|&it| it == job.priority).unwrap_or(0),
-        "startedTime": job.submitted_at.0, "finishedTime": job.finished_at.map_or(0, |it| it.0), "elapsedTime": end.0 - job.submitted_at.0,
-        "allocatedMB": held.memory_mib, "allocatedVCores": cores(held), "runningContainers": job.tasks.running,
-        "trackingUrl": format!("/jobs/{}", job.id), "amContainerLogs": format!("/api/v1/jobs/{}/tasks/0/log", job.id),
+        "diagnostics": diagnostics.unwrap_or_default(),
+        "clusterId": CLUSTER_ID,
+        "applicationType": app_type(job),
+        "applicationTags": app_tags(job),
+        "priority": PRIORITIES.iter().position(|&priority| priority == job.priority).unwrap_or(0),
+        "startedTime": job.submitted_at.0,
+        "finishedTime": finished_ms(job),
+        "elapsedTime": end.0 - job.submitted_at.0,
+        "allocatedMB": allocated.memory_mib,
+        "allocatedVCores": cores(allocated),
+        "runningContainers": job.tasks.running,
+        "trackingUrl": format!("/jobs/{}", job.id),
+        "amContainerLogs": format!("/api/v1/jobs/{}/tasks/0/log", job.id),
     })
 }
 
-pub(super) async fn list(call: Call) -> Reply {
-    let period = |name: &str| {
-        Ok::<_, Failure>(
-            call.number(&format!("{name}Begin"))?.unwrap_or(0)
-                ..=call.number(&format!("{name}End"))?.unwrap_or(i64::MAX),
-        )
-    };
-    let (started, finished, limit) =
-        (period("startedTime")?, period("finishedTime")?, call.number("limit")?);
-    let query = ListJobs {
-        user: call.field("user").map(Into::into),
-        pool: pool_name(&json!(call.field("queue"))),
-        ..ListJobs::default()
-    };
-    let jobs = all(&call, query).await?;
-    let chosen = jobs.iter().filter(|job| {
-        let (tag, (state, final_status)) =
-            (|name: &str| job.tags.get(name).map(String::as_str), states(job));
-        [
-            ("state", state),
-            ("states", state),
-            ("finalStatus", final_status),
-            ("applicationTypes", tag(TYPE_TAG).unwrap_or("ROTA")),
-        ]
-        .iter()
-        .all(|(filter, value)| call.allows(filter, value))
-            && tag(TAGS_TAG).unwrap_or("").split(',').any(|tag| call.allows("applicationTags", tag))
-            && call.field("name").is_none_or(|name| name == job.name)
-            && started.contains(&job.submitted_at.0)
-            && finished.contains(&job.finished_at.map_or(0, |it| it.0))
-    });
-    let apps = chosen
-        .take(limit.map_or(usize::MAX, |limit| limit.max(0) as usize))
-        .map(|job| describe(&call, job));
-    ok(json!({ "apps": { "app": apps.collect::<Value>() } }))
-}
-
-pub(super) async fn show(call: Call) -> Reply {
-    ok(json!({ "app": describe(&call, &find(&call).await?) }))
-}
-
-pub(super) async fn field(call: Call) -> Reply {
-    let name = call.field("field").unwrap_or_default();
-    ok(json!({ name: describe(&call, &find(&call).await?)[name] }))
-}
-
-pub(super) async fn change(call: Call) -> Reply {
-    let (name, job) = (call.field("field").unwrap_or_default(), find(&call).await?);
-    if name == "state" && call.body["state"] == "KILLED" {
-        call.visitor.call(Control { job: job.id, task: None, action: Action::Cancel }).await?;
-        let job = find(&call).await?;
-        return Ok(if job.state.is_finished() {
-            HttpResponse::Ok()
-        } else {
-            HttpResponse::Accepted()
-        }
-        .json(json!({ "state": states(&job).0 })));
-    }
-    match describe(&call, &job)[name] == call.body[name] {
-        true => ok(call.body),
-        false => Err(failure!(
-            Refused,
-            "an application can be KILLED, but cannot be given another {name}; submit it again"
-        )),
+fn state(job: &JobView) -> &'static str {
+    match job.state {
+        State::Pending => "ACCEPTED",
+        State::Running => "RUNNING",
+        State::Succeeded => "FINISHED",
+        State::Failed => "FAILED",
+        State::Cancelled => "KILLED",
     }
 }
 
-pub(super) async fn new_id(call: Call) -> Reply {
-    let nodes = call.visitor.call(ListNodes { limit: PAGE_ROWS, ..ListNodes::default() }).await?;
-    let largest =
-        nodes.iter().fold(Amount::ZERO, |most, node| most.zip(node.total.amount(), u64::max));
-    ok(
-        json!({ "application-id": fresh_id("application"), "maximum-resource-capability": resource(largest) }),
-    )
+fn final_status(job: &JobView) -> &'static str {
+    match job.state {
+        State::Pending | State::Running => "UNDEFINED",
+        State::Succeeded => "SUCCEEDED",
+        State::Failed => "FAILED",
+        State::Cancelled => "KILLED",
+    }
 }
 
-pub(super) async fn submit(call: Call) -> Reply {
-    let (body, container) = (&call.body, &call.body["am-container-spec"]);
-    let text = |value: &Value, name: &str| {
-        value.as_str().map(str::to_owned).ok_or_else(|| failure!(Invalid, "{name} is missing"))
-    };
-    let id = text(&body["application-id"], "application-id")?;
-    if !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        return Err(failure!(
-            Invalid,
-            "{id:?} is no application id; get one from /apps/new-application"
-        ));
-    }
-    if !items(&container["local-resources"]["entry"]).is_empty()
-        || body["unmanaged-AM"] == true
-        || body["unmanaged-AM"] == "true"
-    {
-        return Err(failure!(
-            Refused,
-            "local-resources and unmanaged-AM are not supported; use files that the nodes can see"
-        ));
-    }
-    let tags: Vec<_> =
-        items(&body["application-tags"]["tag"]).iter().filter_map(Value::as_str).collect();
-    let mut spec = JobSpec {
-        name: body["application-name"].as_str().unwrap_or(&id).to_owned(),
-        pool: pool_name(&body["queue"]),
-        priority: PRIORITIES[number(body, "priority").ok().flatten().unwrap_or(0).min(2) as usize],
-        retries: number(body, "max-app-attempts")?.unwrap_or(1).clamp(1, 1000) as u32 - 1,
-        key: Some(id.clone()),
-        tags: [
-            (ID_TAG, id.clone()),
-            (TYPE_TAG, body["application-type"].as_str().unwrap_or("YARN").to_owned()),
-            (TAGS_TAG, tags.join(",")),
-        ]
-        .map(|(name, text)| (name.into(), text))
-        .into(),
-        ..JobSpec::default()
-    };
-    spec.shape.resources.amount = read_resource(&body["resource"])?;
-    if let Some(reservation) = body["reservation-id"].as_str() {
-        spec.reservation = Some(super::reservations::find(&call, reservation).await?);
-    }
-    let variable = |entry: &Value| {
-        Ok((text(&entry["key"], "a key")?.into(), text(&entry["value"], "a value")?.into()))
-    };
-    let command = Command {
-        argv: vec![
-            "/bin/sh".into(),
-            "-c".into(),
-            text(&container["commands"]["command"], "the command")?.into(),
-        ],
-        cwd: "/tmp".into(),
-        env: items(&container["environment"]["entry"])
-            .iter()
-            .map(variable)
-            .collect::<Result<_, Failure>>()?,
-        ..Command::default()
-    };
-    call.visitor
-        .call(Submit { job: Submission { spec, command, ..Submission::default() }, nonce: None })
-        .await?;
-    Ok(HttpResponse::Accepted()
-        .insert_header(("Location", format!("/ws/v1/cluster/apps/{id}")))
-        .finish())
+fn app_type(job: &JobView) -> &str {
+    job.tags.get(TYPE_TAG).map_or("ROTA", String::as_str)
+}
+
+fn app_tags(job: &JobView) -> &str {
+    job.tags.get(TAGS_TAG).map_or("", String::as_str)
+}
+
+/// YARN gives 0 for an application that has not finished.
+fn finished_ms(job: &JobView) -> i64 {
+    job.finished_at.map_or(0, |time| time.0)
 }

@@ -1,137 +1,185 @@
+//! The cluster's information and metrics, its queues and its nodes.
+
 use rota_model::Amount;
 use rota_model::view::{JobView, NodeState, NodeView, PoolView, State};
-use rota_protocol::calls::{GetStatus, ListJobs, ListNodes, ListPools};
-use rota_protocol::{Failure, failure};
-use rota_protocol::{PAGE_ROWS, Pages};
+use rota_protocol::calls::{GetStatus, ListJobs, ListNodes, ListPools, Status};
+use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 use serde_json::{Value, json};
 
-use super::{CLUSTER_ID, Call, Reply, cores, ok, resource};
+use super::apps::all_jobs;
+use super::request::{Reply, Request, ok};
+use super::values::{CLUSTER_ID, cores, resource, whole_cores};
+use crate::auth::Visitor;
 
-pub(super) async fn info(call: Call) -> Reply {
-    let version = call.visitor.call(GetStatus {}).await?.manager.version;
-    ok(json!({ "clusterInfo": {
-        "id": CLUSTER_ID, "startedOn": call.visitor.cluster.started_at.0, "state": "STARTED", "haState": "ACTIVE",
-        "resourceManagerVersion": format!("Rota {version}"), "hadoopVersion": format!("Rota {version}"),
-    } }))
+/// Stands in for a divisor that is zero.
+const TINY: f64 = 1e-9;
+/// A node's id in YARN ends with its port. An agent listens on none.
+const NO_PORT: &str = ":0";
+
+pub(super) async fn info(request: Request) -> Reply {
+    let version = format!("Rota {}", request.visitor.call(GetStatus {}).await?.manager.version);
+    ok(json!({
+        "clusterInfo": {
+            "id": CLUSTER_ID,
+            "startedOn": request.visitor.cluster.started_at.0,
+            "state": "STARTED",
+            "haState": "ACTIVE",
+            "resourceManagerVersion": version,
+            "hadoopVersion": version,
+        },
+    }))
 }
 
-async fn unfinished(call: &Call) -> Result<Vec<JobView>, Failure> {
-    super::apps::all(
-        call,
-        ListJobs { states: vec![State::Pending, State::Running], ..ListJobs::default() },
-    )
-    .await
+pub(super) async fn metrics(request: Request) -> Reply {
+    let Status { jobs, nodes, capacity, .. } = request.visitor.call(GetStatus {}).await?;
+    let total = capacity.amount();
+    let used = in_use(&request.visitor.call(ListPools {}).await?);
+    let free = total - used;
+    let unfinished = unfinished_jobs(&request.visitor).await?;
+    ok(json!({
+        "clusterMetrics": {
+            "appsSubmitted": jobs.total(),
+            "appsCompleted": jobs.succeeded,
+            "appsPending": jobs.pending,
+            "appsRunning": jobs.running,
+            "appsFailed": jobs.failed,
+            "appsKilled": jobs.cancelled,
+            "reservedMB": 0,
+            "availableMB": free.memory_mib,
+            "allocatedMB": used.memory_mib,
+            "totalMB": total.memory_mib,
+            "reservedVirtualCores": 0,
+            "availableVirtualCores": whole_cores(free),
+            "allocatedVirtualCores": cores(used),
+            "totalVirtualCores": cores(total),
+            "containersAllocated": unfinished.iter().map(|job| job.tasks.running).sum::<u64>(),
+            "containersReserved": 0,
+            "containersPending": unfinished.iter().map(|job| job.tasks.pending).sum::<u64>(),
+            "totalNodes": nodes.up + nodes.draining + nodes.lost + nodes.banned,
+            "activeNodes": nodes.up,
+            "lostNodes": nodes.lost,
+            "unhealthyNodes": nodes.draining,
+            "decommissionedNodes": nodes.banned,
+            "rebootedNodes": 0,
+        },
+    }))
 }
 
+async fn unfinished_jobs(visitor: &Visitor) -> Result<Vec<JobView>, Failure> {
+    let states = vec![State::Pending, State::Running];
+    all_jobs(visitor, ListJobs { states, ..ListJobs::default() }).await
+}
+
+/// A pool's use includes that of the pools within it, so only the top ones are summed.
 fn in_use(pools: &[PoolView]) -> Amount {
-    pools.iter().filter(|pool| !pool.name.contains('.')).map(|pool| pool.used.amount()).sum()
+    pools.iter().filter(|pool| parent_of(pool).is_empty()).map(|pool| pool.used.amount()).sum()
 }
 
-pub(super) async fn metrics(call: Call) -> Reply {
-    let (status, used) =
-        (call.visitor.call(GetStatus {}).await?, in_use(&call.visitor.call(ListPools {}).await?));
-    let (jobs, nodes, total, live) =
-        (status.jobs, status.nodes, status.capacity.amount(), unfinished(&call).await?);
-    ok(json!({ "clusterMetrics": {
-        "appsSubmitted": jobs.total(), "appsCompleted": jobs.succeeded, "appsPending": jobs.pending,
-        "appsRunning": jobs.running, "appsFailed": jobs.failed, "appsKilled": jobs.cancelled,
-        "reservedMB": 0, "availableMB": (total - used).memory_mib, "allocatedMB": used.memory_mib, "totalMB": total.memory_mib,
-        "reservedVirtualCores": 0, "availableVirtualCores": (total - used).cpu_milli / 1000,
-        "allocatedVirtualCores": cores(used), "totalVirtualCores": cores(total),
-        "containersAllocated": live.iter().map(|job| job.tasks.running).sum::<u64>(), "containersReserved": 0,
-        "containersPending": live.iter().map(|job| job.tasks.pending).sum::<u64>(),
-        "totalNodes": nodes.up + nodes.draining + nodes.lost + nodes.banned, "activeNodes": nodes.up, "lostNodes": nodes.lost,
-        "unhealthyNodes": nodes.draining, "decommissionedNodes": nodes.banned, "rebootedNodes": 0,
-    } }))
+/// The root has the empty name.
+fn parent_of(pool: &PoolView) -> &str {
+    pool.name.rsplit_once('.').map_or("", |(parent, _)| parent)
 }
 
-pub(super) async fn scheduler(call: Call) -> Reply {
-    let (pools, total) = (
-        call.visitor.call(ListPools {}).await?,
-        call.visitor.call(GetStatus {}).await?.capacity.amount(),
-    );
-    let root = PoolView { used: in_use(&pools).into(), ..PoolView::default() };
-    let mut info =
-        Queues { pools, total, jobs: unfinished(&call).await? }.describe(&root, 1.0, 1.0);
-    (info["type"], info["queueName"]) = ("capacityScheduler".into(), "root".into());
+/// The pools, as the queues of YARN's capacity scheduler.
+pub(super) async fn scheduler(request: Request) -> Reply {
+    let tree = QueueTree {
+        pools: request.visitor.call(ListPools {}).await?,
+        capacity: request.visitor.call(GetStatus {}).await?.capacity.amount(),
+        unfinished: unfinished_jobs(&request.visitor).await?,
+    };
+    let root = PoolView { used: in_use(&tree.pools).into(), ..PoolView::default() };
+    let mut info = tree.describe(&root, 1.0, 1.0);
+    info["type"] = "capacityScheduler".into();
+    info["queueName"] = "root".into();
     ok(json!({ "scheduler": { "schedulerInfo": info } }))
 }
 
-struct Queues {
+/// All that is needed to describe any queue.
+struct QueueTree {
     pools: Vec<PoolView>,
-    total: Amount,
-    jobs: Vec<JobView>,
+    capacity: Amount,
+    unfinished: Vec<JobView>,
 }
 
-impl Queues {
-    /// Its weight gives it `own` of its parent, and `absolute` of the cluster.
-    fn describe(&self, pool: &PoolView, own: f64, absolute: f64) -> Value {
-        let of_cluster = |milli: u64| 100.0 * milli as f64 / self.total.cpu_milli.max(1) as f64;
-        let (used, max) = (
-            of_cluster(pool.used.cpus.0),
-            pool.max.and_then(|max| max.cpus).map_or(100.0, |cpus| of_cluster(cpus.0).min(100.0)),
-        );
-        let jobs = self.jobs.iter().filter(|job| {
-            pool.name.is_empty()
-                || job.pool == pool.name
-                || job.pool.starts_with(&format!("{}.", pool.name))
-        });
+impl QueueTree {
+    /// A queue and those within it. Its weight gives it these fractions of its parent and the cluster.
+    fn describe(&self, pool: &PoolView, of_parent: f64, of_cluster: f64) -> Value {
+        let used_percent = self.percent_of_cpus(pool.used.cpus.0);
+        let max_percent = match pool.max.and_then(|max| max.cpus) {
+            Some(cpus) => self.percent_of_cpus(cpus.0).min(100.0),
+            None => 100.0,
+        };
+        let jobs = self.jobs_within(pool);
         let mut queue = json!({
-            "queueName": pool.name.rsplit('.').next(), "state": "RUNNING", "capacity": 100.0 * own, "absoluteCapacity": 100.0 * absolute,
-            "usedCapacity": used / absolute.max(1e-9), "absoluteUsedCapacity": used, "maxCapacity": max, "absoluteMaxCapacity": max,
-            "numApplications": jobs.clone().count(), "resourcesUsed": resource(pool.used.amount()),
-            "capacities": { "queueCapacitiesByPartition": [{ "partitionName": "", "absoluteUsedCapacity": used }] },
+            "queueName": pool.name.rsplit('.').next(),
+            "state": "RUNNING",
+            "capacity": 100.0 * of_parent,
+            "absoluteCapacity": 100.0 * of_cluster,
+            "usedCapacity": used_percent / of_cluster.max(TINY),
+            "absoluteUsedCapacity": used_percent,
+            "maxCapacity": max_percent,
+            "absoluteMaxCapacity": max_percent,
+            "numApplications": jobs.len(),
+            "resourcesUsed": resource(pool.used.amount()),
+            "capacities": {
+                "queueCapacitiesByPartition": [
+                    { "partitionName": "", "absoluteUsedCapacity": used_percent },
+                ],
+            },
         });
-        let children: Vec<_> = self
-            .pools
-            .iter()
-            .filter(|it| it.name.rsplit_once('.').map_or("", |it| it.0) == pool.name)
-            .collect();
-        let weights = children.iter().map(|child| child.weight).sum::<f64>().max(1e-9);
+
+        let children: Vec<_> =
+            self.pools.iter().filter(|child| parent_of(child) == pool.name).collect();
         if children.is_empty() {
+            let in_state = |state| jobs.iter().filter(|job| job.state == state).count();
             queue["type"] = "capacitySchedulerLeafQueueInfo".into();
-            queue["numActiveApplications"] =
-                jobs.clone().filter(|job| job.state == State::Running).count().into();
-            queue["numPendingApplications"] =
-                jobs.clone().filter(|job| job.state == State::Pending).count().into();
-            queue["numContainers"] = jobs.map(|job| job.tasks.running).sum::<u64>().into();
+            queue["numActiveApplications"] = in_state(State::Running).into();
+            queue["numPendingApplications"] = in_state(State::Pending).into();
+            queue["numContainers"] = jobs.iter().map(|job| job.tasks.running).sum::<u64>().into();
         } else {
-            let each = children.iter().map(|child| {
-                self.describe(child, child.weight / weights, absolute * child.weight / weights)
+            let weights = children.iter().map(|child| child.weight).sum::<f64>().max(TINY);
+            let described = children.iter().map(|child| {
+                self.describe(child, child.weight / weights, of_cluster * child.weight / weights)
             });
-            queue["queues"] = json!({ "queue": each.collect::<Value>() });
+            queue["queues"] = json!({ "queue": described.collect::<Value>() });
         }
         queue
     }
+
+    fn percent_of_cpus(&self, cpu_milli: u64) -> f64 {
+        100.0 * cpu_milli as f64 / self.capacity.cpu_milli.max(1) as f64
+    }
+
+    fn jobs_within(&self, pool: &PoolView) -> Vec<&JobView> {
+        let is_root = pool.name.is_empty();
+        let prefix = format!("{}.", pool.name);
+        let is_within =
+            |job: &&JobView| is_root || job.pool == pool.name || job.pool.starts_with(&prefix);
+        self.unfinished.iter().filter(is_within).collect()
+    }
 }
 
-pub(super) async fn nodes(call: Call) -> Reply {
+pub(super) async fn nodes(request: Request) -> Reply {
     let mut nodes = Pages::<NodeView>::default();
     while nodes.has_more() {
-        let after = nodes.rows().last().map(|it| it.name.clone());
-        nodes.add(call.visitor.call(ListNodes { after, limit: PAGE_ROWS, only: None }).await?);
+        let after = nodes.rows().last().map(|node| node.name.clone());
+        nodes.add(request.visitor.call(ListNodes { after, limit: PAGE_ROWS, only: None }).await?);
     }
-    ok(
-        json!({ "nodes": { "node": nodes.rows().iter().filter(|node| call.allows("states", state(node))).map(describe).collect::<Value>() } }),
-    )
+    let wanted = nodes.rows().iter().filter(|node| request.allows("states", node_state(node)));
+    ok(json!({ "nodes": { "node": wanted.map(describe_node).collect::<Value>() } }))
 }
 
-pub(super) async fn node(call: Call) -> Reply {
-    let id = call.field("id").unwrap_or_default();
-    let found = call
-        .visitor
-        .call(ListNodes {
-            only: Some(id.strip_suffix(":0").unwrap_or(id).into()),
-            limit: 1,
-            after: None,
-        })
-        .await?;
-    ok(
-        json!({ "node": describe(found.first().ok_or_else(|| failure!(NotFound, "there is no node {id:?}"))?) }),
-    )
+pub(super) async fn node(request: Request) -> Reply {
+    let id = request.parameter("id").unwrap_or_default();
+    let name = id.strip_suffix(NO_PORT).unwrap_or(id);
+    let query = ListNodes { only: Some(name.into()), limit: 1, after: None };
+    match request.visitor.call(query).await?.first() {
+        Some(node) => ok(json!({ "node": describe_node(node) })),
+        None => Err(failure!(NotFound, "there is no node {id:?}")),
+    }
 }
 
-fn state(node: &NodeView) -> &'static str {
+fn node_state(node: &NodeView) -> &'static str {
     match node.state {
         NodeState::Up => "RUNNING",
         NodeState::Lost => "LOST",
@@ -140,12 +188,19 @@ fn state(node: &NodeView) -> &'static str {
     }
 }
 
-/// An agent listens on no port.
-fn describe(node: &NodeView) -> Value {
-    let (used, free) = (node.used.amount(), node.total.amount() - node.used.amount());
+fn describe_node(node: &NodeView) -> Value {
+    let used = node.used.amount();
+    let free = node.total.amount() - used;
     json!({
-        "id": format!("{}:0", node.name), "rack": node.rack, "state": state(node), "nodeHostName": node.name, "nodeHTTPAddress": "",
-        "healthReport": node.reason.as_deref().unwrap_or(""), "usedMemoryMB": used.memory_mib, "availMemoryMB": free.memory_mib,
-        "usedVirtualCores": cores(used), "availableVirtualCores": free.cpu_milli / 1000,
+        "id": format!("{}{NO_PORT}", node.name),
+        "rack": node.rack,
+        "state": node_state(node),
+        "nodeHostName": node.name,
+        "nodeHTTPAddress": "",
+        "healthReport": node.reason.as_deref().unwrap_or(""),
+        "usedMemoryMB": used.memory_mib,
+        "availMemoryMB": free.memory_mib,
+        "usedVirtualCores": cores(used),
+        "availableVirtualCores": whole_cores(free),
     })
 }

@@ -1,0 +1,123 @@
+//! The body of `POST /api/v1/jobs`.
+
+use std::collections::BTreeMap;
+
+use rota_model::ask::{Gang, Shape};
+use rota_model::job::{Command, JobSpec, List, Priority, Submission};
+use rota_model::units::Milli;
+use rota_model::{
+    Amount, Invalid, JobId, Name, ReservationId, Resources, Timestamp, invalid, text,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
+
+use super::input::duration;
+use super::schemas::reference;
+
+const ONE_CPU: Milli = Milli(1000);
+
+/// The fields mean what the flags of `rota submit` mean.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct NewJob {
+    /// The program and its arguments; with a script, the script's arguments.
+    command: Vec<String>,
+    script: Option<String>,
+    name: Option<String>,
+    /// The working folder, or else `/`.
+    chdir: Option<String>,
+    env: BTreeMap<String, String>,
+    pool: Option<Name>,
+    priority: Priority,
+    cpus: Option<Milli>,
+    memory_mib: u64,
+    gpus: Milli,
+    resources: BTreeMap<Name, u64>,
+    require: BTreeMap<Name, Name>,
+    time_limit_s: Option<f64>,
+    array: Option<String>,
+    each_line: Option<Vec<String>>,
+    max_running: Option<u32>,
+    gang: Option<u32>,
+    after: Vec<JobId>,
+    after_any: Vec<JobId>,
+    retries: u32,
+    no_requeue: bool,
+    hold: bool,
+    reservation: Option<ReservationId>,
+    deadline: Option<Timestamp>,
+}
+
+impl PartialSchema for NewJob {
+    fn schema() -> RefOr<Schema> {
+        reference::<Self>()
+    }
+}
+
+impl ToSchema for NewJob {}
+
+impl NewJob {
+    pub(super) fn into_submission(self, key: Option<String>) -> Result<Submission, Invalid> {
+        self.check_separators()?;
+        let mut words = self.command;
+        if self.script.is_some() {
+            // A script has no file here, so this stands for its name.
+            words.insert(0, "script".to_owned());
+        }
+        let amount = Amount {
+            cpu_milli: self.cpus.unwrap_or(ONE_CPU).0,
+            memory_mib: self.memory_mib,
+            gpu_milli: self.gpus.0,
+        };
+        let shape = Shape {
+            resources: Resources { amount, named: self.resources },
+            require: self.require,
+            time_limit: self.time_limit_s.map(duration).transpose()?,
+        };
+        let spec = JobSpec {
+            name: self.name.or(words.first().cloned()).unwrap_or_default(),
+            pool: self.pool,
+            priority: self.priority,
+            shape,
+            array: self.array.map(|indexes| indexes.parse()).transpose()?,
+            max_running: self.max_running,
+            gang: self.gang.map(|size| Gang { size, per_node: None }),
+            after: self.after,
+            after_any: self.after_any,
+            retries: self.retries,
+            no_requeue: self.no_requeue,
+            hold: self.hold,
+            reservation: self.reservation,
+            deadline: self.deadline,
+            key,
+            ..JobSpec::default()
+        };
+        let command = Command {
+            argv: words.into_iter().map(Into::into).collect(),
+            script: self.script.map(|script| text::normalise(script.as_bytes()).into()),
+            cwd: self.chdir.unwrap_or("/".to_owned()).into(),
+            env: self.env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            ..Command::default()
+        };
+        Ok(Submission { spec, command, list: self.each_line.map(as_list), snapshot: None })
+    }
+
+    /// Variables and entries are stored end to end, so none may hold what separates them.
+    fn check_separators(&self) -> Result<(), Invalid> {
+        let has_bad_name = self.env.keys().any(|name| name.contains(['=', '\0']));
+        let has_bad_value = self.env.values().any(|value| value.contains('\0'));
+        let has_bad_entry = self.each_line.iter().flatten().any(|entry| entry.contains('\n'));
+        if has_bad_name || has_bad_value || has_bad_entry {
+            return Err(invalid!(
+                "a variable holds `=` in its name or a NUL, or an entry holds a line feed; remove it"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn as_list(entries: Vec<String>) -> List {
+    List(entries.iter().flat_map(|entry| entry.bytes().chain(*b"\n")).collect())
+}
