@@ -2,11 +2,14 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use rota_protocol::Document;
 use rota_protocol::calls::{Call, ListJobs, Request};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
+use rota_protocol::{Document, Ticket, Wire};
 
 use crate::support::{Rota, is_alive, until};
 
@@ -14,7 +17,10 @@ use crate::support::{Rota, is_alive, until};
 fn a_machine_joins_with_a_ticket_and_comes_back_without_it() {
     let rota = Rota::listening("", "");
     let ticket = rota.ok("rota invite --agent");
-    let agent = rota.background(&format!("ROTA_JOIN={ticket} ROTA_HOME=far exec rota agent --name far --label disk=ssd --allow-root 2>far.log"));
+    let agent = rota.background(&format!(
+        "ROTA_JOIN={ticket} ROTA_HOME=far exec rota agent --name far --label disk=ssd \
+         --allow-root 2>far.log"
+    ));
     rota.until_node("far", "up");
     assert_eq!(rota.json("nodes")[0]["rack"], "/127.0.0");
     rota.fails(
@@ -31,17 +37,19 @@ fn a_machine_joins_with_a_ticket_and_comes_back_without_it() {
     let _agent =
         rota.background("ROTA_HOME=far exec rota agent --label disk=ssd --allow-root 2>>far.log");
     let seen = rota.ok("rota run --require disk=ssd -- env");
-    assert!(
-        seen.contains("ROTA_NODE=far")
-            && rota.ok("rota run --exclude far -- env").contains("ROTA_NODE=local")
-    );
-    assert!(!(seen + &rota.read("far.log") + &rota.read("home/rota.log")).contains(&ticket));
+    assert!(seen.contains("ROTA_NODE=far"));
+    assert!(rota.ok("rota run --exclude far -- env").contains("ROTA_NODE=local"));
+    for text in [seen, rota.read("far.log"), rota.read("home/rota.log")] {
+        assert!(!text.contains(&ticket));
+    }
 }
 
 #[test]
 fn a_user_changes_only_their_own_jobs_and_only_until_revoked() {
     let rota = Rota::listening("", "");
-    rota.ok("rota run -- echo private; ticket=$(rota invite --user ann); ROTA_HOME=ann rota login $ticket; ROTA_HOME=ann rota jobs --all");
+    rota.ok("rota run -- echo private");
+    rota.ok("ticket=$(rota invite --user ann); ROTA_HOME=ann rota login $ticket");
+    rota.ok("ROTA_HOME=ann rota jobs --all");
     for line in [
         "logs 1",
         "cancel 1",
@@ -59,8 +67,8 @@ fn a_user_changes_only_their_own_jobs_and_only_until_revoked() {
         1,
         "expired",
     );
-    let credentials = rota.json("credentials");
-    let ann = credentials.as_array().unwrap().iter().find(|it| it["name"] == "ann").unwrap();
+    let credentials = rota.rows("credentials");
+    let ann = credentials.iter().find(|credential| credential["name"] == "ann").unwrap();
     rota.fails(
         &format!("rota credentials --revoke {}; ROTA_HOME=ann rota jobs", ann["id"]),
         1,
@@ -70,10 +78,10 @@ fn a_user_changes_only_their_own_jobs_and_only_until_revoked() {
 
 #[test]
 fn a_ticket_trusts_only_its_own_manager() {
-    let (rota, impostor) = (Rota::listening("", ""), Rota::listening("", ""));
-    let mut ticket: rota_protocol::Ticket = rota.ok("rota invite --user ann").parse().unwrap();
-    ticket.addresses =
-        vec![impostor.json("status")["manager"]["addresses"][0].as_str().unwrap().to_owned()];
+    let rota = Rota::listening("", "");
+    let impostor = Rota::listening("", "");
+    let mut ticket: Ticket = rota.ok("rota invite --user ann").parse().unwrap();
+    ticket.addresses = vec![manager_address(&impostor)];
     rota.fails(
         &format!("ROTA_HOME=ann rota login {ticket}"),
         3,
@@ -91,7 +99,8 @@ fn an_agent_that_returns_late_has_its_stale_attempt_killed() {
     rota.until_node("far", "lost");
     rota.ok(&format!("kill -CONT {}", agent.0.id()));
     rota.until_node("far", "up");
-    assert!(!is_alive(&stale) && rota.json("tasks 1")[0]["node"] == "local");
+    assert!(!is_alive(&stale));
+    assert_eq!(rota.json("tasks 1")[0]["node"], "local");
 }
 
 #[test]
@@ -115,47 +124,54 @@ fn a_gang_spans_nodes_and_ends_whole() {
 #[test]
 fn garbage_idle_peers_and_a_client_that_never_reads_delay_nobody() {
     let rota = Rota::listening("", "");
-    let address = rota.json("status")["manager"]["addresses"][0].as_str().unwrap().to_owned();
+    let address = manager_address(&rota);
+    let socket = rota.path("home/manager.sock");
     let _idle: Vec<_> = (0..600).map(|_| TcpStream::connect(&address).unwrap()).collect();
     for seed in 0..20 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let bytes: Vec<_> =
-            (0..5000).map(|at| if at < 4 && seed % 2 == 0 { 0xff } else { rng.u8(..) }).collect();
+        let bytes = garbage(seed);
+        // The manager may hang up before it has all been written.
         _ = TcpStream::connect(&address).unwrap().write_all(&bytes);
-        _ = std::os::unix::net::UnixStream::connect(rota.path("home/manager.sock"))
-            .unwrap()
-            .write_all(&bytes);
+        _ = UnixStream::connect(&socket).unwrap().write_all(&bytes);
     }
     let system = actix_rt::System::new();
-    let _deaf = system.block_on(async {
-        let patience = std::time::Duration::from_secs(1);
-        let (mut wire, _) = Endpoint::Local(rota.path("home/manager.sock"))
-            .connect(Purpose::Calls, 30 * patience)
-            .await
-            .unwrap();
-        let request = Request {
-            id: 0,
-            name: ListJobs::NAME.into(),
-            body: Document::new(&ListJobs::default()).0,
-        };
-        for sent in 0.. {
-            assert!(sent < 100_000, "the manager goes on reading from a client that never does");
-            if tokio::time::timeout(patience, wire.writer.send(&request)).await.is_err() {
-                break;
-            }
-        }
-        wire
-    });
+    let _never_read = system.block_on(send_until_blocked(socket));
     let manager = rota.pid("manager");
     rota.ok("ticket=$(rota invite --user ann); ROTA_HOME=ann rota login $ticket; rota run -- true");
     until(|| rota.pid("manager") == manager);
 }
 
+/// Random bytes. With an even seed, they begin as the longest frame that there could be.
+fn garbage(seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; 5000];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    if seed.is_multiple_of(2) {
+        bytes[..4].fill(0xff);
+    }
+    bytes
+}
+
+/// Sends calls and reads no reply, until the manager stops reading. Returns the open connection.
+async fn send_until_blocked(socket: PathBuf) -> Wire {
+    let manager = Endpoint::Local(socket);
+    let (mut wire, _) = manager.connect(Purpose::Calls, Duration::from_secs(30)).await.unwrap();
+    let body = Document::new(&ListJobs::default()).0;
+    let request = Request { id: 0, name: ListJobs::NAME.into(), body };
+    for _ in 0..100_000 {
+        let sent = tokio::time::timeout(Duration::from_secs(1), wire.writer.send(&request)).await;
+        if sent.is_err() {
+            return wire;
+        }
+    }
+    panic!("the manager goes on reading from a client that never does");
+}
+
+fn manager_address(rota: &Rota) -> String {
+    rota.json("status")["manager"]["addresses"][0].as_str().unwrap().to_owned()
+}
+
 #[test]
 fn the_service_unit_quotes_its_command_and_spares_the_tasks() {
     let unit = Rota::new().ok("rota install-service --output - -- agent --label 'a=50% $b'");
-    assert!(
-        unit.contains(r#""agent" "--label" "a=50%% $$b""#) && unit.contains("KillMode=process"),
-        "{unit}"
-    );
+    assert!(unit.contains(r#""agent" "--label" "a=50%% $$b""#), "{unit}");
+    assert!(unit.contains("KillMode=process"), "{unit}");
 }

@@ -2,11 +2,15 @@
 //! folder of its own beside them.
 
 use std::fs;
+use std::time::Duration;
 
+use rota_protocol::calls::{Request, Response};
 use rota_protocol::endpoint::Endpoint;
-use serde_json::Value;
+use rota_protocol::handshake::Purpose;
+use rota_protocol::{Document, Wire};
+use serde_json::{Value, json};
 
-use crate::support::Rota;
+use crate::support::{Rota, free_address};
 
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/v1");
 
@@ -15,16 +19,16 @@ const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/v1");
 fn assert_extends(new: &Value, old: &Value, place: &str) {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => {
-            for (name, field) in old {
-                assert_extends(
-                    new.get(name).unwrap_or_else(|| panic!("{place}.{name} is gone")),
-                    field,
-                    &format!("{place}.{name}"),
-                );
+            for (name, old_field) in old {
+                let place = format!("{place}.{name}");
+                let new_field = new.get(name).unwrap_or_else(|| panic!("{place} is gone"));
+                assert_extends(new_field, old_field, &place);
             }
         }
         (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
-            new.iter().zip(old).for_each(|(new, old)| assert_extends(new, old, place));
+            for (new_item, old_item) in new.iter().zip(old) {
+                assert_extends(new_item, old_item, place);
+            }
         }
         _ => assert_eq!(new, old, "{place}"),
     }
@@ -33,9 +37,9 @@ fn assert_extends(new: &Value, old: &Value, place: &str) {
 /// The store is in safe mode, so nothing in it expires or moves.
 fn with_the_stored_cluster() -> Rota {
     let rota = Rota::new();
-    rota.ok(&format!(
-        "mkdir home; cp {GOLDEN}/rota.db {GOLDEN}/rota.toml home; rota up --detach --name new"
-    ));
+    rota.ok("mkdir home");
+    rota.ok(&format!("cp {GOLDEN}/rota.db {GOLDEN}/rota.toml home"));
+    rota.ok("rota up --detach --name new");
     rota
 }
 
@@ -54,37 +58,35 @@ fn a_stored_cluster_opens_prints_as_it_did_and_runs_what_it_had_queued() {
 
 #[test]
 fn a_stored_cluster_answers_the_first_releases_calls() {
-    use rota_protocol::calls::{Request, Response};
     let rota = with_the_stored_cluster();
+    let manager = Endpoint::Local(rota.path("home/manager.sock"));
     actix_rt::System::new().block_on(async {
-        let (endpoint, patience) =
-            (Endpoint::Local(rota.path("home/manager.sock")), std::time::Duration::from_secs(60));
-        let (mut wire, _) =
-            endpoint.connect(rota_protocol::handshake::Purpose::Calls, patience).await.unwrap();
+        let (mut wire, _) = manager.connect(Purpose::Calls, Duration::from_secs(60)).await.unwrap();
         for line in fs::read_to_string(format!("{GOLDEN}/calls.jsonl")).unwrap().lines() {
-            let old: Value = line.parse().unwrap();
-            let (name, body) =
-                (old["call"].as_str().unwrap(), rota_protocol::Document::new(&old["body"]).0);
-            wire.writer.send(&Request { id: 0, name: name.into(), body }).await.unwrap();
-            match wire.reader.receive::<Response>().await.unwrap().body {
-                Ok(_) if old.get("reply").is_none() && old.get("refusal").is_none() => {}
-                Ok(reply) => assert_extends(
-                    &rota_protocol::Document::from_bytes(reply).read().unwrap(),
-                    &old["reply"],
-                    name,
-                ),
-                Err(failure) => {
-                    assert_eq!(serde_json::json!(failure.code), old["refusal"], "{name}: {failure}")
-                }
-            }
+            replay_call(&mut wire, &line.parse().unwrap()).await;
         }
     });
+}
+
+/// A recorded call has its `reply`, or its `refusal`, or neither if its reply differs each time.
+async fn replay_call(wire: &mut Wire, recorded: &Value) {
+    let name = recorded["call"].as_str().unwrap();
+    let body = Document::new(&recorded["body"]).0;
+    wire.writer.send(&Request { id: 0, name: name.into(), body }).await.unwrap();
+    let has_outcome = recorded.get("reply").is_some() || recorded.get("refusal").is_some();
+    match wire.reader.receive::<Response>().await.unwrap().body {
+        Ok(reply) if has_outcome => {
+            assert_extends(&Document::from_bytes(reply).read().unwrap(), &recorded["reply"], name);
+        }
+        Ok(_) => {}
+        Err(failure) => assert_eq!(json!(failure.code), recorded["refusal"], "{name}: {failure}"),
+    }
 }
 
 #[test]
 #[ignore = "needs curl"]
 fn every_route_of_the_first_release_is_still_there() {
-    let address = crate::support::free_address();
+    let address = free_address();
     let rota = Rota::up(&format!("--http {address}"), "");
     let document: Value = rota.ok(&format!("curl -fsS {address}/openapi.json")).parse().unwrap();
     for line in fs::read_to_string(format!("{GOLDEN}/routes.txt")).unwrap().lines() {

@@ -6,29 +6,32 @@ use crate::support::{AWAIT_GO, Rota, is_alive, until};
 fn tasks_outlive_both_daemons_with_their_codes_their_output_and_their_limits() {
     for victims in [&["manager"][..], &["agent"], &["manager", "agent"]] {
         let rota = Rota::up("--cpus 4", "");
-        let mut run = rota.background(&format!("exec rota run -- sh -c 'echo >>starts; echo before; {AWAIT_GO}; echo after; exit 7' >seen"));
+        let task = format!("echo >>starts; echo before; {AWAIT_GO}; echo after; exit 7");
+        let mut run = rota.background(&format!("exec rota run -- sh -c '{task}' >seen"));
         rota.until_lines("seen", 1);
-        rota.ok("rota submit -- sh -c 'echo >>starts; sleep 600'; rota submit --time 2s -- sh -c 'echo >>starts; sleep 600'");
+        rota.ok("rota submit -- sh -c 'echo >>starts; sleep 600'");
+        rota.ok("rota submit --time 2s -- sh -c 'echo >>starts; sleep 600'");
         rota.until_lines("starts", 3);
         let pids: Vec<_> = victims.iter().map(|daemon| rota.pid(daemon)).collect();
         rota.ok(&format!("kill -9 {}; touch go", pids.join(" ")));
 
-        assert_eq!(
-            (run.code(), rota.read("seen")),
-            (7, "before\nafter\n".to_owned()),
-            "{victims:?}"
-        );
+        assert_eq!(run.code(), 7, "{victims:?}");
+        assert_eq!(rota.read("seen"), "before\nafter\n", "{victims:?}");
         rota.fails("rota cancel 2; rota wait 2", 1, "cancelled");
         rota.fails("rota wait 3", 1, "time-limit");
         assert_eq!(rota.read("starts").len(), 3, "{victims:?}");
-        until(|| !rota.processes().iter().any(|(_, line)| line.contains("sleep")));
+        until(|| !rota.has_process("sleep"));
     }
 }
 
 #[test]
 fn a_killed_keeper_orphans_nothing_and_its_tasks_are_requeued() {
     let rota = Rota::up("--cpus 2", "");
-    rota.write("job.sh", "[ $ROTA_ATTEMPT = 2 ] && exit\n(env -i setsid /bin/sleep 600 & echo $! >>pids)\necho $$ >>pids\nsleep 600");
+    let script = "[ $ROTA_ATTEMPT = 2 ] && exit
+                  (env -i setsid /bin/sleep 600 & echo $! >>pids)
+                  echo $$ >>pids
+                  sleep 600";
+    rota.write("job.sh", script);
     rota.ok("rota submit job.sh; rota submit --no-requeue job.sh");
     let pids = rota.until_lines("pids", 4);
     rota.ok(&format!("kill -9 {}; rota wait 1", rota.keeper()));
@@ -59,9 +62,10 @@ fn a_store_that_is_in_use_damaged_or_newer_is_refused_and_left_untouched() {
         (r"printf '\0\0\0\77' | dd of=home/rota.db bs=1 seek=60 conv=notrunc", "newer version"),
         ("seq 9999 > home/rota.db", "damaged"),
     ] {
-        rota.ok(&format!(
-            "rm -f home/rota.db*; cp good.db home/rota.db; {damage}; cp home/rota.db before"
-        ));
+        rota.ok("rm -f home/rota.db*");
+        rota.ok("cp good.db home/rota.db");
+        rota.ok(damage);
+        rota.ok("cp home/rota.db before");
         rota.fails("rota up --detach", 1, saying);
         rota.ok("cmp home/rota.db before");
     }
@@ -70,10 +74,17 @@ fn a_store_that_is_in_use_damaged_or_newer_is_refused_and_left_untouched() {
 #[test]
 fn a_backup_taken_while_running_can_be_restored() {
     let rota = Rota::up("", "");
-    rota.ok("rota run -- true; rota submit --hold -- echo kept; rota backup saved.db; rota submit -- true; rota down --kill");
-    rota.ok("rm -r home; mkdir home; cp saved.db home/rota.db; rota up --detach --name other; rota release 2; rota wait 1 2");
-    assert_eq!(
-        (rota.ok("rota logs 2"), rota.json("jobs --all").as_array().unwrap().len()),
-        ("kept".to_owned(), 2)
-    );
+    rota.ok("rota run -- true");
+    rota.ok("rota submit --hold -- echo kept");
+    rota.ok("rota backup saved.db");
+    rota.ok("rota submit -- true");
+    rota.ok("rota down --kill");
+    rota.ok("rm -r home");
+    rota.ok("mkdir home");
+    rota.ok("cp saved.db home/rota.db");
+    rota.ok("rota up --detach --name other");
+    rota.ok("rota release 2");
+    rota.ok("rota wait 1 2");
+    assert_eq!(rota.ok("rota logs 2"), "kept");
+    assert_eq!(rota.rows("jobs --all").len(), 2);
 }

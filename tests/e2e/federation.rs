@@ -1,26 +1,29 @@
 //! A router over real clusters. The user is `daemon`, since a router never acts for root.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use serde_json::json;
+use serde_json::Value;
 
 use crate::support::{AWAIT_GO, Background, Rota, free_address, until};
 
 const MEMBER: &str =
     "admins = ['daemon']\nkill_grace = '200ms'\n[slots.by_cpus]\n1 = { map = 1, reduce = 1 }";
 
+/// A router and its members. The default home is logged in to the router, as an admin.
 struct Federation {
     rota: Rota,
+    /// Where the router listens.
     address: String,
+    /// The lines of the router's configuration that give the members' tickets.
     members: String,
     router: Option<Background>,
 }
 
 impl Federation {
-    /// Each member is given by its name and its options.
+    /// Each member is given by its name and its options. Member `a` has the one node `a1`.
     fn start(members: &[(&str, &str)], policy: &str) -> Self {
         let rota = Rota::new();
         rota.write("member.toml", MEMBER);
@@ -52,19 +55,17 @@ impl Federation {
             self.address
         );
         self.router = Some(self.rota.background(&line));
-        until(|| self.rota.run("ROTA_HOME=router rota members | grep -w up").code == 0);
+        self.rota.until_ok("ROTA_HOME=router rota members | grep -w up");
     }
 
     fn until_all_up(&self) {
-        until(|| {
-            self.rota.json("members").as_array().unwrap().iter().all(|it| it["state"] == "up")
-        });
+        until(|| self.rota.rows("members").iter().all(|member| member["state"] == "up"));
     }
 
     /// How many of the job's tasks last ran at each member.
     fn spread<const N: usize>(&self, job: u64, members: [&str; N]) -> [usize; N] {
-        let tasks = self.rota.json(&format!("tasks {job}"));
-        let nodes = || tasks.as_array().unwrap().iter().filter_map(|task| task["node"].as_str());
+        let tasks = self.rota.rows(&format!("tasks {job}"));
+        let nodes = || tasks.iter().filter_map(|task| task["node"].as_str());
         members.map(|member| nodes().filter(|node| node.starts_with(member)).count())
     }
 }
@@ -76,7 +77,8 @@ fn an_array_is_spread_by_weight_and_outlives_a_member_and_the_router() {
     let mut federation = Federation::start(&[("a", ""), ("b", &listen), ("c", "")], policy);
     federation.until_all_up();
     let rota = &federation.rota;
-    let printed = rota.ok("seq 1000 1119 | rota run --each-line - -- sh -c 'echo $ROTA_JOB_ID $ROTA_TASK_ID {}' | sort -k2n");
+    let show = "sh -c 'echo $ROTA_JOB_ID $ROTA_TASK_ID {}'";
+    let printed = rota.ok(&format!("seq 1000 1119 | rota run --each-line - -- {show} | sort -k2n"));
     assert_eq!(printed, rota.ok("seq 0 119 | awk '{print 1, $1, 1000 + $1}'"));
     assert_eq!(federation.spread(1, ["a", "b", "c"]), [60, 40, 20]);
 
@@ -85,6 +87,7 @@ fn an_array_is_spread_by_weight_and_outlives_a_member_and_the_router() {
     ));
     rota.until_running("2", 6);
     assert!(rota.ok("rota why 2").contains("at member"));
+    // Member b dies with its tasks, and the router is restarted while the work goes on.
     let home = format!("ROTA_HOME={}\0", rota.path("b").display());
     rota.kill_all(|environment| {
         environment.contains(&home) || environment.contains("ROTA_NODE=b1")
@@ -116,9 +119,8 @@ fn the_ordinary_commands_work_through_a_router() {
     rota.fails("rota run --cpus 64 -- true", 1, "member b: ");
 
     rota.ok(&format!("rota submit --gang 2 --prefer a/a1 -- sh -c 'echo up; {AWAIT_GO}'"));
-    rota.ok(
-        "rota submit --after 4 --hold -- true; rota submit --after 4 --array 1-1000000 -- true",
-    );
+    rota.ok("rota submit --after 4 --hold -- true");
+    rota.ok("rota submit --after 4 --array 1-1000000 -- true");
     rota.until_running("4", 2);
     assert_eq!(rota.ok("rota exec 4.1 -- sh -c 'echo $ROTA_NODE'"), "a1");
     until(|| rota.ok("rota logs 4") == "up\nup");
@@ -134,7 +136,7 @@ fn the_ordinary_commands_work_through_a_router() {
     let first = rota.ok(reserve);
     rota.ok(reserve);
     rota.fails(reserve, 1, "capacity");
-    assert_eq!(rota.json("reservations").as_array().unwrap().len(), 2);
+    assert_eq!(rota.rows("reservations").len(), 2);
     rota.ok(&format!(
         "rota reservation cancel {first}; rota run --time 1m --deadline +70s -- true"
     ));
@@ -143,7 +145,8 @@ fn the_ordinary_commands_work_through_a_router() {
     rota.fails("rota config reload", 2, "some member must have a weight");
     assert_eq!(rota.json("config show")["federation"]["router"], "locality");
     assert!(!rota.ok("rota config show").contains("rota1_"));
-    rota.fails("export ROTA_HOME=stranger; rota login $(ROTA_HOME=router rota invite --user bin); rota run -- true", 1, "may not act for bin");
+    rota.ok("ROTA_HOME=stranger rota login $(ROTA_HOME=router rota invite --user bin)");
+    rota.fails("ROTA_HOME=stranger rota run -- true", 1, "may not act for bin");
 }
 
 #[test]
@@ -166,49 +169,76 @@ fn a_session_gets_grants_from_every_member_and_keeps_them_through_a_restart() {
         Federation::start(&[("a", ""), ("b", "")], "federation.headroom_alpha = 0");
     federation.until_all_up();
     let rota = &federation.rota;
-    rota.ok("cp $(which word_count) count; mkfifo -m 666 slow; for n in 1 2 3 4; do echo common rare$n > $n.txt; done");
+    rota.ok("cp $(which word_count) count; mkfifo -m 666 slow");
+    rota.ok("for n in 1 2 3 4; do echo common rare$n > $n.txt; done");
     let mut count = rota.background("umask 0; exec ./count b1:slow ?.txt >counts 2>complaints");
-    until(|| rota.processes().iter().any(|(_, line)| line.contains("--map slow")));
+    until(|| rota.has_process("--map slow"));
     federation.restart();
     let rota = &federation.rota;
     rota.ok("echo common > slow");
     assert_eq!(count.code(), 0, "{}", rota.read("complaints"));
     assert_eq!(rota.read("counts"), "5 common\n1 rare1\n1 rare2\n1 rare3\n1 rare4\n");
     for home in ["a", "b", "home"] {
-        let jobs: serde_json::Value =
+        let jobs: Value =
             rota.ok(&format!("ROTA_HOME={home} rota jobs --all --json")).parse().unwrap();
-        assert_eq!((&jobs[0]["state"], &jobs[1]), (&json!("succeeded"), &json!(null)), "{home}");
+        assert_eq!(jobs[0]["state"], "succeeded", "{home}");
+        assert_eq!(jobs[1], Value::Null, "{home}");
     }
 }
 
 #[test]
 fn a_submit_whose_reply_is_lost_makes_one_job() {
-    let (front, back) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_address());
-    let options = format!("--listen {back} --advertise {}", front.local_addr().unwrap());
-    // Connections that were opened before this last rose pass requests on, and lose the replies.
-    let era = Arc::new(AtomicUsize::new(0));
-    let watched = era.clone();
-    std::thread::spawn(move || {
-        for mut near in front.incoming().flatten() {
-            let (era, born) = (watched.clone(), watched.load(Ordering::Relaxed));
-            let Ok(mut far) = TcpStream::connect(&back) else { continue };
-            let (mut requests, mut onward) = (near.try_clone().unwrap(), far.try_clone().unwrap());
-            std::thread::spawn(move || std::io::copy(&mut requests, &mut onward));
-            std::thread::spawn(move || {
-                let mut buffer = [0; 4096];
-                while let Ok(count @ 1..) = far.read(&mut buffer) {
-                    if era.load(Ordering::Relaxed) == born {
-                        _ = near.write_all(&buffer[..count]);
-                    }
-                }
-            });
-        }
-    });
+    let member = free_address();
+    let proxy = Proxy::start(member.clone());
+    let options = format!("--listen {member} --advertise {}", proxy.address);
     let federation = Federation::start(&[("a", &options)], "");
     let rota = &federation.rota;
     rota.ok("rota run -- true");
-    era.fetch_add(1, Ordering::Relaxed);
+    proxy.lose_replies_on_open_connections();
     rota.ok("rota run -- sh -c 'echo once >> effects'");
     assert_eq!(rota.read("effects"), "once\n");
     assert_eq!(rota.ok("ROTA_HOME=a rota jobs --all | wc -l"), "3");
+}
+
+/// Passes TCP connections on to one address, and can be told to lose what comes back.
+struct Proxy {
+    address: SocketAddr,
+    /// A connection gets its replies only while this is what it was when the connection opened.
+    generation: Arc<AtomicUsize>,
+}
+
+impl Proxy {
+    fn start(target: String) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { address: listener.local_addr().unwrap(), generation: Arc::default() };
+        let generation = proxy.generation.clone();
+        std::thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                if let Ok(far) = TcpStream::connect(&target) {
+                    relay(near, far, generation.clone());
+                }
+            }
+        });
+        proxy
+    }
+
+    fn lose_replies_on_open_connections(&self) {
+        self.generation.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+fn relay(mut near: TcpStream, mut far: TcpStream, generation: Arc<AtomicUsize>) {
+    let own_generation = generation.load(Ordering::Relaxed);
+    let mut requests = near.try_clone().unwrap();
+    let mut onward = far.try_clone().unwrap();
+    std::thread::spawn(move || std::io::copy(&mut requests, &mut onward));
+    std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = far.read(&mut buffer) {
+            if generation.load(Ordering::Relaxed) == own_generation {
+                // The near end may have hung up.
+                _ = near.write_all(&buffer[..count]);
+            }
+        }
+    });
 }

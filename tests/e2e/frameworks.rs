@@ -1,4 +1,6 @@
-use crate::support::Rota;
+//! A framework that drives a session of its own, and the benchmarks.
+
+use crate::support::{Rota, until};
 
 #[test]
 fn the_word_count_equals_sort_and_uniq_through_a_revoked_grant_and_a_restart() {
@@ -8,10 +10,9 @@ fn the_word_count_equals_sort_and_uniq_through_a_revoked_grant_and_a_restart() {
     rota.ok(&format!("cp {sources}/*.rs .; mkfifo slow; echo 'rare words' > rest"));
     // The map that reads the FIFO stays on its preferred node until that is banned.
     let mut count = rota.background("exec word_count far:slow *.rs >counts 2>complaints");
-    let is_reading = || rota.processes().iter().any(|(_, line)| line.contains("--map slow"));
-    crate::support::until(is_reading);
+    until(|| rota.has_process("--map slow"));
     rota.ok(&format!("kill -9 {}", rota.pid("manager")));
-    crate::support::until(|| rota.json("status")["manager"]["safe_mode"] == false);
+    until(|| rota.json("status")["manager"]["safe_mode"] == false);
     assert_eq!(rota.json("jobs")[0]["kind"], "session");
     rota.ok("rm slow; cp rest slow; rota node ban far");
 
@@ -28,10 +29,9 @@ fn the_word_count_equals_sort_and_uniq_through_a_revoked_grant_and_a_restart() {
 fn the_benchmarks_check_their_own_results() {
     let rota = Rota::new();
     for options in ["", "--wire", "--shapes 20", "--pools 3 --browsers 5"] {
-        assert_eq!(
-            rota.json(&format!("bench grants --nodes 50 --sessions 4 --asks 2000 {options}"))["grants"],
-            8000
-        );
+        let figures =
+            rota.json(&format!("bench grants --nodes 50 --sessions 4 --asks 2000 {options}"));
+        assert_eq!(figures["grants"], 8000);
     }
     assert_eq!(rota.json("bench agents --agents 20 --stay 100ms")["agents"], 20);
     assert!(rota.json("bench web --nodes 5 --jobs 20")["/jobs/20"].is_number());

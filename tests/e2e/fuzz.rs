@@ -7,11 +7,15 @@ use fastrand::Rng;
 use rota_model::config::Config;
 use rota_model::schedule::{Calendar, Timetable};
 use rota_model::units::{Mib, Milli, Span, parse_time};
-use rota_model::{TaskSet, Timestamp, text};
+use rota_model::{Invalid, TaskSet, Timestamp, text};
 use rota_sim::{Trace, what_if};
+use serde_json::{Value, json};
 
-use crate::support::Rota;
+use crate::support::{Rota, scale};
 
+/// Bytes that mean something to some parser, and two that are not UTF-8 by themselves.
+const SYNTAX: &[u8] = b"\0\n\r \t\"'#%,-.:;<=>[\\]{|}\xc3\xff";
+/// Numbers at the edges of what some type can hold.
 const NUMBERS: [&str; 14] = [
     "0",
     "1",
@@ -29,61 +33,63 @@ const NUMBERS: [&str; 14] = [
     "18446744073709551615",
 ];
 
+/// Makes one random change: it deletes, repeats or inserts some text, or replaces a number.
 fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
-    let (at, end) = (rng.usize(..=input.len()), input.len());
+    let end = input.len();
+    let at = rng.usize(..=end);
     let span = at..end.min(at + rng.usize(..12));
-    match rng.u8(..8) {
-        0 => drop(input.drain(span)),
-        1 => drop(input.splice(at..at, input[span].repeat(rng.usize(1..4)))),
-        2 => input.insert(at, *rng.choice(b"\0\n\r \t\"'#%,-.:;<=>[\\]{|}\xc3\xff").unwrap()),
-        3 => drop(input.splice(at..at, "é".bytes())),
+    let (replaced, replacement) = match rng.u8(..8) {
+        0 => (span, Vec::new()),
+        1 => (at..at, input[span].repeat(rng.usize(1..4))),
+        2 => (at..at, vec![*rng.choice(SYNTAX).unwrap()]),
+        3 => (at..at, "é".into()),
         // Most faults lie past the syntax, in arithmetic.
         _ => {
-            let start = (at..end).find(|&it| input[it].is_ascii_digit()).unwrap_or(at);
-            let stop = (start..end).find(|&it| !input[it].is_ascii_digit()).unwrap_or(end);
-            input.splice(start..stop, rng.choice(NUMBERS).unwrap().bytes());
+            let start = (at..end).find(|&index| input[index].is_ascii_digit()).unwrap_or(at);
+            let stop = (start..end).find(|&index| !input[index].is_ascii_digit()).unwrap_or(end);
+            (start..stop, rng.choice(NUMBERS).unwrap().into())
         }
-    }
+    };
+    input.splice(replaced, replacement);
 }
 
-/// `read` says whether it accepted the input.
-fn fuzz(rounds: u64, sample: &str, read: impl Fn(&[u8]) -> bool) {
-    assert!(read(sample.as_bytes()), "the sample itself is refused: {sample}");
-    let scale = std::env::var("ROTA_FUZZ").map_or(1, |scale| scale.parse().unwrap());
-    for seed in 0..rounds * scale {
-        let (mut rng, mut input) = (Rng::with_seed(seed), sample.as_bytes().to_vec());
-        (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, &mut rng));
-        assert!(
-            catch_unwind(AssertUnwindSafe(|| read(&input))).is_ok(),
-            "on {}",
-            input.escape_ascii()
-        );
+/// `accepts` parses an input, and says whether it was valid.
+fn fuzz(rounds: usize, sample: &str, accepts: impl Fn(&[u8]) -> bool) {
+    assert!(accepts(sample.as_bytes()), "the sample itself is refused: {sample}");
+    for seed in 0..rounds * scale("ROTA_FUZZ") {
+        let mut rng = Rng::with_seed(seed as u64);
+        let mut input = sample.as_bytes().to_vec();
+        for _ in 0..rng.u8(1..4) {
+            mutate(&mut input, &mut rng);
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| accepts(&input)));
+        assert!(outcome.is_ok(), "on {}", input.escape_ascii());
     }
 }
 
 #[test]
 fn values() {
+    /// What is accepted is also printed, since that may panic too.
     fn parses<T: std::str::FromStr + ToString>(input: &[u8]) -> bool {
-        text::decode(input).parse::<T>().map(|it| it.to_string()).is_ok()
+        text::decode(input).parse::<T>().map(|value| value.to_string()).is_ok()
     }
     let zone = jiff::tz::TimeZone::get("Europe/Berlin").unwrap();
     fuzz(1000, "1-10,5-30:5,77", parses::<TaskSet>);
     fuzz(1000, "1.5GiB", parses::<Mib>);
     fuzz(1000, "0.5", parses::<Milli>);
     fuzz(1000, "2d1h30m", parses::<Span>);
-    for time in ["+2h", "06:00", "2027-01-31 06:00", "2027-01-31T06:00:00Z"] {
-        fuzz(1000, time, |it| {
-            parse_time(&text::decode(it), Timestamp(1 << 40), &zone)
-                .map(|it| it.to_string())
-                .is_ok()
+    for sample in ["+2h", "06:00", "2027-01-31 06:00", "2027-01-31T06:00:00Z"] {
+        fuzz(1000, sample, |input| {
+            let parsed = parse_time(&text::decode(input), Timestamp(1 << 40), &zone);
+            parsed.map(|time| time.to_string()).is_ok()
         });
     }
-    fuzz(500, "*/15 1-5 1,15 * 1-5", |it| {
-        Calendar::new(&Timetable { cron: text::decode(it), ..Default::default() }, zone.clone())
-            .is_ok()
+    fuzz(500, "*/15 1-5 1,15 * 1-5", |input| {
+        let timetable = Timetable { cron: text::decode(input), ..Default::default() };
+        Calendar::new(&timetable, zone.clone()).is_ok()
     });
-    fuzz(1000, "-server -Xmx3g -Xms512m", |it| {
-        rota_sim::capacity::java_heap_mib(&text::decode(it)).is_ok()
+    fuzz(1000, "-server -Xmx3g -Xms512m", |input| {
+        rota_sim::capacity::java_heap_mib(&text::decode(input)).is_ok()
     });
 }
 
@@ -92,7 +98,7 @@ fn configurations() {
     let toml = "node_timeout = '30s'\nkeep_logs = '10G'\nmembers.m.ticket = ''\nfederation.weights.m = 2\n\
                 [slots.by_cpus]\n1 = { map = 2 }\n[reservations]\nstep = '1s'\n\
                 [pools.a]\nweight = 2\nmin = { cpus = 8 }\nmax = { memory = '9G' }\n[pools.'a.b']\nhalf_life = '1h'\npriority = 1";
-    fuzz(2000, toml, |it| Config::from_bytes(it).is_ok());
+    fuzz(2000, toml, |input| Config::from_bytes(input).is_ok());
     let fair = "<allocations><queue name='a'><weight>2</weight><minResources>1024 mb, 4 vcores</minResources>\
                 <fairSharePreemptionTimeout>30</fairSharePreemptionTimeout><queue name='b'><maxResources>50%</maxResources></queue></queue></allocations>";
     let property = |(name, value)| {
@@ -107,9 +113,9 @@ fn configurations() {
         ("a.c.capacity", "[memory=1024,vcores=2]"),
         ("b.capacity", "7w"),
     ];
-    for xml in [fair, &format!("<configuration>{}</configuration>", queues.map(property).concat())]
-    {
-        fuzz(1500, xml, |it| rota_yarn::import(it).is_ok());
+    let capacity = format!("<configuration>{}</configuration>", queues.map(property).concat());
+    for xml in [fair, &capacity] {
+        fuzz(1500, xml, |input| rota_yarn::import(input).is_ok());
     }
 }
 
@@ -121,39 +127,90 @@ fn traces_are_read_and_replayed() {
         r#"{"num.nodes": 2} {"job.start.ms": 5, "job.user": "a", "job.tasks": [{"count": 2, "container.start.ms": 10, "container.end.ms": 900, "container.vcores": 1}]}"#,
         "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time,scheduled_time\np,1000,512,1,500,,0,90,1\nq,2000,512,2,1000,,5,50,6\n",
     ] {
-        fuzz(500, trace, |it| {
-            let Ok(mut trace) = Trace::read(it) else { return false };
+        fuzz(500, trace, |input| {
+            let Ok(mut trace) = Trace::read(input) else { return false };
             trace.ensure_nodes();
             rota_sim::replay(&trace, &Config::default(), None, &mut |_, _| {});
             true
         });
     }
-    fuzz(1000, "name,cpus,memory_mib,gpus\na,4,10000,2\n", |it| rota_sim::read_nodes(it).is_ok());
+    fuzz(1000, "name,cpus,memory_mib,gpus\na,4,10000,2\n", |input| {
+        rota_sim::read_nodes(input).is_ok()
+    });
 }
 
 #[test]
 fn questions() {
-    let block = r#"{"start_ms": 1000, "end_ms": 3000, "cpus": 3, "memory_mib": 1, "user": "a"}"#;
-    let request = r#"{"arrival_ms": 0, "deadline_ms": 9000, "stages": [{"cpus": 3, "count": 2, "gang": 1, "duration_ms": 2500}]}"#;
-    let plan = r#""capacity": {"cpus": 4, "memory_mib": 9}, "step_ms": 500, "policy": {"kind": "capacity-over-time", "window_ms": 60000, "instant_max_percent": 90, "average_max_percent": 90}"#;
-    let periodic = request.replace("{\"arrival", "{\"period_ms\": 60000, \"arrival");
-    for (answer, question) in [
-        (what_if::shares as fn(&str) -> _, r#"{"total": {"cpus": 12}, "pools": [{"name": "a", "weight": 2, "min": {"cpus": 1}}, {"name": "a.x", "priority": 1, "demand": {"cpus": 50}, "max": {"cpus": 3}}]}"#.to_owned()),
-        (what_if::reservation, format!(r#"{{{plan}, "existing": [{block}], "request": {request}}}"#)),
-        (what_if::reservation, format!(r#"{{{plan}, "agent": "greedy-late", "existing": [{block}], "request": {periodic}}}"#)),
-        (what_if::replan, format!(r#"{{{plan}, "now_ms": 0, "enforcement_window_ms": 9000, "reservations": [{{"id": "a", "allocation": [{block}]}}, {{"id": "b", "accepted_ms": 1, "allocation": [{block}], "request": {request}}}]}}"#)),
-        (what_if::capacity, r#"{"nodes": [{"cpus": 8, "memory_mib": 9000}], "min_alloc_mib": 512, "max_alloc_mib": 8192, "driver_mib": 512, "am_mib": 512, "task_mib": 1000, "overhead": 1.5}"#.to_owned()),
-        (what_if::split, r#"{"members": [{"id": "a", "weight": 2, "headroom_mib": 9, "nodes": {"n": "r"}}], "home": "a", "headroom_alpha": 0.5, "asks": [{"id": 1, "place": "n", "count": 2}, {"id": 1, "place": "*", "count": 2}]}"#.to_owned()),
-    ] {
-        fuzz(1000, &question, |it| answer(&text::decode(it)).is_ok());
-    }
+    let block = json!({"start_ms": 1000, "end_ms": 3000, "cpus": 3, "memory_mib": 1, "user": "a"});
+    let stages = json!([{"cpus": 3, "count": 2, "gang": 1, "duration_ms": 2500}]);
+    let request = json!({"arrival_ms": 0, "deadline_ms": 9000, "stages": stages});
+    let mut periodic = request.clone();
+    periodic["period_ms"] = json!(60_000);
+    let with_plan = |mut question: Value| {
+        question["capacity"] = json!({"cpus": 4, "memory_mib": 9});
+        question["step_ms"] = json!(500);
+        question["policy"] = json!({
+            "kind": "capacity-over-time",
+            "window_ms": 60_000,
+            "instant_max_percent": 90,
+            "average_max_percent": 90,
+        });
+        question
+    };
+
+    let shares = json!({
+        "total": {"cpus": 12},
+        "pools": [
+            {"name": "a", "weight": 2, "min": {"cpus": 1}},
+            {"name": "a.x", "priority": 1, "demand": {"cpus": 50}, "max": {"cpus": 3}},
+        ],
+    });
+    fuzz_question(what_if::shares, shares);
+
+    let once = json!({"existing": [block], "request": request});
+    fuzz_question(what_if::reservation, with_plan(once));
+    let repeating = json!({"agent": "greedy-late", "existing": [block], "request": periodic});
+    fuzz_question(what_if::reservation, with_plan(repeating));
+
+    let replan = json!({
+        "now_ms": 0,
+        "enforcement_window_ms": 9000,
+        "reservations": [
+            {"id": "a", "allocation": [block]},
+            {"id": "b", "accepted_ms": 1, "allocation": [block], "request": request},
+        ],
+    });
+    fuzz_question(what_if::replan, with_plan(replan));
+
+    let capacity = json!({
+        "nodes": [{"cpus": 8, "memory_mib": 9000}],
+        "min_alloc_mib": 512,
+        "max_alloc_mib": 8192,
+        "driver_mib": 512,
+        "am_mib": 512,
+        "task_mib": 1000,
+        "overhead": 1.5,
+    });
+    fuzz_question(what_if::capacity, capacity);
+
+    let split = json!({
+        "members": [{"id": "a", "weight": 2, "headroom_mib": 9, "nodes": {"n": "r"}}],
+        "home": "a",
+        "headroom_alpha": 0.5,
+        "asks": [{"id": 1, "place": "n", "count": 2}, {"id": 1, "place": "*", "count": 2}],
+    });
+    fuzz_question(what_if::split, split);
+}
+
+fn fuzz_question(answer: fn(&str) -> Result<Value, Invalid>, question: Value) {
+    fuzz(1000, &question.to_string(), |input| answer(&text::decode(input)).is_ok());
 }
 
 #[test]
 fn scripts_and_the_files_that_the_command_reads() {
     let slurm = "#!/bin/sh\n#SBATCH -J a -N 2 -n 4 -c 2 --mem-per-cpu=1G -t 1-02:03:04 --array=1-9:2%3\n\
                  #SBATCH --gres=gpu:a100:2 -x n[01-03,7] -d afterok:1:2 --signal=B:USR1@90 -o %x.%4a.out\ntrue";
-    fuzz(1500, slurm, |it| rota_slurm::from_script(it, &["job.sh".into()]).is_ok());
+    fuzz(1500, slurm, |input| rota_slurm::from_script(input, &["job.sh".into()]).is_ok());
 
     // With no manager there, an input that is accepted exits with 3.
     let rota = Rota::new();

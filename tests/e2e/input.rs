@@ -6,10 +6,8 @@ use crate::support::Rota;
 fn a_script_and_a_list_saved_on_windows_work() {
     let rota = Rota::up("", "");
     rota.write("job.sh", "\u{feff}#!/bin/sh -e\r\n\r\n#rota --name 'from script' --retries 2\r\necho \"[$1|$ROTA_ENTRY]\"\r\n");
-    rota.write(
-        "list.txt",
-        "\u{feff}a b\r\n\r\n  \r\nc".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
-    );
+    let in_utf16 = "\u{feff}a b\r\n\r\n  \r\nc".encode_utf16().flat_map(u16::to_le_bytes);
+    rota.write("list.txt", in_utf16.collect::<Vec<_>>());
     assert_eq!(rota.ok("rota run --each-line list.txt job.sh x{} | sort"), "[xa b|a b]\n[xc|c]");
     assert_eq!(rota.json("job last")["name"], "from script");
     assert_eq!(rota.json("tasks last")[1]["entry"], "c");
@@ -19,13 +17,12 @@ fn a_script_and_a_list_saved_on_windows_work() {
 fn a_script_is_copied_at_submission_and_the_command_line_wins() {
     let rota = Rota::up("", "");
     rota.write("job.sh", "#ROTA --name script --hold\necho first\n#ROTA --nonsense");
-    rota.ok(
-        "rota submit --name flag job.sh; echo 'echo second' > job.sh; rota release 1; rota wait 1",
-    );
-    assert_eq!(
-        (rota.ok("rota logs 1"), &rota.json("job 1")["name"]),
-        ("first".to_owned(), &"flag".into())
-    );
+    rota.ok("rota submit --name flag job.sh");
+    rota.ok("echo 'echo second' > job.sh");
+    rota.ok("rota release 1");
+    rota.ok("rota wait 1");
+    assert_eq!(rota.ok("rota logs 1"), "first");
+    assert_eq!(rota.json("job 1")["name"], "flag");
 }
 
 #[test]
@@ -84,7 +81,9 @@ fn a_bad_reload_changes_nothing_and_a_good_one_disturbs_no_job() {
         "rota.toml",
         "\u{feff}[pools.new]\r\nweight = 2\r\n[slots.by_cpus]\r\n1 = { map = 2 }\r\n",
     );
-    rota.ok("rota config reload; rota run --pool new --cpus 0 --resource map=1 -- true; rota config show | rota config check -");
+    rota.ok("rota config reload");
+    rota.ok("rota run --pool new --cpus 0 --resource map=1 -- true");
+    rota.ok("rota config show | rota config check -");
     rota.fails("rota submit --pool old -- true", 1, "use one of");
     assert_eq!(rota.json("tasks 1")[0]["state"], "running");
 }

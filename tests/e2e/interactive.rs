@@ -1,5 +1,7 @@
+//! Stdin, terminals, and commands that run inside a task.
+
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 
 use crate::support::{AWAIT_GO, Rota, until};
@@ -20,7 +22,8 @@ fn exec_runs_inside_a_task_and_ends_with_it() {
     let ran = rota.run(
         "echo in | rota exec 1.1 -- sh -c 'cat; echo $ROTA_TASK_ID $CUDA_VISIBLE_DEVICES; exit 5'",
     );
-    assert_eq!((ran.code, ran.stdout.as_str()), (5, "in\n1 1\n"), "{}", ran.stderr);
+    assert_eq!(ran.code, 5, "{}", ran.stderr);
+    assert_eq!(ran.stdout, "in\n1 1\n", "{}", ran.stderr);
     let mut inside = rota.background("exec rota exec 1 -- sh -c 'touch go; sleep 600' 2>/dev/null");
     rota.ok("rota wait 1");
     assert_ne!(inside.code(), 0);
@@ -29,15 +32,17 @@ fn exec_runs_inside_a_task_and_ends_with_it() {
 
 #[test]
 fn a_shell_in_a_terminal_is_resized_interrupted_and_gives_its_code() {
-    let (rota, ends) = (Rota::up("", ""), nix::pty::openpty(None, None).unwrap());
-    let (device, mut keyboard) =
-        (nix::unistd::ttyname(&ends.slave).unwrap(), File::from(ends.master));
+    let rota = Rota::up("", "");
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let device = nix::unistd::ttyname(&terminal.slave).unwrap();
+    let mut keyboard = File::from(terminal.master);
     let mut run = rota.background(&format!(
         "exec setsid --ctty --wait rota run --pty -- bash --norc <>{0} >{0} 2>&1",
         device.display()
     ));
     let mut screen = keyboard.try_clone().unwrap();
-    std::thread::spawn(move || while screen.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {});
+    // A terminal that nobody reads would block its writer.
+    std::thread::spawn(move || io::copy(&mut screen, &mut io::sink()));
 
     keyboard.write_all(b"tty > where\n").unwrap();
     assert!(rota.until_lines("where", 1)[0].starts_with("/dev/pts/"));
@@ -59,8 +64,7 @@ fn a_shell_in_a_terminal_is_resized_interrupted_and_gives_its_code() {
 fn an_array_that_is_plainly_broken_stops() {
     let rota = Rota::up("--cpus 1", "");
     rota.fails("rota run --array 1-1000 --max-fails 3 -- false", 1, "3 of 1000 tasks failed");
-    assert_eq!(
-        (&rota.json("job 1")["state"], &rota.json("job 1")["tasks"]["cancelled"]),
-        (&"failed".into(), &997.into())
-    );
+    let job = rota.json("job 1");
+    assert_eq!(job["state"], "failed");
+    assert_eq!(job["tasks"]["cancelled"], 997);
 }

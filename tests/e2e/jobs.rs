@@ -1,3 +1,5 @@
+//! Submitting jobs on one machine, and how they end.
+
 use serde_json::json;
 
 use crate::support::{AWAIT_GO, Rota, until};
@@ -18,12 +20,8 @@ fn the_first_command_starts_a_cluster_and_its_sums_equal_a_plain_runs() {
 #[test]
 fn first_commands_that_race_share_one_cluster_and_one_key() {
     let rota = Rota::new();
-    assert_eq!(
-        rota.ok(
-            "for n in $(seq 8); do rota submit --key k -- true & done | sort | uniq -c | xargs"
-        ),
-        "8 1"
-    );
+    let race = "for n in $(seq 8); do rota submit --key k -- true & done";
+    assert_eq!(rota.ok(&format!("{race} | sort | uniq -c | xargs")), "8 1");
 }
 
 #[test]
@@ -58,21 +56,14 @@ fn a_task_gets_its_submitters_folder_and_environment_and_no_shell() {
 #[test]
 fn an_array_ends_with_a_summary_and_its_failures_can_be_retried() {
     let rota = Rota::up("", "");
-    let ran = rota.run("rota run --array 1-5:2 -- sh -c '[ $ROTA_TASK_ID != 3 -o -e fixed ] || { echo boom >&2; exit 4; }'");
-    assert!(
-        ran.code == 1 && ran.stderr.contains("task 3: exit-code, exit code 4\n    | boom"),
-        "{}",
-        ran.stderr
-    );
+    let task = "[ $ROTA_TASK_ID != 3 -o -e fixed ] || { echo boom >&2; exit 4; }";
+    let ran = rota.run(&format!("rota run --array 1-5:2 -- sh -c '{task}'"));
+    assert_eq!(ran.code, 1, "{}", ran.stderr);
+    assert!(ran.stderr.contains("task 3: exit-code, exit code 4\n    | boom"), "{}", ran.stderr);
     assert_eq!(rota.json("tasks 1 --failed")[0]["index"], 3);
     rota.ok("touch fixed; rota retry 1; rota wait 1");
-    let attempts: Vec<_> = rota
-        .json("tasks 1")
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|task| task["attempt"].clone())
-        .collect();
+    let tasks = rota.rows("tasks 1");
+    let attempts: Vec<_> = tasks.iter().map(|task| task["attempt"].clone()).collect();
     assert_eq!(attempts, [1, 2, 1]);
 }
 
@@ -94,13 +85,17 @@ fn interrupting_run_cancels_its_job() {
     let mut run = rota.background("exec rota run -- sh -c 'echo >started; sleep 600' 2>/dev/null");
     rota.until_lines("started", 1);
     rota.ok(&format!("kill -INT {}", run.0.id()));
-    assert_eq!((run.code(), &rota.json("job 1")["state"]), (130, &json!("cancelled")));
+    assert_eq!(run.code(), 130);
+    assert_eq!(rota.json("job 1")["state"], "cancelled");
 }
 
 #[test]
 fn a_signal_reaches_a_task_and_a_dependant_waits_for_it() {
     let rota = Rota::up("", "");
-    rota.ok(&format!("rota submit -- sh -c 'trap \"touch go\" USR1; echo >ready; {AWAIT_GO}; true'; rota submit --after last -- test -e go"));
+    rota.ok(&format!(
+        "rota submit -- sh -c 'trap \"touch go\" USR1; echo >ready; {AWAIT_GO}; true'"
+    ));
+    rota.ok("rota submit --after last -- test -e go");
     rota.until_lines("ready", 1);
     assert_eq!(rota.json("why 2")["reason"], "dependency");
     rota.ok("rota signal 1 usr1; rota wait 1,2");
@@ -121,7 +116,8 @@ fn the_history_can_be_summed_and_replayed() {
     let rota = Rota::up("", "");
     rota.ok("rota run --array 1-3 -- sleep 0.1; rota export > history.csv");
     let usage = &rota.json("usage")[0];
-    assert!(usage["tasks"] == 3 && usage["cpu_requested_s"].as_f64().unwrap() >= 0.3, "{usage}");
+    assert_eq!(usage["tasks"], 3, "{usage}");
+    assert!(usage["cpu_requested_s"].as_f64().unwrap() >= 0.3, "{usage}");
     assert_eq!(rota.ok("rota usage --csv | wc -l"), "2");
     assert_eq!(rota.json("simulate history.csv --report page.html")["jobs"], 1);
     assert!(rota.read("page.html").contains("<svg"));

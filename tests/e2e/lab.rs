@@ -5,41 +5,47 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 
 use crate::support::{AWAIT_GO, Rota, free_address};
 
+const RESPONSE_HEAD: &[u8] = b"HTTP/1.0 200 OK\r\n\r\n";
+
 #[test]
 fn a_page_is_fetched_through_a_forwarded_port_by_its_owner_alone() {
     let rota = Rota::listening("", "");
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = server.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut stream in server.incoming().flatten() {
-            let mut request = Vec::new();
-            stream.read_to_end(&mut request).unwrap();
-            stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &request[..]].concat()).unwrap();
-        }
-    });
+    let port = start_echo_server();
     rota.ok(&format!("rota submit -- sh -c '{AWAIT_GO}'"));
     let mut forward =
         rota.background(&format!("exec rota forward 1 {port} --local 0 > address 2>/dev/null"));
     let address = rota.until_lines("address", 1).remove(0);
     for size in [0, 3 << 20] {
-        let request: Vec<_> = b"GET / HTTP/1.0\r\n\r\n"
-            .iter()
-            .copied()
-            .chain((0..size).map(|_| fastrand::u8(..)))
-            .collect();
-        let (mut stream, mut page) = (TcpStream::connect(&address).unwrap(), Vec::new());
-        stream.write_all(&request).and_then(|()| stream.shutdown(Shutdown::Write)).unwrap();
+        let mut request = b"GET / HTTP/1.0\r\n\r\n".to_vec();
+        request.extend((0..size).map(|_| fastrand::u8(..)));
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.write_all(&request).unwrap();
+        stream.shutdown(Shutdown::Write).unwrap();
+        let mut page = Vec::new();
         stream.read_to_end(&mut page).unwrap();
-        assert!(page.strip_prefix(b"HTTP/1.0 200 OK\r\n\r\n") == Some(&request));
+        assert!(page.strip_prefix(RESPONSE_HEAD) == Some(&request));
     }
 
     let local = free_address().rsplit(':').next().unwrap().to_owned();
-    let line = format!(
-        "export ROTA_HOME=ann; rota login $(ROTA_HOME=home rota invite --user ann); rota forward 1 {port} --local {local}"
-    );
+    rota.ok("ROTA_HOME=ann rota login $(rota invite --user ann)");
+    let line = format!("ROTA_HOME=ann rota forward 1 {port} --local {local}");
     rota.fails(&line, 1, "belongs to");
     rota.write("go", "");
     assert_eq!(forward.code(), 0);
+}
+
+/// Starts a server that answers each request with the request itself, and returns its port.
+fn start_echo_server() -> u16 {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            let mut response = RESPONSE_HEAD.to_vec();
+            stream.read_to_end(&mut response).unwrap();
+            stream.write_all(&response).unwrap();
+        }
+    });
+    port
 }
 
 #[test]
@@ -57,10 +63,8 @@ fn a_sweep_runs_from_a_snapshot_that_each_node_fetches_once() {
     rota.ok("rota wait 1 2 3");
     let expected: Vec<_> =
         (1..=6).map(|task| format!("{task} .env .gitignore link run.sh sub {sum}")).collect();
-    assert_eq!(
-        (rota.ok("rota logs 2"), rota.ok("rota logs 3")),
-        (expected.join("\n"), "data".to_owned())
-    );
+    assert_eq!(rota.ok("rota logs 2"), expected.join("\n"));
+    assert_eq!(rota.ok("rota logs 3"), "data");
     assert_eq!(rota.read("far.log").matches("fetched a snapshot").count(), 1);
 
     rota.fails(
@@ -81,7 +85,11 @@ fn only_the_task_that_ran_out_of_memory_gets_more() {
     );
     rota.ok("printf '1M\\n100M\\n1M\\n' | rota run --each-line - --mem 40M --retry-mem 2 hog.sh {} || true");
     let tasks = rota.json("tasks 1");
-    assert_eq!([0, 1, 2].map(|at| tasks[at]["attempt"].as_u64().unwrap()), [1, 3, 1], "{tasks}");
+    assert_eq!(
+        [0, 1, 2].map(|index| tasks[index]["attempt"].as_u64().unwrap()),
+        [1, 3, 1],
+        "{tasks}"
+    );
     assert_eq!(rota.json("job 1")["state"], "succeeded");
     rota.fails("rota run --mem 40M --retry-mem 20 hog.sh 100M", 137, "it cannot have more");
     rota.fails("rota run --retry-mem 2 -- true", 2, "needs a --mem");

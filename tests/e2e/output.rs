@@ -1,13 +1,15 @@
+//! What tasks print, and how it reaches the user.
+
 use crate::support::{AWAIT_GO, Rota};
 
 #[test]
 fn output_is_bytes_of_any_size() {
     let rota = Rota::up("", "");
-    rota.ok("head -c 30M /dev/urandom > big; rota run -- sh -c 'cat big; printf e >&2' 2>err | cmp - big; rota logs 1 | cmp - big");
-    assert_eq!(
-        (rota.read("err"), rota.ok("rota logs 1 --stderr")),
-        ("e".to_owned(), "e".to_owned())
-    );
+    rota.ok("head -c 30M /dev/urandom > big");
+    rota.ok("rota run -- sh -c 'cat big; printf e >&2' 2>err | cmp - big");
+    rota.ok("rota logs 1 | cmp - big");
+    assert_eq!(rota.read("err"), "e");
+    assert_eq!(rota.ok("rota logs 1 --stderr"), "e");
     let keeper = rota.ok(&format!("awk '/RssAnon/ {{ print $2 }}' /proc/{}/status", rota.keeper()));
     assert!(keeper.parse::<u64>().unwrap() < 15_000, "the keeper holds {keeper} KiB");
 }
@@ -36,7 +38,8 @@ fn logs_follow_a_job_from_before_it_starts() {
     rota.ok("rota release 1");
     assert_eq!(rota.until_lines("seen", 1), ["one"]);
     rota.ok("touch go");
-    assert_eq!((follower.code(), rota.read("seen")), (0, "one\ntwo\n".to_owned()));
+    assert_eq!(follower.code(), 0);
+    assert_eq!(rota.read("seen"), "one\ntwo\n");
 }
 
 #[test]

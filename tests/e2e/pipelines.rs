@@ -1,4 +1,6 @@
-use serde_json::Value;
+//! Pipelines, schedules and notifications.
+
+use serde_json::{Value, json};
 
 use crate::support::{Rota, until};
 
@@ -21,6 +23,7 @@ command = "echo 0 > parts.0"
 cpus = 2
 "#;
 
+/// A cluster, with the pipeline in `night.toml` as an editor on Windows would save it.
 fn with_pipeline() -> Rota {
     let rota = Rota::up("--cpus 2", "");
     rota.write("clean.sh", "test -e parts.0 && echo $ROTA_TASK_ID > parts.$ROTA_TASK_ID");
@@ -36,13 +39,13 @@ fn a_pipeline_runs_in_order_within_one_reservation() {
     let rota = with_pipeline();
     rota.fails("rota submit --file night.toml --deadline +100s", 1, "the earliest deadline is");
     let submit = "rota submit --file night.toml --deadline +10m --key tonight";
-    assert_eq!([rota.ok(submit), rota.ok(submit)], ["1\n2\n3"; 2]);
+    assert_eq!(rota.ok(submit), "1\n2\n3");
+    assert_eq!(rota.ok(submit), "1\n2\n3", "the same key gives the same jobs");
     rota.ok("rota wait 3");
     assert_eq!(rota.read("report"), "0\n1\n2\nred\n");
-    assert_eq!(
-        (&rota.json("job 2")["name"], &rota.json("job 2")["reservation"]),
-        (&"clean".into(), &1.into())
-    );
+    let clean = rota.json("job 2");
+    assert_eq!(clean["name"], "clean");
+    assert_eq!(clean["reservation"], 1);
     until(|| rota.json("reservation show 1")["state"] == "ended");
 }
 
@@ -66,7 +69,7 @@ fn a_bad_pipeline_is_refused_by_name_and_nothing_is_stored() {
     }
     rota.fails("rota submit night.toml", 2, "rota submit --file night.toml");
     rota.fails("echo 'print(1)' > a.py; rota submit a.py", 2, "has no #! line");
-    assert_eq!(rota.json("jobs --all"), serde_json::json!([]));
+    assert_eq!(rota.json("jobs --all"), json!([]));
 }
 
 #[test]
@@ -83,15 +86,12 @@ fn a_failed_chain_is_retried_parents_first() {
 fn a_schedule_shows_how_its_run_ended_and_leaves_last_alone() {
     let rota = Rota::up("", "");
     rota.write("bad.toml", "jobs.a.command = 'exit 3'");
-    rota.ok(
-        "rota run -- true; rota schedule add --cron '* * * * * *' --tz Asia/Tokyo --file bad.toml",
-    );
+    rota.ok("rota run -- true");
+    rota.ok("rota schedule add --cron '* * * * * *' --tz Asia/Tokyo --file bad.toml");
     until(|| rota.ok("rota schedule list").ends_with(": failed"));
     assert!(rota.ok("rota schedule list").contains(" JST"));
-    assert_eq!(
-        (&rota.json("job last")["id"], &rota.json("job 2")["tags"]["schedule"]),
-        (&1.into(), &"1".into())
-    );
+    assert_eq!(rota.json("job last")["id"], 1);
+    assert_eq!(rota.json("job 2")["tags"]["schedule"], "1");
 }
 
 #[test]
@@ -99,7 +99,8 @@ fn a_notify_command_reads_the_event_and_its_failure_is_shown() {
     let rota = Rota::up("", "");
     rota.fails("MINE=1 rota run --notify 'test $MINE = 1 && cat > $ROTA_EVENT' -- false", 1, "");
     let event: Value = rota.until_lines("job-failed", 1)[0].parse().unwrap();
-    assert_eq!((&event["event"], &event["job"]["exit_code"]), (&"job-failed".into(), &1.into()));
+    assert_eq!(event["event"], "job-failed");
+    assert_eq!(event["job"]["exit_code"], 1);
 
     rota.ok("rota run --notify 'exit 3' -- true");
     until(|| rota.json("job last")["notifications"][0]["state"] == "failed");
@@ -110,38 +111,23 @@ fn a_notify_command_reads_the_event_and_its_failure_is_shown() {
 #[test]
 fn a_schedule_books_ahead_fires_and_is_paused_and_removed() {
     let rota = with_pipeline();
-    rota.fails("rota schedule add --cron '0 1 * *' --tz UTC --file night.toml", 2, "five fields");
-    rota.fails(
-        "rota schedule add --cron '0 1 * * *' --tz Berlin --file night.toml",
-        2,
-        "Europe/Berlin",
-    );
-    rota.fails(
-        "rota schedule add --cron '0 1 * * *' --tz UTC --by 01:01 --file night.toml",
-        1,
-        "cannot be promised",
-    );
-    assert_eq!(
-        rota.ok(
-            "rota schedule add --cron '0 1 1 1 *' --tz Europe/Berlin --by 06:00 --file night.toml"
-        ),
-        "1"
-    );
-    assert!(
-        rota.json("reservations")[0]["deadline"]
-            .as_str()
-            .unwrap()
-            .ends_with("-01-01T05:00:00.000Z")
-    );
+    let add = |options: &str| format!("rota schedule add {options} --file night.toml");
+    rota.fails(&add("--cron '0 1 * *' --tz UTC"), 2, "five fields");
+    rota.fails(&add("--cron '0 1 * * *' --tz Berlin"), 2, "Europe/Berlin");
+    rota.fails(&add("--cron '0 1 * * *' --tz UTC --by 01:01"), 1, "cannot be promised");
+    assert_eq!(rota.ok(&add("--cron '0 1 1 1 *' --tz Europe/Berlin --by 06:00")), "1");
+    let booked = &rota.json("reservations")[0];
+    assert!(booked["deadline"].as_str().unwrap().ends_with("-01-01T05:00:00.000Z"), "{booked}");
+
     rota.ok("rota schedule pause 1");
-    assert_eq!(
-        (&rota.json("schedule list")[0]["paused"], &rota.json("reservations")[0]),
-        (&true.into(), &Value::Null)
-    );
+    assert_eq!(rota.json("schedule list")[0]["paused"], true);
+    assert_eq!(rota.json("reservations"), json!([]));
     rota.ok("rota schedule resume 1");
     until(|| rota.json("schedule list")[0]["reservation"].is_number());
 
-    rota.ok("rota schedule remove 1; rota schedule add --cron '*/2 * * * * *' --tz UTC --file night.toml; rm clean.sh");
+    rota.ok("rota schedule remove 1");
+    rota.ok("rota schedule add --cron '*/2 * * * * *' --tz UTC --file night.toml");
+    rota.ok("rm clean.sh");
     rota.until_lines("report", 4);
-    assert_eq!(rota.json("schedule list")[0]["runs"][0]["jobs"], serde_json::json!([1, 2, 3]));
+    assert_eq!(rota.json("schedule list")[0]["runs"][0]["jobs"], json!([1, 2, 3]));
 }

@@ -10,6 +10,7 @@ const TREE: &str = r#"
     (env -i setsid /bin/sleep 600 & echo $! >> pids)
 "#;
 
+/// Runs the tree with `options`, ends it by a line of shell, and returns the ended job.
 fn tree_ends(options: &str, end_it: &str) -> serde_json::Value {
     let rota = Rota::up("--cpus 1", "");
     rota.write("tree.sh", format!("{TREE}\n{AWAIT_GO}"));
@@ -42,7 +43,9 @@ fn a_tasks_own_exit_ends_the_whole_tree() {
 #[test]
 fn a_child_keeps_its_grace_period_when_its_parent_dies_first() {
     let rota = Rota::new();
-    rota.write("job.sh", format!("sh -c 'trap \"sleep 0.3; echo saved >state; exit\" TERM; echo >ready; {AWAIT_GO}'\necho unreachable"));
+    let on_term = "sleep 0.3; echo saved >state; exit";
+    let child = format!(r#"trap "{on_term}" TERM; echo >ready; {AWAIT_GO}"#);
+    rota.write("job.sh", format!("sh -c '{child}'\necho unreachable"));
     rota.ok("rota submit job.sh");
     rota.until_lines("ready", 1);
     rota.fails("rota cancel 1; rota wait 1", 1, "cancelled");
@@ -81,10 +84,11 @@ fn a_task_sees_only_its_own_gpus_by_the_ids_that_its_agent_was_given() {
     let rota = Rota::new();
     rota.ok("CUDA_VISIBLE_DEVICES=5,7 rota up --detach --cpus 4");
     let devices = |options: &str| {
-        rota.ok(&format!("CUDA_VISIBLE_DEVICES=0 rota run {options} -- sh -c 'echo \"[$CUDA_VISIBLE_DEVICES]\"' | sort | xargs"))
+        let show = r#"sh -c 'echo "[$CUDA_VISIBLE_DEVICES]"'"#;
+        rota.ok(&format!("CUDA_VISIBLE_DEVICES=0 rota run {options} -- {show} | sort | xargs"))
     };
-    assert_eq!(
-        ["", "--gpus 2", "--gpus 1 --gang 2", "--gpus 0.5 --gang 2"].map(devices),
-        ["[]", "[5,7]", "[5] [7]", "[5] [5]"]
-    );
+    assert_eq!(devices(""), "[]");
+    assert_eq!(devices("--gpus 2"), "[5,7]");
+    assert_eq!(devices("--gpus 1 --gang 2"), "[5] [7]");
+    assert_eq!(devices("--gpus 0.5 --gang 2"), "[5] [5]");
 }

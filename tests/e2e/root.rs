@@ -10,7 +10,10 @@ const AS_NOBODY: &str = "cp -n $(which rota) . ; setpriv --reuid nobody --regid 
 fn a_root_agent_runs_each_task_as_its_submitter_and_with_their_rights() {
     let rota = Rota::new();
     rota.write("rota.toml", format!("shared_socket = '{}'", rota.path("shared.sock").display()));
-    rota.ok("rota up --detach --config rota.toml; mkdir -m 700 private; mkdir -m 777 private/inner open; echo kept > private/file");
+    rota.ok("rota up --detach --config rota.toml");
+    rota.ok("mkdir -m 700 private");
+    rota.ok("mkdir -m 777 private/inner open");
+    rota.ok("echo kept > private/file");
     let nobody = format!("{AS_NOBODY} ROTA_SOCKET=shared.sock ./rota");
     assert_eq!(
         rota.ok(&format!(
@@ -33,7 +36,9 @@ fn a_root_agent_runs_each_task_as_its_submitter_and_with_their_rights() {
 #[ignore = "needs root"]
 fn an_agent_takes_only_the_jobs_that_it_may() {
     let rota = Rota::listening("--cpus 0.1", "");
-    rota.ok("mkdir -m 777 plain; for who in 'daemon' 'bin --admin'; do t=$(rota invite --user $who); ROTA_HOME=${who% *} rota login $t; done");
+    rota.ok("mkdir -m 777 plain");
+    rota.ok("ROTA_HOME=daemon rota login $(rota invite --user daemon)");
+    rota.ok("ROTA_HOME=bin rota login $(rota invite --user bin --admin)");
     let join = |name: &str| {
         format!(
             "ROTA_HOME={name} ./rota agent --name {name} --join {} 2>/dev/null",
@@ -49,10 +54,10 @@ fn an_agent_takes_only_the_jobs_that_it_may() {
             "ROTA_HOME={home} rota run --prefer {prefer} -- sh -c 'echo $ROTA_NODE $(id -un)'"
         ))
     };
-    assert_eq!(
-        [whoami("daemon", "plain"), whoami("bin", "plain"), whoami("home", "strict")],
-        ["strict daemon", "plain nobody", "plain nobody"]
-    );
+    // An agent without root takes only admins' jobs, and one without --allow-root none of root's.
+    assert_eq!(whoami("daemon", "plain"), "strict daemon");
+    assert_eq!(whoami("bin", "plain"), "plain nobody");
+    assert_eq!(whoami("home", "strict"), "plain nobody");
 }
 
 #[test]

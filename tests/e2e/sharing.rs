@@ -1,22 +1,25 @@
+//! Pools, preemption, backfill and reservations, with real tasks.
+
 use crate::support::Rota;
 
 #[test]
 fn a_pool_of_weight_three_takes_back_six_of_eight_cpus_with_six_preemptions() {
     let rota =
         Rota::up("--cpus 8", "[pools.big]\nweight = 3\npreempt_after = '300ms'\n[pools.small]");
-    rota.ok("rota submit --pool small --array 1-20 -- sh -c 'trap \"echo >>preempted; exit\" TERM; echo >>small; sleep 600 & wait'");
+    let task = r#"trap "echo >>preempted; exit" TERM; echo >>small; sleep 600 & wait"#;
+    rota.ok(&format!("rota submit --pool small --array 1-20 -- sh -c '{task}'"));
     rota.until_lines("small", 8);
     rota.ok("rota submit --pool big --array 1-20 -- sleep 600");
     rota.until_running("2", 6);
     rota.until_running("1", 2);
     // Long enough for several more rounds, were there to be any.
     rota.ok("sleep 1.5");
-    assert_eq!((rota.read("preempted").len(), rota.read("small").len()), (6, 8));
+    assert_eq!(rota.read("preempted").len(), 6);
+    assert_eq!(rota.read("small").len(), 8);
     assert_eq!(rota.json("job 1")["tasks"]["failed"], 0);
-    assert_eq!(
-        (&rota.json("pools")[0]["share"]["cpus"], &rota.json("pools")[0]["used"]["cpus"]),
-        (&6.into(), &6.into())
-    );
+    let big = &rota.json("pools")[0];
+    assert_eq!(big["share"]["cpus"], 6);
+    assert_eq!(big["used"]["cpus"], 6);
 }
 
 #[test]
@@ -24,20 +27,14 @@ fn why_gives_the_numbers_and_an_estimate_and_a_short_job_fills_the_gap() {
     let rota = Rota::up("--cpus 8", "");
     rota.ok("rota submit --cpus 5 --time 1h -- sleep 600");
     rota.until_running("1", 1);
-    rota.ok(
-        "rota submit --cpus 8 -- true; rota submit --time 2h -- true; rota run --time 1m -- true",
-    );
+    rota.ok("rota submit --cpus 8 -- true");
+    rota.ok("rota submit --time 2h -- true");
+    rota.ok("rota run --time 1m -- true");
     let why = rota.json("why 2");
-    assert!(
-        why["message"]
-            .as_str()
-            .unwrap()
-            .starts_with("needs 8 CPUs; the most free on one node is 3 CPUs; job 1 ends"),
-        "{why}"
-    );
-    assert!(
-        why["estimated_start"].is_string() && rota.json("jobs")[1]["estimated_start"].is_string()
-    );
+    let numbers = "needs 8 CPUs; the most free on one node is 3 CPUs; job 1 ends";
+    assert!(why["message"].as_str().unwrap().starts_with(numbers), "{why}");
+    assert!(why["estimated_start"].is_string(), "{why}");
+    assert!(rota.json("jobs")[1]["estimated_start"].is_string());
     assert_eq!(rota.json("why 3")["reason"], "priority");
 }
 
@@ -63,22 +60,24 @@ fn deadlines_are_kept_on_a_cluster_full_of_endless_jobs_though_the_manager_is_ki
 fn a_reservation_is_made_shown_updated_and_cancelled() {
     let rota = Rota::up("--cpus 4", "");
     assert!(rota.json("reserve --cpus 4 --duration 1h --by +2h --dry-run")["id"].is_null());
-    rota.write("plan.toml", "by = '+3h'\r\norder = 'order'\r\n[[stages]]\r\ncount = 4\r\ngang = 4\r\nduration = '1h'\r\n[[stages]]\r\nduration = '30m'\r\n");
+    let plan = "by = '+3h'
+                order = 'order'
+                [[stages]]
+                count = 4
+                gang = 4
+                duration = '1h'
+                [[stages]]
+                duration = '30m'";
+    rota.write("plan.toml", plan.replace('\n', "\r\n"));
     let booked = rota.json("reserve --file plan.toml");
-    assert_eq!(
-        (booked["allocation"].as_array().unwrap().len(), &booked),
-        (2, &rota.json("reservation show 1"))
-    );
+    assert_eq!(booked["allocation"].as_array().unwrap().len(), 2);
+    assert_eq!(rota.json("reservation show 1"), booked);
     let refused = rota.run("rota reserve --cpus 4 --duration 2h --by +3h --json");
-    assert!(
-        refused.code == 1 && refused.stdout.contains(r#""reason": "capacity""#),
-        "{}",
-        refused.stdout
-    );
+    assert_eq!(refused.code, 1, "{}", refused.stdout);
+    assert!(refused.stdout.contains(r#""reason": "capacity""#), "{}", refused.stdout);
 
     rota.ok("rota submit --reservation 1 -- true; rota reservation update 1 --by +4h");
-    assert!(
-        rota.json("why 1")["reason"] == "reservation" && rota.ok("rota reservations").contains('█')
-    );
+    assert_eq!(rota.json("why 1")["reason"], "reservation");
+    assert!(rota.ok("rota reservations").contains('█'));
     rota.ok("rota reservation cancel 1; rota wait 1");
 }

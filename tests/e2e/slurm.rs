@@ -1,20 +1,29 @@
-use crate::support::{AWAIT_GO, Rota, until};
+//! Slurm's commands, by hand and under the programs that use them.
 
-pub(crate) const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/clients");
+use crate::support::{AWAIT_GO, CLIENTS, Rota, until};
+
+/// Puts Rota's own `sbatch` and the rest first on the path.
 const SLURM: &str = "rota slurm install links; export PATH=$PWD/links:$PATH";
 
 #[test]
 fn a_script_gets_slurms_variables_files_and_listings() {
     let rota = Rota::up("--cpus 4", "");
-    rota.write("job.sh", "#!/bin/sh\r\n#SBATCH -J demo -a 3-4%1 --mail-type=END\r\n#SBATCH -o out/%x-%A_%2a.log # here\r\necho $SLURM_ARRAY_TASK_ID $1; [ $SLURM_ARRAY_TASK_ID = 3 ]\r\n");
+    let script = "#!/bin/sh\r\n\
+                  #SBATCH -J demo -a 3-4%1 --mail-type=END\r\n\
+                  #SBATCH -o out/%x-%A_%2a.log # here\r\n\
+                  echo $SLURM_ARRAY_TASK_ID $1; [ $SLURM_ARRAY_TASK_ID = 3 ]\r\n";
+    rota.write("job.sh", script);
     let ran =
         rota.run(&format!("{SLURM}; sbatch --hold job.sh word; squeue -h -o '%i %t %R|%.5j'"));
-    assert_eq!(
-        (ran.stdout.as_str(), ran.stderr.lines().count()),
-        ("Submitted batch job 1\n1_[3-4] PD (JobHeldUser)| demo\n", 1)
-    );
+    assert_eq!(ran.stdout, "Submitted batch job 1\n1_[3-4] PD (JobHeldUser)| demo\n");
+    assert_eq!(ran.stderr.lines().count(), 1, "{}", ran.stderr);
     rota.fails(&format!("{SLURM}; scontrol release 1; rota wait 1"), 1, "failed");
-    assert_eq!(rota.ok(&format!("{SLURM}; cat out/demo-1_0[34].log; sacct -P -j 1 -o JobID,State,ExitCode; sinfo -h -o %P")), "3 word\n4 word\nJobID|State|ExitCode\n1_3|COMPLETED|0:0\n1_4|FAILED|1:0\ndefault*");
+    assert_eq!(rota.ok("cat out/demo-1_0[34].log"), "3 word\n4 word");
+    assert_eq!(
+        rota.ok(&format!("{SLURM}; sacct -P -j 1 -o JobID,State,ExitCode")),
+        "JobID|State|ExitCode\n1_3|COMPLETED|0:0\n1_4|FAILED|1:0"
+    );
+    assert_eq!(rota.ok(&format!("{SLURM}; sinfo -h -o %P")), "default*");
     rota.fails(&format!("{SLURM}; sbatch --begin=noon --wrap true"), 2, "--begin is not supported");
     rota.write("step.sh", "#SBATCH -J step\nsrun --mem 1G true && srun -t 1 true");
     rota.fails(
@@ -23,10 +32,8 @@ fn a_script_gets_slurms_variables_files_and_listings() {
         "ignoring --mem; see docs/slurm-and-yarn.md\nrota: --time is not supported",
     );
     rota.write("native.sh", "#SBATCH -c 2 -J slurm\necho $SLURM_CPUS_PER_TASK $ROTA_CPUS");
-    assert_eq!(
-        (rota.ok("rota run --name native native.sh"), &rota.json("job last")["name"]),
-        ("2 2".to_owned(), &"native".into())
-    );
+    assert_eq!(rota.ok("rota run --name native native.sh"), "2 2");
+    assert_eq!(rota.json("job last")["name"], "native");
 }
 
 #[test]
@@ -36,7 +43,13 @@ fn steps_run_across_the_allocation_and_outlive_a_restart() {
     let show = format!(
         "echo >>started; {AWAIT_GO}; echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME"
     );
-    rota.write("job.sh", format!("#SBATCH -N2 --ntasks-per-node=2\nsrun sh -c '{show}' | sort\necho in | srun -n1 sh -c 'cat; exit 3'; echo $?"));
+    let script = format!(
+        "#SBATCH -N2 --ntasks-per-node=2
+         srun sh -c '{show}' | sort
+         echo in | srun -n1 sh -c 'cat; exit 3'
+         echo $?"
+    );
+    rota.write("job.sh", script);
     rota.ok(&format!("{SLURM}; sbatch job.sh"));
     rota.until_lines("started", 4);
     rota.ok(&format!("kill -9 {}; touch go; rota wait 1", rota.pid("manager")));
@@ -50,14 +63,16 @@ fn steps_run_across_the_allocation_and_outlive_a_restart() {
 #[test]
 fn a_job_is_warned_before_its_limit_and_requeues_itself() {
     let rota = Rota::up("", "");
-    let body = "[ -n \"$SLURM_RESTART_COUNT\" ] && exit\ntrap 'scontrol requeue $SLURM_JOB_ID' USR1\nwhile :; do sleep 0.1; done";
+    let body = r#"[ -n "$SLURM_RESTART_COUNT" ] && exit
+                  trap 'scontrol requeue $SLURM_JOB_ID' USR1
+                  while :; do sleep 0.1; done"#;
     rota.write("job.sh", format!("#SBATCH -t 1 --signal=B:USR1@59\n{body}"));
     rota.ok(&format!("{SLURM}; sbatch --wait job.sh"));
     assert_eq!(rota.json("tasks 1")[0]["attempt"], 2);
     rota.ok(&format!("{SLURM}; sbatch --wrap \"srun sh -c 'echo >started; sleep 600'\""));
     rota.until_lines("started", 1);
     rota.fails(&format!("{SLURM}; scancel --name wrap; rota wait 2"), 1, "cancelled");
-    until(|| !rota.processes().iter().any(|(_, line)| line.contains("sleep")));
+    until(|| !rota.has_process("sleep"));
 }
 
 #[test]

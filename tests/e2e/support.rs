@@ -6,12 +6,25 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
+/// A task that runs until the test creates the file `go`.
+pub(crate) const AWAIT_GO: &str = "until [ -e go ]; do sleep 0.05; done";
+/// The folder of the Python programs that drive Rota through other projects' clients.
+pub(crate) const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/clients");
+/// The folder beside the checkout, with the traces and the cases that are not the project's own.
+pub(crate) const SHARED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared");
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+
+/// One test's folder, in which its commands run. Every process that they start ends with it.
 pub(crate) struct Rota {
     folder: tempfile::TempDir,
 }
 
+/// How a command ended, and what it printed.
 pub(crate) struct Ran {
     pub(crate) code: i32,
     pub(crate) stdout: String,
@@ -22,13 +35,14 @@ pub(crate) struct Ran {
 pub(crate) struct Background(pub(crate) Child);
 
 impl Rota {
-    /// With no cluster yet.
+    /// A folder with no cluster yet.
     pub(crate) fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         Self { folder }
     }
 
+    /// A folder whose cluster is up, with one node named `local`.
     pub(crate) fn up(options: &str, config: &str) -> Self {
         let rota = Self::new();
         rota.write("rota.toml", format!("kill_grace = '500ms'\n{config}"));
@@ -36,7 +50,7 @@ impl Rota {
         rota
     }
 
-    /// With two CPUs, and a port that stays the same when the manager restarts.
+    /// As [`Rota::up`], with a port that stays the same when the manager restarts.
     pub(crate) fn listening(options: &str, config: &str) -> Self {
         Self::up(&format!("--listen {} {options}", free_address()), config)
     }
@@ -49,6 +63,7 @@ impl Rota {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Empty if there is no such file.
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -79,7 +94,7 @@ impl Rota {
         }
     }
 
-    /// Its stdout, trimmed.
+    /// Runs a line of which every command must succeed, and returns its stdout, trimmed.
     #[track_caller]
     pub(crate) fn ok(&self, line: &str) -> String {
         let ran = self.run(&format!("set -eo pipefail; {line}"));
@@ -87,20 +102,24 @@ impl Rota {
         ran.stdout.trim().to_owned()
     }
 
+    /// Runs a line that must exit with `code`, and have `saying` in its stderr.
     #[track_caller]
     pub(crate) fn fails(&self, line: &str, code: i32, saying: &str) {
         let ran = self.run(line);
-        assert!(
-            ran.code == code && ran.stderr.contains(saying),
-            "{line}\nexit {}: {}",
-            ran.code,
-            ran.stderr
-        );
+        assert_eq!(ran.code, code, "{line}\n{}", ran.stderr);
+        assert!(ran.stderr.contains(saying), "{line}\n{saying:?} is not in: {}", ran.stderr);
     }
 
+    /// What `rota` prints with these arguments and `--json`.
     #[track_caller]
     pub(crate) fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.ok(&format!("rota {arguments} --json"))).unwrap()
+    }
+
+    /// As [`Rota::json`], for a command that prints an array.
+    #[track_caller]
+    pub(crate) fn rows(&self, arguments: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(arguments)).unwrap()
     }
 
     pub(crate) fn background(&self, line: &str) -> Background {
@@ -110,19 +129,28 @@ impl Rota {
     /// Starts an agent with a home of its own, and waits until it takes work.
     pub(crate) fn join(&self, name: &str, options: &str) -> Background {
         let ticket = self.ok("rota invite --agent");
-        let agent = self.background(&format!("ROTA_HOME={name} exec rota agent --join {ticket} --name {name} --allow-root {options} 2>>{name}.log"));
+        let agent = self.background(&format!(
+            "ROTA_HOME={name} exec rota agent --join {ticket} --name {name} --allow-root {options} \
+             2>>{name}.log"
+        ));
         self.until_node(name, "up");
         agent
     }
 
+    /// Runs a line again and again, until it exits with 0.
+    #[track_caller]
+    pub(crate) fn until_ok(&self, line: &str) {
+        until(|| self.run(line).code == 0);
+    }
+
+    /// A node counts as `up` only once it takes work.
     #[track_caller]
     pub(crate) fn until_node(&self, name: &str, state: &str) {
-        let is_so = |node: &Value| {
-            node["name"] == name
-                && node["state"] == state
-                && (state != "up" || node["reason"].is_null())
-        };
-        until(|| self.json("nodes").as_array().unwrap().iter().any(is_so));
+        until(|| {
+            let nodes = self.rows("nodes");
+            let Some(node) = nodes.iter().find(|node| node["name"] == name) else { return false };
+            node["state"] == state && (state != "up" || node["reason"].is_null())
+        });
     }
 
     #[track_caller]
@@ -142,45 +170,53 @@ impl Rota {
         self.json("status")[daemon]["pid"].to_string()
     }
 
-    /// Every process that this test's commands have started, however far down.
+    /// The pid and the command line of every process that this test has started, however far down.
     pub(crate) fn processes(&self) -> Vec<(i32, String)> {
         let mark = format!("TEST_FOLDER={}\0", self.folder.path().display());
-        let describe = |entry: fs::DirEntry| {
-            let read = |file| {
-                fs::read(entry.path().join(file))
-                    .ok()
-                    .map(|it| String::from_utf8_lossy(&it).into_owned())
-            };
-            read("environ").filter(|variables| variables.contains(&mark))?;
-            Some((entry.file_name().to_str()?.parse().ok()?, read("cmdline")?.replace('\0', " ")))
-        };
-        fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
+        let mut processes = Vec::new();
+        for entry in fs::read_dir("/proc").unwrap().flatten() {
+            let Ok(pid) = entry.file_name().to_string_lossy().parse() else { continue };
+            if read_proc(pid, "environ").is_some_and(|environment| environment.contains(&mark))
+                && let Some(command_line) = read_proc(pid, "cmdline")
+            {
+                processes.push((pid, command_line.replace('\0', " ")));
+            }
+        }
+        processes
     }
 
-    /// Kills those of them whose environment is `chosen`.
-    pub(crate) fn kill_all(&self, chosen: impl Fn(&str) -> bool) {
-        let is_chosen = |pid: &i32| {
-            fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|it| chosen(&String::from_utf8_lossy(&it)))
-        };
-        let kill = |pid| {
-            nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL)
-        };
-        while self
-            .processes()
-            .into_iter()
-            .map(|it| it.0)
-            .filter(is_chosen)
-            .map(kill)
-            .filter(Result::is_ok)
-            .count()
-            > 0
-        {}
+    /// Whether one of this test's processes has `text` in its command line.
+    pub(crate) fn has_process(&self, text: &str) -> bool {
+        self.processes().iter().any(|(_, command_line)| command_line.contains(text))
     }
 
+    /// Kills this test's processes whose environment `is_chosen`, and any that they start meanwhile.
+    pub(crate) fn kill_all(&self, is_chosen: impl Fn(&str) -> bool) {
+        loop {
+            let mut has_killed = false;
+            for (pid, _) in self.processes() {
+                if read_proc(pid, "environ").is_some_and(|environment| is_chosen(&environment)) {
+                    has_killed |= kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok();
+                }
+            }
+            if !has_killed {
+                return;
+            }
+        }
+    }
+
+    /// The keeper's pid.
     pub(crate) fn keeper(&self) -> i32 {
-        self.processes().into_iter().find(|(_, line)| line.starts_with("rota keeper")).unwrap().0
+        let mut processes = self.processes().into_iter();
+        let (pid, _) = processes.find(|(_, line)| line.starts_with("rota keeper")).unwrap();
+        pid
     }
+}
+
+/// `None` if the process has ended.
+fn read_proc(pid: i32, file: &str) -> Option<String> {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Drop for Rota {
@@ -193,6 +229,8 @@ impl Drop for Rota {
 }
 
 impl Background {
+    /// Waits for it to end, and returns its exit code, or -1 after a signal.
+    #[track_caller]
     pub(crate) fn code(&mut self) -> i32 {
         until(|| self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code().unwrap_or(-1)
@@ -201,17 +239,19 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
+        // It may have ended, and been waited for, already.
         _ = self.0.kill();
         _ = self.0.wait();
     }
 }
 
+/// Waits for a condition, and fails the test if it does not come to hold.
 #[track_caller]
 pub(crate) fn until(mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed().as_secs() < 60, "it did not happen within a minute");
-        std::thread::sleep(Duration::from_millis(20));
+        assert!(began.elapsed() < PATIENCE, "it did not happen within {PATIENCE:?}");
+        std::thread::sleep(POLL_PERIOD);
     }
 }
 
@@ -223,5 +263,7 @@ pub(crate) fn free_address() -> String {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
-/// A task that runs until the test creates the file `go`.
-pub(crate) const AWAIT_GO: &str = "until [ -e go ]; do sleep 0.05; done";
+/// How many times larger a test is to be, by this variable.
+pub(crate) fn scale(variable: &str) -> usize {
+    std::env::var(variable).map_or(1, |scale| scale.parse().unwrap())
+}

@@ -1,9 +1,12 @@
+//! The REST API, the metrics and the pages.
+
 use serde_json::{Value, json};
 
 use crate::support::{AWAIT_GO, Background, Rota, free_address, until};
 
 const CURL: &str = "curl --silent --noproxy '*'";
 
+/// A cluster that serves HTTP, and its URL. The file `token` has a header that it accepts.
 fn serving() -> (Rota, String) {
     let address = free_address();
     let rota = Rota::up(&format!("--cpus 2 --http {address}"), "");
@@ -11,6 +14,7 @@ fn serving() -> (Rota, String) {
     (rota, format!("http://{address}"))
 }
 
+/// The HTTP status of a request, which is given as arguments to curl.
 fn status(rota: &Rota, request: &str) -> String {
     rota.ok(&format!("{CURL} -o /dev/null -w '%{{http_code}}' {request}"))
 }
@@ -28,14 +32,11 @@ fn the_api_submits_lists_and_streams() {
     );
     rota.ok(&format!("{submit}; {submit}; rota wait 1"));
     assert_eq!(serde_json::from_str::<Value>(&get("/jobs")).unwrap(), rota.json("jobs --all"));
-    assert_eq!(
-        (get("/jobs/1/tasks/1/log"), get("/jobs?state=failed")),
-        ("b".to_owned(), "[]".to_owned())
-    );
-    assert!(
-        get("/jobs/9").contains(r#""code":"not-found""#)
-            && get("/jobs?limit=x").contains(r#""code":"invalid""#)
-    );
+    assert_eq!(get("/jobs/1/tasks/1/log"), "b");
+    assert_eq!(get("/jobs?state=failed"), "[]");
+    assert!(get("/jobs/9").contains(r#""code":"not-found""#));
+    assert!(get("/jobs?limit=x").contains(r#""code":"invalid""#));
+    assert!(get("/jobs/x").contains(r#""code":"invalid""#));
     until(|| rota.read("events").contains(r#""state":"succeeded""#));
 }
 
@@ -47,12 +48,13 @@ fn a_jobs_page_is_shown_while_its_node_hangs() {
     rota.until_running("1", 1);
     rota.ok(&format!("kill -STOP {}", rota.pid("agent")));
     let page = rota.ok(&format!("{CURL} -H @token {url}/jobs/1"));
-    assert!(page.contains("slow to answer") && page.contains("Cancel"), "{page}");
+    assert!(page.contains("slow to answer"), "{page}");
+    assert!(page.contains("Cancel"), "{page}");
 }
 
 #[test]
 #[ignore = "needs curl"]
-fn every_door_needs_a_key_and_another_site_cannot_use_a_browsers() {
+fn every_route_needs_a_credential_and_another_site_cannot_use_a_browsers() {
     let (rota, url) = serving();
     for path in [
         "/",
@@ -60,6 +62,8 @@ fn every_door_needs_a_key_and_another_site_cannot_use_a_browsers() {
         "/style.css",
         "/metrics",
         "/api/v1/nodes",
+        "/api/v1/jobs/x",
+        "/api/v1/jobs?limit=x",
         "/ws/v1/cluster/apps",
         "/cluster",
         "/login?ticket=x",
@@ -67,23 +71,28 @@ fn every_door_needs_a_key_and_another_site_cannot_use_a_browsers() {
     ] {
         assert_eq!(status(&rota, &format!("'{url}{path}'")), "401", "{path}");
     }
-    assert_eq!(
-        ["/healthz", "/openapi.json"].map(|path| status(&rota, &format!("{url}{path}"))),
-        ["200", "200"]
-    );
+    assert_eq!(status(&rota, &format!("{url}/healthz")), "200");
+    assert_eq!(status(&rota, &format!("{url}/openapi.json")), "200");
+
     let link = rota.ok("rota submit --hold -- true >/dev/null; rota web");
-    assert_eq!([(); 2].map(|()| status(&rota, &format!("-b jar -c jar '{link}'"))), ["303", "401"]);
+    let sign_in = format!("-b jar -c jar '{link}'");
+    assert_eq!(status(&rota, &sign_in), "303");
+    assert_eq!(status(&rota, &sign_in), "401", "a link works only once");
     let cancel = |origin: &str| {
         status(&rota, &format!("-b jar -H 'Origin: {origin}' -d action=cancel {url}/jobs/1"))
     };
-    assert_eq!([cancel("http://127.0.0.1:1"), cancel("null"), cancel(&url)], ["403", "403", "303"]);
+    assert_eq!(cancel("http://127.0.0.1:1"), "403");
+    assert_eq!(cancel("null"), "403");
+    assert_eq!(cancel(&url), "303");
 }
 
 #[test]
 #[ignore = "needs promtool and tests/clients/requirements.txt"]
 fn the_metrics_and_the_openapi_document_pass_their_checkers() {
     let (rota, url) = serving();
-    rota.ok(&format!("rota run -- echo; rota reserve --duration 1m --by +1h; {CURL} -H @token {url}/metrics | tee metrics | promtool check metrics"));
+    rota.ok("rota run -- echo");
+    rota.ok("rota reserve --duration 1m --by +1h");
+    rota.ok(&format!("{CURL} -H @token {url}/metrics | tee metrics | promtool check metrics"));
     assert!(rota.read("metrics").contains("rota_grants_total 1\n"));
     // Nothing that the checker makes up may run, and the stream of events never ends.
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
@@ -92,6 +101,9 @@ fn the_metrics_and_the_openapi_document_pass_their_checkers() {
          --exclude-path /api/v1/events --phases examples,coverage,fuzzing --max-examples 25 --seed 1"
     ));
 }
+
+/// The field in which WebDriver gives the id of an element.
+const ELEMENT_KEY: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 /// Chromium, by WebDriver.
 struct Browser<'a> {
@@ -103,48 +115,50 @@ struct Browser<'a> {
 impl<'a> Browser<'a> {
     fn open(rota: &'a Rota) -> Self {
         let address = free_address();
-        let driver = rota.background(&format!(
-            "exec chromedriver --port={} >/dev/null",
-            address.split_once(':').unwrap().1
-        ));
-        until(|| rota.run(&format!("{CURL} {address}/status")).code == 0);
+        let (_, port) = address.split_once(':').unwrap();
+        let driver = rota.background(&format!("exec chromedriver --port={port} >/dev/null"));
+        rota.until_ok(&format!("{CURL} {address}/status"));
+
+        let arguments = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-dev-shm-usage",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ];
+        let wanted = json!({ "alwaysMatch": { "goog:chromeOptions": { "args": arguments } } });
         let mut browser = Self { rota, session: format!("{address}/session"), _driver: driver };
-        let only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
-        let options = json!({ "args": ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server", only_loopback] });
-        let started = browser.send(
-            "",
-            json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": options } } }),
-        );
-        browser.session +=
-            &format!("/{}", started["sessionId"].as_str().unwrap_or_else(|| panic!("{started}")));
+        let started = browser.send("", json!({ "capabilities": wanted }));
+        let id = started["sessionId"].as_str().unwrap_or_else(|| panic!("{started}"));
+        browser.session = format!("{address}/session/{id}");
         browser
     }
 
+    /// Posts a command to the session, and returns its value.
     fn send(&self, path: &str, body: Value) -> Value {
         self.rota.write("request.json", body.to_string());
-        serde_json::from_str::<Value>(
-            &self.rota.ok(&format!("{CURL} -d @request.json {}{path}", self.session)),
-        )
-        .unwrap()["value"]
-            .take()
+        let response = self.rota.ok(&format!("{CURL} -d @request.json {}{path}", self.session));
+        serde_json::from_str::<Value>(&response).unwrap()["value"].take()
     }
 
     fn go(&self, url: &str) {
         self.send("/url", json!({ "url": url }));
     }
 
-    /// Tries again if a live update has just replaced the element.
-    fn act(&self, selector: &str, action: &str, text: &str) {
-        until(|| {
-            let found =
-                self.send("/element", json!({ "using": "css selector", "value": selector }));
-            let element =
-                found.as_object().and_then(|it| it.values().next()?.as_str()).unwrap_or_default();
-            found["error"].is_null()
-                && self
-                    .send(&format!("/element/{element}/{action}"), json!({ "text": text }))
-                    .is_null()
-        });
+    fn click(&self, selector: &str) {
+        until(|| self.try_on(selector, "click", json!({})));
+    }
+
+    fn type_into(&self, selector: &str, text: &str) {
+        until(|| self.try_on(selector, "value", json!({ "text": text })));
+    }
+
+    /// It fails if the element is not there yet, or if a live update has just replaced it.
+    fn try_on(&self, selector: &str, command: &str, body: Value) -> bool {
+        let found = self.send("/element", json!({ "using": "css selector", "value": selector }));
+        let Some(element) = found[ELEMENT_KEY].as_str() else { return false };
+        let error = self.send(&format!("/element/{element}/{command}"), body);
+        error.is_null()
     }
 
     #[track_caller]
@@ -162,11 +176,13 @@ impl<'a> Browser<'a> {
 #[ignore = "needs Chromium and its driver"]
 fn a_browser_signs_in_follows_a_job_cancels_another_and_books() {
     let (rota, url) = serving();
-    let (browser, name) = (Browser::open(&rota), "<script>document.title=1</script>");
-    rota.ok(&format!("rota submit --hold --name '{name}' -- sh -c 'echo \"<b>half\"; {AWAIT_GO}'; rota submit -- sleep 600"));
+    let browser = Browser::open(&rota);
+    let name = "<script>document.title=1</script>";
+    rota.ok(&format!("rota submit --hold --name '{name}' -- sh -c 'echo \"<b>half\"; {AWAIT_GO}'"));
+    rota.ok("rota submit -- sleep 600");
     browser.go(&rota.ok("rota web"));
     browser.until_shown("table", name);
-    browser.act("a[href='/jobs/1']", "click", "");
+    browser.click("a[href='/jobs/1']");
     browser.until_shown("#summary", "It is held");
     rota.ok("rota release 1");
     browser.until_shown("pre", "<b>half");
@@ -174,15 +190,15 @@ fn a_browser_signs_in_follows_a_job_cancels_another_and_books() {
     browser.until_shown("#state", "succeeded");
 
     browser.go(&format!("{url}/jobs/2"));
-    browser.act("button[value=cancel]", "click", "");
+    browser.click("button[value=cancel]");
     browser.until_shown("#state", "cancelled");
 
     browser.go(&format!("{url}/reservations"));
-    browser.act("[name=duration]", "value", "10m");
-    browser.act("[name=by]", "value", "+2h");
-    browser.act("#preview", "click", "");
+    browser.type_into("[name=duration]", "10m");
+    browser.type_into("[name=by]", "+2h");
+    browser.click("#preview");
     browser.until_shown("#plan", "preview");
     assert_eq!(rota.json("reservations"), json!([]));
-    browser.act("#book", "click", "");
+    browser.click("#book");
     browser.until_shown("#plan", "planned");
 }

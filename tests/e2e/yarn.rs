@@ -1,5 +1,6 @@
-use crate::slurm::CLIENTS;
-use crate::support::{Rota, free_address};
+//! YARN's REST client, and its real configurations.
+
+use crate::support::{CLIENTS, Rota, SHARED, free_address};
 
 #[test]
 #[ignore = "needs tests/clients/requirements.txt"]
@@ -12,14 +13,16 @@ fn the_yarn_client_reads_submits_kills_and_reserves() {
 #[test]
 #[ignore = "needs the folder `shared` beside the checkout"]
 fn real_configurations_import_with_their_shares() {
-    let (rota, folder) =
-        (Rota::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/yarn-configs"));
+    let rota = Rota::new();
+    let folder = format!("{SHARED}/yarn-configs");
     rota.ok(&format!(
         "for file in {folder}/*.xml; do rota config import $file | rota config check -; done"
     ));
     let weights = |file: &str| {
         rota.ok(&format!("rota config import {folder}/{file}-scheduler.xml | awk '$1 == \"weight\" {{ print $3 + 0 }}' | sort -n | xargs"))
     };
-    let files = ["hadoop-sls-fair", "hadoop-sls-capacity", "wikimedia-capacity", "wikimedia-fair"];
-    assert_eq!(files.map(weights), ["0.25 0.25 0.5", "25 25 50", "2 3 10 35 50", "1 1 2 10 10 20"]);
+    assert_eq!(weights("hadoop-sls-fair"), "0.25 0.25 0.5");
+    assert_eq!(weights("hadoop-sls-capacity"), "25 25 50");
+    assert_eq!(weights("wikimedia-capacity"), "2 3 10 35 50");
+    assert_eq!(weights("wikimedia-fair"), "1 1 2 10 10 20");
 }
