@@ -1,9 +1,10 @@
-//! Between a NodeActor and its agent.
+//! The messages between the manager and the agent of a node.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rota_model::job::Command;
+use rota_model::job::{Command, TerminalSize};
 use rota_model::node::NodeSpec;
 use rota_model::view::Reason;
 use rota_model::{
@@ -14,6 +15,7 @@ use uuid::Uuid;
 
 use crate::{Document, Failure};
 
+/// What the manager sends to an agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToAgent {
     /// Comes first, and again when the configuration changes. The first is answered by a report.
@@ -27,19 +29,22 @@ pub enum ToAgent {
     Chunk(Option<Bytes>),
 }
 
-/// The agent passes these on to its keeper.
+/// What a keeper is told to do. The agent passes these on to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     Launch(Document<Launch>),
     /// SIGTERM to the whole tree, and SIGKILL after the grace period.
     Stop(ProcessId, StopCause),
+    /// A signal, for those of its processes that it is meant for. A negative number is that signal
+    /// for all of them but the main one.
     Signal(ProcessId, i32),
     /// Their exits are stored, and need not be held any longer.
     Forget(Vec<ProcessId>),
-    /// For the process that writes this log.
+    /// A change to the input of the process that writes this log.
     Input(Document<(LogName, InputChange)>),
 }
 
+/// What an agent sends to the manager.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromAgent {
     Report(Document<Report>),
@@ -47,16 +52,18 @@ pub enum FromAgent {
     /// The process and all its descendants are gone.
     Exited(ProcessId, Document<Exit>),
     Answer(u64, Result<Document<Answer>, Failure>),
-    /// For one chunk of the snapshot that this process was launched with.
+    /// Requests one chunk of the snapshot that this process was launched with.
     Fetch(ProcessId, u32),
 }
 
+/// What an agent needs to know of the cluster and its configuration.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub cluster: Uuid,
     pub epoch: Epoch,
     pub heartbeat: Duration,
+    /// The time from SIGTERM to SIGKILL.
     pub kill_grace: Duration,
     pub keep_logs_mib: u64,
     pub keep_logs_for: Duration,
@@ -65,6 +72,7 @@ pub struct Settings {
     pub managers: Vec<String>,
 }
 
+/// What an agent says of its node each time that it joins.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
@@ -89,6 +97,7 @@ pub enum Runs {
     NotRoot,
 }
 
+/// A process that a keeper knows: one that runs, or one whose exit is not stored yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Held {
     pub tag: Tag,
@@ -97,7 +106,7 @@ pub struct Held {
     pub exit: Option<Exit>,
 }
 
-/// All that a manager needs to take a process over after a restart.
+/// Whose a process is. This is all that a manager needs to take it over after a restart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tag {
     pub process: ProcessId,
@@ -112,18 +121,22 @@ pub struct Tag {
     pub ask: Option<(u64, Resources)>,
 }
 
+/// All that a keeper needs to start one process on a grant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub tag: Tag,
     pub user: Name,
     /// With none, the keeper only remembers the grant until it is told to stop.
     pub command: Option<Document<Command>>,
+    /// The task's line of the job's list.
     pub entry: Option<ByteString>,
-    /// Set on top of the command's own.
+    /// Variables that are set on top of the command's own.
     pub variables: Vec<(String, String)>,
+    /// What the grant holds. All the processes on the grant share it.
     pub amount: Amount,
     pub time_limit: Option<Duration>,
-    /// A signal for its process group, and how long after its start.
+    /// The signal that tells it to save its state, and how long after its start that is due.
+    /// A preemption sends it sooner.
     pub warning: Option<(i32, Duration)>,
     /// The job has no other task, so an output file needs no `%a` to be this task's own.
     pub sole_task: bool,
@@ -140,6 +153,7 @@ pub struct BlobId {
     pub chunks: u32,
 }
 
+/// Why a process is stopped before it has ended by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StopCause {
     Cancelled,
@@ -152,6 +166,7 @@ pub enum StopCause {
     OutOfMemory,
 }
 
+/// How a process ended, and what it used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Exit {
@@ -160,7 +175,7 @@ pub struct Exit {
     pub signalled: bool,
     /// Set only if the process was still running when it was told to stop.
     pub stopped: Option<StopCause>,
-    /// Why it could not be launched, or what else went wrong.
+    /// Why it could not be launched, what had to be killed, or what else went wrong.
     pub message: Option<String>,
     /// The launch failed for a cause that would fail any job on this node.
     pub node_at_fault: bool,
@@ -208,6 +223,7 @@ pub struct LogName {
     pub stderr: bool,
 }
 
+/// A request from the manager that the agent answers by itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
     ReadLog { log: LogName, offset: u64 },
@@ -216,6 +232,7 @@ pub enum Query {
     Tunnel { job: JobId, id: Uuid, step: TunnelStep },
 }
 
+/// One operation on a forwarded connection.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum TunnelStep {
     Open(u16),
@@ -227,6 +244,7 @@ pub enum TunnelStep {
     Close,
 }
 
+/// The reply to a [`Query`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     /// Empty at the end of what has been written.
@@ -234,14 +252,15 @@ pub enum Answer {
     /// How much of the input was taken. `None` if the process takes none yet, or any more.
     Taken(Option<usize>),
     Port {
-        address: Option<std::net::IpAddr>,
+        address: Option<IpAddr>,
         port: u16,
     },
     Tunnel(Option<Bytes>),
 }
 
+/// What can happen to a process's input, apart from more bytes arriving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InputChange {
     End,
-    Resize(rota_model::job::TerminalSize),
+    Resize(TerminalSize),
 }

@@ -1,0 +1,140 @@
+//! What a job asks of the scheduler.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ask::{Gang, Shape};
+use crate::units::Milli;
+use crate::{Amount, JobId, Name, ReservationId, TaskSet, Timestamp};
+
+/// What the manager must know to schedule a job. It is small, and stays in memory while the job waits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSpec {
+    pub name: String,
+    pub pool: Option<Name>,
+    pub priority: Priority,
+    /// What each task needs, and for how long.
+    pub shape: Shape,
+    /// `None` is one task, of index 0; or one task a line of the list; or one a member of the gang.
+    pub array: Option<TaskSet>,
+    /// The most tasks that run at once.
+    pub max_running: Option<u32>,
+    pub gang: Option<Gang>,
+    /// Only the gang's first member runs the command, as one task; the others' grants wait for steps.
+    pub leader_only: bool,
+    /// Jobs that must succeed first.
+    pub after: Vec<JobId>,
+    /// Jobs that must end first, in any way.
+    pub after_any: Vec<JobId>,
+    /// How often a task that fails is run again.
+    pub retries: u32,
+    /// A task that runs out of memory runs again with this many times as much.
+    pub retry_mem: Option<Milli>,
+    /// A line of shell that is run, with the event as JSON on stdin, when the job ends or is at risk.
+    pub notify: Option<String>,
+    /// Once this many tasks have failed, the rest are cancelled.
+    pub max_fails: Option<u32>,
+    /// Never start a task a second time after preemption or the loss of its node.
+    pub no_requeue: bool,
+    /// Nodes or racks to try first.
+    pub prefer: Vec<Name>,
+    /// Nodes or racks never to use.
+    pub exclude: Vec<Name>,
+    /// Wait, rather than be refused, if no known node could ever hold a task.
+    pub wait_for_node: bool,
+    /// Start out held.
+    pub hold: bool,
+    /// The same key from the same user returns the first job's id.
+    pub key: Option<String>,
+    pub reservation: Option<ReservationId>,
+    pub deadline: Option<Timestamp>,
+    pub warning: Option<Warning>,
+    /// Free-form notes that come back in listings.
+    pub tags: BTreeMap<Name, String>,
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            pool: None,
+            priority: Priority::Normal,
+            shape: Shape { resources: Amount::cpus(1).into(), ..Shape::default() },
+            array: None,
+            max_running: None,
+            gang: None,
+            leader_only: false,
+            after: Vec::new(),
+            after_any: Vec::new(),
+            retries: 0,
+            retry_mem: None,
+            notify: None,
+            max_fails: None,
+            no_requeue: false,
+            prefer: Vec::new(),
+            exclude: Vec::new(),
+            wait_for_node: false,
+            hold: false,
+            key: None,
+            reservation: None,
+            deadline: None,
+            warning: None,
+            tags: BTreeMap::new(),
+        }
+    }
+}
+
+/// A job's rank among the jobs of its own user and pool.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Priority {
+    VeryLow,
+    Low,
+    #[default]
+    Normal,
+    High,
+    VeryHigh,
+}
+
+crate::view::named_as_in_json!(Priority);
+
+/// A signal that tells a task to save its state. It comes some time before the time limit, or when
+/// the task is preempted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Warning {
+    pub signal: i32,
+    /// How long before the time limit it is sent.
+    pub before: Duration,
+    /// It goes to the task's steps, and not to the task's own process.
+    pub to_steps: bool,
+}
+
+impl Warning {
+    /// The signal for a process that starts `elapsed` into its task, and how long after that it is
+    /// due. The delay is `Duration::MAX` if only a preemption can bring it.
+    #[doc(hidden)]
+    pub fn for_process(job: &JobSpec, is_step: bool, elapsed: Duration) -> Option<(i32, Duration)> {
+        let warning = job.warning.filter(|warning| warning.to_steps == is_step)?;
+        let delay = (job.shape.time_limit)
+            .and_then(|limit| limit.checked_sub(warning.before))
+            .and_then(|due| due.checked_sub(elapsed));
+        Some((warning.signal, delay.unwrap_or(Duration::MAX)))
+    }
+}
