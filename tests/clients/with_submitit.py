@@ -1,5 +1,7 @@
 """submitit, unchanged, against Rota's `sbatch`, `srun`, `sacct`, `scancel` and `scontrol`."""
 
+import pathlib
+import subprocess
 import time
 
 import submitit
@@ -13,6 +15,7 @@ class Resumes(submitit.helpers.Checkpointable):
 
     def __call__(self) -> int:
         self.starts += 1
+        pathlib.Path(f"started-{submitit.JobEnvironment().job_id}").touch()
         while self.starts == 1:
             time.sleep(0.1)
         return self.starts
@@ -39,5 +42,12 @@ while endless.get_info(mode="force").get("State") != "RUNNING":
 endless.cancel()
 while endless.get_info(mode="force")["State"] != "CANCELLED":
     time.sleep(0.1)
+
+# A requeue stops a job as a preemption does. submitit ignores SIGTERM, and saves on its own signal.
+preempted = executor().submit(Resumes())
+while not pathlib.Path(f"started-{preempted.job_id}").exists():
+    time.sleep(0.1)
+subprocess.run(["scontrol", "requeue", preempted.job_id], check=True)
+assert preempted.result() == 2
 
 assert resumed.result() == 2

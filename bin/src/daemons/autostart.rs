@@ -1,8 +1,10 @@
 //! Starting a cluster on this machine for a user who submits work and has none.
 
+use std::fs;
 use std::time::Duration;
 
 use anyhow::bail;
+use rota_agent::inheritance::Ceilings;
 use rota_client::Client;
 use rota_client::home::Home;
 use rota_model::units::Span;
@@ -11,8 +13,8 @@ use rota_protocol::calls::GetStatus;
 use rota_protocol::endpoint::Endpoint;
 use tokio::time::{Instant, sleep};
 
-use super::files;
 use super::supervisor::{LONGEST_RESTART_PAUSE, START_TIME, Up, answering_manager};
+use super::{down, files};
 use crate::output;
 
 const IDLE_EXIT: Duration = Duration::from_secs(600);
@@ -35,11 +37,36 @@ pub(crate) async fn client_or_start() -> anyhow::Result<Client> {
     // A socket with nobody behind it may be a manager's that is about to be started again by hand.
     client.set_patience(LONGEST_RESTART_PAUSE);
     let answer = client.call(GetStatus {}).await;
-    if answer.is_err_and(|failure| failure.code == Code::Unreachable) {
-        start(&home).await?;
+    match answer {
+        Err(failure) if failure.code == Code::Unreachable => start(&home).await?,
+        Ok(status) if status.jobs.running == 0 && is_more_restricted(&home) => {
+            client = restart(&home).await?;
+        }
+        Ok(_) | Err(_) => {}
     }
     client.set_patience(rota_client::DEFAULT_PATIENCE);
     Ok(client)
+}
+
+/// Whether a command started the cluster under a hard limit or a niceness that this one is free of.
+/// The daemons could not undo that, and would pass it on to this command's tasks.
+fn is_more_restricted(home: &Home) -> bool {
+    let compare = || {
+        let marked: u32 = fs::read_to_string(files::automatic_mark(home)).ok()?.parse().ok()?;
+        let supervisor = files::supervisor_pid(home).filter(|&pid| pid == marked)?;
+        let own = Ceilings::of(std::process::id()).ok()?;
+        Some(own.allow_more_than(&Ceilings::of(supervisor).ok()?))
+    };
+    compare().unwrap_or(false)
+}
+
+/// Leaves the cluster as it is if a job has started meanwhile.
+async fn restart(home: &Home) -> anyhow::Result<Client> {
+    if down::stop_if_idle(home).await {
+        output::note("the idle cluster had tighter limits than this command, and has been stopped");
+        start(home).await?;
+    }
+    Ok(Client::at(Endpoint::Local(home.socket())))
 }
 
 async fn start(home: &Home) -> anyhow::Result<()> {
@@ -51,6 +78,7 @@ async fn start(home: &Home) -> anyhow::Result<()> {
     }
     home.create("")?;
     let mut up = Up::default();
+    up.is_automatic = true;
     up.manager.idle_exit = Some(Span(IDLE_EXIT));
     // A fault in the file is reported here, and not in the log of a daemon.
     up.manager.read_config(home)?;
@@ -65,6 +93,10 @@ async fn start(home: &Home) -> anyhow::Result<()> {
     }
     if !has_supervisor() {
         up.start_detached(home).await?;
+        if let Some(pid) = files::supervisor_pid(home) {
+            // Without the mark, as on a full disk, the cluster is only never restarted.
+            _ = fs::write(files::automatic_mark(home), pid.to_string());
+        }
     }
     Ok(())
 }

@@ -79,6 +79,19 @@ impl Down {
     }
 }
 
+/// Stops this home's supervised cluster, unless a job is running, and says whether it did.
+pub(super) async fn stop_if_idle(home: &Home) -> bool {
+    let mut client = Client::at(Endpoint::Local(home.socket()));
+    client.set_patience(Duration::ZERO);
+    let answer = client.call(Shutdown { kill: false }).await;
+    // It may have stopped before its answer was out.
+    if answer.is_err_and(|failure| failure.code != Code::Unreachable) {
+        return false;
+    }
+    wait_while(|| has_other_daemons(home)).await;
+    true
+}
+
 /// A process that has ended has no program, even before it is reaped.
 fn is_alive(pid: u32) -> bool {
     fs::read_link(format!("/proc/{pid}/exe")).is_ok()

@@ -31,6 +31,11 @@ pub(super) fn membership(home: &Home) -> PathBuf {
     home.0.join(AGENT_FOLDER).join("membership.json")
 }
 
+/// Holds the pid of the last supervisor that a command started because it needed a cluster.
+pub(super) fn automatic_mark(home: &Home) -> PathBuf {
+    home.0.join("automatic.pid")
+}
+
 pub(super) fn supervisor_lock(home: &Home) -> PathBuf {
     home.0.join("supervisor.lock")
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, bail};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use nix::sys::signal::Signal;
 use rota_agent::lock::Lock;
-use rota_agent::machine;
+use rota_agent::{inheritance, machine};
 use rota_client::Client;
 use rota_client::home::Home;
 use rota_model::view::NodeState;
@@ -44,6 +44,9 @@ pub(crate) struct Up {
     pub(super) manager: ManagerOptions,
     #[command(flatten)]
     node: NodeOptions,
+    /// A command that needed a cluster started it, so that command's restrictions were not meant for it.
+    #[arg(skip)]
+    pub(super) is_automatic: bool,
 }
 
 impl Up {
@@ -109,8 +112,16 @@ impl Up {
         let mut command = own_program(home);
         command.arg("up").args(self.manager.to_arguments(home)?).args(self.node.to_arguments());
         command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
-        // SAFETY: `setsid` is one system call.
-        unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+        let is_automatic = self.is_automatic;
+        let leave_starter = move || {
+            nix::unistd::setsid()?;
+            if is_automatic {
+                inheritance::lift_restrictions();
+            }
+            inheritance::detach()
+        };
+        // SAFETY: that makes system calls, and neither allocates nor takes a lock.
+        unsafe { command.pre_exec(leave_starter) };
         let mut supervisor = command.spawn()?;
 
         let node = self.node.name.unwrap_or_else(machine::host_name);

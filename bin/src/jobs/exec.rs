@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use nix::sys::signal::Signal;
 use rota_client::Client;
 use rota_client::attach::Relay;
-use rota_protocol::agent::LogName;
-use rota_protocol::calls::GetAllocation;
+use rota_protocol::agent::{InputChange, LogName};
+use rota_protocol::calls::{GetAllocation, SendInput};
 use rota_submit::Target;
 
 use super::tasks::find_running;
-use super::terminal::{self, Reader};
-use crate::output;
+use super::terminal::{self, Hangup, Reader};
+use crate::{exit, output};
 
 /// The arguments of `rota exec`.
 #[derive(clap::Args)]
@@ -42,11 +43,21 @@ impl Exec {
         let step = fastrand::u32(1..);
         let reader = Reader { job, task, rank: rank as usize % nodes.len(), step };
         let log = LogName { job, task: task.into(), attempt, step, stderr: false };
-        let relay = Relay::new(log, nodes[reader.rank].clone(), None);
-        let exit = tokio::select! {
-            exit = relay.run_step(rank, command.clone()) => exit?,
-            Err(error) = terminal::feed(reader, &command) => return Err(error),
+        let node = nodes[reader.rank].clone();
+        let relay = Relay::new(log, node.clone(), None);
+        let mut hangup = Hangup::listen()?;
+        let ended = tokio::select! {
+            exit = relay.run_step(rank, command.clone()) => exit.map(Some).map_err(Into::into),
+            Err(error) = terminal::feed(reader, &command) => Err(error),
+            () = hangup.wait() => Ok(None),
         };
+        if !matches!(ended, Ok(Some(_))) {
+            // Nothing more will be typed. That ends a command with a terminal, if it still runs.
+            let end =
+                SendInput { log, node, data: Default::default(), change: Some(InputChange::End) };
+            _ = client.call(end).await;
+        }
+        let Some(exit) = ended? else { return Ok(exit::for_signal(Signal::SIGHUP)) };
         output::notes(&exit.message);
         Ok(exit.code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
     }

@@ -19,6 +19,8 @@ use crate::output;
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 /// How many running tasks are read in one period. They take turns.
 const POLLS_AT_ONCE: usize = 32;
+/// The most messages of tasks that are printed for one job.
+const MESSAGES_TOLD: usize = 10;
 /// A job that has not started after this long is asked why.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
 /// How long one call waits for events, when there is nothing else to do.
@@ -35,6 +37,9 @@ pub(super) struct Follower {
     pub(super) poll_period: Duration,
     /// Whether the user is still to be told why the job waits, should it be slow to start.
     pub(super) explains_wait: bool,
+    /// Whether the user is told the messages of tasks that do not fail, which nothing else shows.
+    pub(super) tells_messages: bool,
+    told: Vec<String>,
     running: BTreeMap<TaskIndex, TaskOutput>,
     /// The last attempt of each task that has been printed to its end, if it printed anything.
     printed_attempts: HashMap<TaskIndex, u32>,
@@ -57,6 +62,8 @@ impl Follower {
             progress,
             poll_period: POLL_PERIOD,
             explains_wait: false,
+            tells_messages: false,
+            told: Vec::new(),
             running: BTreeMap::new(),
             printed_attempts: HashMap::new(),
             last_polled: 0,
@@ -175,14 +182,33 @@ impl Follower {
             None => TaskOutput::new(task),
         };
         if output.task.state == State::Running {
+            self.tell_message(&output.task);
             self.running.insert(index, output);
             return Ok(());
         }
         self.printer.print_rest(client, &mut output).await?;
+        if output.task.state == State::Succeeded {
+            self.tell_message(&output.task);
+        }
         if !output.is_empty() {
             self.printed_attempts.insert(index, output.task.attempt);
         }
         Ok(())
+    }
+
+    fn tell_message(&mut self, task: &TaskView) {
+        let Some(message) = task.message.as_ref().filter(|_| self.tells_messages) else { return };
+        let line = format!("task {}.{}: {message}", self.job, task.index);
+        if self.told.contains(&line) {
+            return;
+        }
+        self.progress.suspend(|| output::note(&line));
+        self.told.push(line);
+        if self.told.len() == MESSAGES_TOLD {
+            self.tells_messages = false;
+            let hint = format!("see `rota tasks {}` for the messages of further tasks", self.job);
+            self.progress.suspend(|| output::note(hint));
+        }
     }
 
     /// Once a period, reads the running tasks whose turn it is.

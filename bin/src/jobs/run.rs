@@ -16,7 +16,7 @@ use super::follow::Follower;
 use super::printer::{Printer, Streams};
 use super::progress::Progress;
 use super::summary::{describe_end, describe_failures};
-use super::terminal::{self, Reader};
+use super::terminal::{self, Hangup, Reader};
 use super::wait::LONG_PATIENCE;
 use crate::{exit, output};
 
@@ -58,6 +58,7 @@ impl Run {
         printer.tags_lines = self.tag;
         let mut follower = Follower::new(id, None, printer, progress.clone());
         follower.explains_wait = true;
+        follower.tells_messages = true;
         if self.pty {
             follower.poll_period = ECHO_PERIOD;
         }
@@ -82,14 +83,17 @@ impl Run {
             }
         };
         progress.clear();
-        if ended.as_ref().is_err_and(output::is_closed_pipe) {
+        let has_lost_reader =
+            |error| output::is_closed_pipe(error) || interruptions.hangup.explains(error);
+        if ended.as_ref().is_err_and(has_lost_reader) {
             client.cancel(id).await?;
         }
 
         let job = ended?;
+        let speaks_for_itself = job.reason == Some(Reason::ExitCode) && job.message.is_none();
         if has_many_tasks && job.tasks.failed > 0 {
             output::note(describe_failures(&mut client, &job).await?);
-        } else if job.state != State::Succeeded && job.reason != Some(Reason::ExitCode) {
+        } else if job.state != State::Succeeded && !speaks_for_itself {
             output::note(describe_end(&job));
         }
         Ok(exit_code(&job, has_many_tasks, cancelled_by))
@@ -113,6 +117,7 @@ fn exit_code(job: &JobView, has_many_tasks: bool, cancelled_by: Option<Signal>) 
 struct Interruptions {
     interrupt: unix::Signal,
     terminate: unix::Signal,
+    hangup: Hangup,
 }
 
 impl Interruptions {
@@ -120,6 +125,7 @@ impl Interruptions {
         Ok(Self {
             interrupt: unix::signal(SignalKind::interrupt())?,
             terminate: unix::signal(SignalKind::terminate())?,
+            hangup: Hangup::listen()?,
         })
     }
 
@@ -127,6 +133,7 @@ impl Interruptions {
         tokio::select! {
             _ = self.interrupt.recv() => Signal::SIGINT,
             _ = self.terminate.recv() => Signal::SIGTERM,
+            () = self.hangup.wait() => Signal::SIGHUP,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! This process's stdin and terminal, as a task should have them.
 
 use std::convert::Infallible;
-use std::io::{IsTerminal, stdin};
+use std::io::{self, IsTerminal, stdin};
+use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use nix::libc;
 use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
@@ -13,7 +15,7 @@ use rota_model::job::{Command, TerminalSize};
 use rota_model::{Invalid, JobId, TaskIndex, invalid};
 use rota_protocol::agent::InputChange;
 use rota_protocol::calls::GetAllocation;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 const START_POLL_PERIOD: Duration = Duration::from_millis(20);
 
@@ -76,11 +78,40 @@ async fn wait_until_running(job: JobId, task: TaskIndex) -> anyhow::Result<()> {
     }
 }
 
+/// Listens for the closing of this process's terminal, which then no longer ends the process.
+pub(super) struct Hangup(Option<Signal>);
+
+impl Hangup {
+    /// Under `nohup` it never comes.
+    pub(super) fn listen() -> io::Result<Self> {
+        let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+        // SAFETY: the call only writes one `sigaction`, and all zeros is a valid one.
+        let is_ignored = unsafe {
+            libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
+            action.assume_init().sa_sigaction == libc::SIG_IGN
+        };
+        Ok(Self(if is_ignored { None } else { Some(signal(SignalKind::hangup())?) }))
+    }
+
+    pub(super) async fn wait(&mut self) {
+        match &mut self.0 {
+            Some(hangups) => hangups.recv().await,
+            None => std::future::pending().await,
+        };
+    }
+
+    /// Whether this is what using a closed terminal gives. That can come before the signal does.
+    pub(super) fn explains(&self, error: &anyhow::Error) -> bool {
+        let code = error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+        self.0.is_some() && code == Some(libc::EIO)
+    }
+}
+
 /// The size of the terminal on stdin, or else 24 rows of 80.
 fn size() -> TerminalSize {
     let mut window = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: this request writes one `winsize`, or else fails and writes nothing.
-    unsafe { nix::libc::ioctl(stdin().as_raw_fd(), nix::libc::TIOCGWINSZ, &raw mut window) };
+    unsafe { libc::ioctl(stdin().as_raw_fd(), libc::TIOCGWINSZ, &raw mut window) };
     TerminalSize { rows: window.ws_row, columns: window.ws_col }
 }
 

@@ -2,36 +2,57 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rota_model::node::NodeSpec;
 use rota_model::{JobId, ProcessId};
 use rota_protocol::agent::{FromAgent, Order, Report, Runs, Settings, ToAgent};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
-use rota_protocol::{Code, Document, Failure, Login, Wire};
+use rota_protocol::{Code, Document, Failure, Login, Reader, Wire};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 use uuid::Uuid;
 
-use crate::keeper_link::{self, FromKeeper, Greeting, ToKeeper};
+use crate::keeper_link::{self, FromKeeper, Greeting, KeeperLink, ToKeeper};
 use crate::logs::Logs;
+use crate::outbox::Outbox;
 use crate::queries::Answerer;
 use crate::snapshots::{Folders, Snapshots};
 use crate::tunnels::Tunnels;
 
+/// The heartbeat until a manager has given one, and the shortest that is taken from it.
+const FIRST_HEARTBEAT: Duration = Duration::from_secs(3);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
 /// Heartbeats without an echo before the agent dials again.
 const SILENT_BEATS: u32 = 3;
-const EXPIRY_PERIOD: Duration = Duration::from_secs(60);
 
+/// The pause before dialling again grows from the first to the longest, or to a heartbeat if that
+/// is shorter.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_GROWTH: f32 = 1.5;
+
+/// A manager gets a quarter of the time that the agent has been away to answer, within these bounds.
+const AWAY_PER_PATIENCE: u32 = 4;
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const MOST_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Old files are looked for this often, or after this many heartbeats if that is sooner.
+const EXPIRY_PERIOD: Duration = Duration::from_secs(60);
+const EXPIRY_BEATS: u32 = 20;
+const BYTES_PER_MIB: u64 = 1 << 20;
+
+/// What an agent is started with.
 pub struct Options {
     /// The agent's own state, and its tasks' output. The caller holds its lock.
     pub folder: PathBuf,
     pub manager: Endpoint,
     pub spec: NodeSpec,
+    /// The node's GPUs, as `CUDA_VISIBLE_DEVICES` names them.
     pub gpu_ids: Vec<String>,
     pub runs: Runs,
     /// Is given the login whenever it gains the addresses of more managers.
@@ -40,33 +61,50 @@ pub struct Options {
 
 /// Returns only if the manager turns the node away, or the folder cannot be used.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let folder = &options.folder;
-
     let mut agent = Agent {
-        id: own_id(folder)?,
+        id: own_id(&options.folder)?,
         options,
-        settings: Settings { heartbeat: Duration::from_secs(3), ..Settings::default() },
+        settings: Settings { heartbeat: FIRST_HEARTBEAT, ..Settings::default() },
         jobs: HashMap::new(),
         next_expiry: Instant::now(),
         dialling_since: None,
     };
-    let (mut pause, mut last_complaint) = (Duration::ZERO, String::new());
+    let mut pauses = redial_pauses(FIRST_HEARTBEAT);
+    let mut last_complaint = String::new();
     loop {
-        let began = Instant::now();
-        let Err(error) = agent.serve().await;
+        let Err(error) = agent.serve().await else {
+            tracing::info!("the keeper is of another release and holds nothing, so it is replaced");
+            keeper_link::wait_until_gone(&agent.options.folder).await;
+            continue;
+        };
         let code = error.downcast_ref::<Failure>().map(|failure| failure.code);
         if code.is_some_and(|code| !matches!(code, Code::Unreachable | Code::Unavailable)) {
             return Err(error);
         }
         let complaint = format!("{error:#}");
-        if std::mem::replace(&mut last_complaint, complaint) != last_complaint {
-            tracing::warn!("{last_complaint}; trying again");
+        if complaint != last_complaint {
+            tracing::warn!("{complaint}; trying again");
+            last_complaint = complaint;
         }
-        let longest = agent.settings.heartbeat.min(Duration::from_secs(1));
-        pause = if began.elapsed() > longest { Duration::ZERO } else { pause };
-        pause = (pause * 3 / 2 + Duration::from_millis(5)).min(longest);
-        tokio::time::sleep(pause).await;
+        if agent.dialling_since.is_none() {
+            agent.dialling_since = Some(Instant::now());
+            pauses = redial_pauses(agent.settings.heartbeat);
+        }
+        tokio::time::sleep(pauses.next().expect("the pauses never run out")).await;
     }
+}
+
+/// Every agent loses a manager at the same moment. The jitter spreads their return.
+fn redial_pauses(heartbeat: Duration) -> ExponentialBackoff {
+    let longest = heartbeat.clamp(SHORTEST_HEARTBEAT, LONGEST_PAUSE);
+    ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_factor(PAUSE_GROWTH)
+        // Jitter makes a pause up to twice as long.
+        .with_max_delay(longest / 2)
+        .with_jitter()
+        .without_max_times()
+        .build()
 }
 
 fn own_id(folder: &Path) -> anyhow::Result<Uuid> {
@@ -79,6 +117,7 @@ fn own_id(folder: &Path) -> anyhow::Result<Uuid> {
     Ok(id)
 }
 
+/// What the agent keeps from one connection to the next.
 struct Agent {
     options: Options,
     id: Uuid,
@@ -86,78 +125,55 @@ struct Agent {
     /// The job of each process that the keeper holds. Their output does not expire.
     jobs: HashMap<ProcessId, JobId>,
     next_expiry: Instant,
+    /// When it lost its last connection. `None` while it has one, and before its first try.
     dialling_since: Option<Instant>,
 }
 
+/// What lasts for one connection to the manager and the keeper.
+struct Connection {
+    manager: Outbox<FromAgent>,
+    keeper: Outbox<ToKeeper>,
+    is_keeper_outdated: bool,
+    snapshots: Snapshots,
+    answerer: Answerer,
+    beats: Interval,
+    /// Heartbeats since the manager last said anything.
+    silent_beats: u32,
+}
+
 impl Agent {
-    /// Runs one connection to its end.
-    async fn serve(&mut self) -> anyhow::Result<std::convert::Infallible> {
+    /// Runs one connection to its end. That is an error, unless the keeper is to be replaced.
+    async fn serve(&mut self) -> anyhow::Result<()> {
         // First, so that what a dead keeper left behind is killed even while the manager is away.
-        let mut keeper = keeper_link::connect(&self.options.folder).await.context("no keeper")?;
+        let link = keeper_link::connect(&self.options.folder).await.context("no keeper")?;
+        let KeeperLink { wire: mut keeper, is_outdated } = link;
         let mut manager = self.join(&mut keeper).await?;
-        let (to_manager, mut manager_outbox) = mpsc::unbounded_channel();
-        let (to_keeper, mut keeper_outbox) = mpsc::unbounded_channel();
-        let mut snapshots = Snapshots::new(self.folders(), to_manager.clone());
-        let (address, tunnels) = (self.options.spec.address, Tunnels::default());
-        let answerer = Answerer {
-            logs: self.logs(),
-            address,
-            tunnels,
-            keeper: to_keeper.clone(),
-            manager: to_manager.clone(),
-        };
-        let relay = async {
-            let (mut beats, mut silent) = (self.beats(), 0);
-            loop {
-                tokio::select! {
-                    message = manager.reader.receive() => {
-                        silent = 0;
-                        let heartbeat = self.settings.heartbeat;
-                        self.obey(message.context("lost the manager")?, &answerer, &mut snapshots)?;
-                        if heartbeat != self.settings.heartbeat {
-                            beats = self.beats();
-                        }
-                    }
-                    message = keeper.reader.receive() => {
-                        if let FromKeeper::Exited(process, exit) = message.context("lost the keeper")? {
-                            _ = to_manager.send(FromAgent::Exited(process, exit));
-                        }
-                    }
-                    launch = snapshots.next_ready() => {
-                        _ = to_keeper.send(ToKeeper::Order(Order::Launch(Document::new(&launch))));
-                    }
-                    _ = beats.tick() => {
-                        silent += 1;
-                        anyhow::ensure!(silent <= SILENT_BEATS, "the manager is silent");
-                        _ = to_manager.send(FromAgent::Beat);
-                        self.expire_files();
-                        answerer.tunnels.close_idle().await;
-                    }
-                }
-            }
+
+        let (to_manager, mut for_manager) = mpsc::unbounded_channel();
+        let (to_keeper, mut for_keeper) = mpsc::unbounded_channel();
+        let to_manager = Outbox::new(to_manager);
+        let to_keeper = Outbox::new(to_keeper);
+        let connection = Connection {
+            snapshots: Snapshots::new(self.folders(), to_manager.clone()),
+            answerer: Answerer {
+                logs: self.logs(),
+                address: self.options.spec.address,
+                tunnels: Tunnels::default(),
+                keeper: to_keeper.clone(),
+                manager: to_manager.clone(),
+            },
+            manager: to_manager,
+            keeper: to_keeper,
+            is_keeper_outdated: is_outdated,
+            beats: self.beats(),
+            silent_beats: 0,
         };
         tokio::select! {
             biased;
-            ended = relay => ended,
-            sent = manager.writer.drain(&mut manager_outbox) => Err(anyhow!("lost the manager: {sent:?}")),
-            sent = keeper.writer.drain(&mut keeper_outbox) => Err(anyhow!("lost the keeper: {sent:?}")),
+            ended = self.relay(connection, &mut manager.reader, &mut keeper.reader) => ended,
+            sent = manager.writer.drain(&mut for_manager) => Err(anyhow!("lost the manager: {sent:?}")),
+            sent = keeper.writer.drain(&mut for_keeper) => Err(anyhow!("lost the keeper: {sent:?}")),
         }
-    }
-
-    fn beats(&self) -> tokio::time::Interval {
-        let mut beats =
-            tokio::time::interval(self.settings.heartbeat.max(Duration::from_millis(10)));
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        beats
-    }
-
-    /// Short at first, to find a new leader soon. It grows, so that a manager with a long queue
-    /// does not spend its time on agents that have hung up.
-    fn patience(&mut self) -> Duration {
-        let away = self.dialling_since.get_or_insert_with(Instant::now).elapsed();
-        (away / 4)
-            .clamp(Duration::from_secs(1), Duration::from_secs(3))
-            .max(self.settings.heartbeat)
     }
 
     /// The keeper learns the manager's epoch before it says what it holds.
@@ -165,39 +181,153 @@ impl Agent {
         let purpose = Purpose::Agent { node: self.options.spec.name.clone() };
         let patience = self.patience();
         let (mut manager, _) = self.options.manager.connect(purpose, patience).await?;
-        let settings: Settings =
-            match tokio::time::timeout(patience, manager.reader.receive()).await?? {
-                ToAgent::Settings(settings) => settings.read()?,
-                ToAgent::Refused(failure) => return Err(failure.into()),
-                other => bail!("the manager began with {other:?}"),
-            };
+        let first = tokio::time::timeout(patience, manager.reader.receive()).await??;
+        let settings: Settings = match first {
+            ToAgent::Settings(settings) => settings.read()?,
+            ToAgent::Refused(failure) => return Err(failure.into()),
+            other => bail!("the manager began with {other:?}"),
+        };
         let is_older =
             settings.cluster == self.settings.cluster && settings.epoch < self.settings.epoch;
         if is_older && !settings.managers.is_empty() {
             bail!("that manager has been deposed; if etcd was restored, restart this agent");
         }
         self.adopt(settings);
+
         keeper.writer.send(&ToKeeper::Greet(self.greeting())).await?;
-        let (keeper, held) = match keeper.reader.receive().await.context("lost the keeper")? {
-            FromKeeper::Holding(keeper, held) => (keeper, held.read()?),
-            _ => bail!("the manager's epoch is older than one that this node has served"),
+        let answer = keeper.reader.receive().await.context("lost the keeper")?;
+        let FromKeeper::Holding(keeper_id, held) = answer else {
+            bail!("the manager's epoch is older than one that this node has served");
         };
+        let held = held.read()?;
         self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
+
         let Options { spec, runs, .. } = &self.options;
-        let report = Report { spec: spec.clone(), runs: *runs, agent: self.id, keeper, held };
+        let report =
+            Report { spec: spec.clone(), runs: *runs, agent: self.id, keeper: keeper_id, held };
         manager.writer.send(&FromAgent::Report(Document::new(&report))).await?;
         tracing::info!(node = %spec.name, resources = %spec.resources, "connected to the manager");
-        self.dialling_since = None;
         Ok(manager)
     }
 
+    /// How long a manager may take to answer. That is short at first, to find a new leader soon. It
+    /// grows, so that a manager with a long queue does not spend its time on agents that have hung up.
+    fn patience(&self) -> Duration {
+        let away = self.dialling_since.map_or(Duration::ZERO, |since| since.elapsed());
+        (away / AWAY_PER_PATIENCE).clamp(LEAST_PATIENCE, MOST_PATIENCE).max(self.settings.heartbeat)
+    }
+
+    async fn relay(
+        &mut self,
+        mut connection: Connection,
+        manager: &mut Reader,
+        keeper: &mut Reader,
+    ) -> anyhow::Result<()> {
+        loop {
+            tokio::select! {
+                message = manager.receive() => {
+                    self.hear_manager(message.context("lost the manager")?, &mut connection)?;
+                }
+                message = keeper.receive() => {
+                    self.hear_keeper(message.context("lost the keeper")?, &connection);
+                }
+                launch = connection.snapshots.next_ready() => {
+                    connection.keeper.send(ToKeeper::Order(Order::Launch(Document::new(&launch))));
+                }
+                _ = connection.beats.tick() => {
+                    if connection.is_keeper_outdated && self.jobs.is_empty() {
+                        return Ok(());
+                    }
+                    connection.silent_beats += 1;
+                    ensure!(connection.silent_beats <= SILENT_BEATS, "the manager is silent");
+                    connection.manager.send(FromAgent::Beat);
+                    self.expire_files();
+                    connection.answerer.tunnels.close_idle();
+                }
+            }
+        }
+    }
+
+    fn hear_manager(
+        &mut self,
+        message: ToAgent,
+        connection: &mut Connection,
+    ) -> Result<(), Failure> {
+        connection.silent_beats = 0;
+        match message {
+            ToAgent::Refused(failure) => return Err(failure),
+            ToAgent::Beat => {}
+            ToAgent::Order(order) => self.pass_on(order, connection),
+            ToAgent::Chunk(chunk) => connection.snapshots.receive(chunk),
+            ToAgent::Query(id, query) => {
+                tokio::spawn(connection.answerer.clone().answer(id, query));
+            }
+            ToAgent::Settings(settings) => {
+                let old_heartbeat = self.settings.heartbeat;
+                self.adopt(settings.read()?);
+                if self.settings.heartbeat != old_heartbeat {
+                    connection.beats = self.beats();
+                }
+                self.next_expiry = Instant::now();
+                connection.keeper.send(ToKeeper::Update(self.greeting()));
+            }
+        }
+        // Anything but a refusal shows that the manager has taken the node's report.
+        self.dialling_since = None;
+        Ok(())
+    }
+
+    /// Gives an order to the keeper, unless it is a launch that must wait for its snapshot.
+    fn pass_on(&mut self, order: Order, connection: &mut Connection) {
+        match &order {
+            Order::Launch(document) => {
+                let launch = match document.read() {
+                    Ok(launch) => launch,
+                    Err(failure) => return tracing::error!(%failure, "cannot read a launch"),
+                };
+                self.jobs.insert(launch.tag.process, launch.tag.job);
+                if let Some(snapshot) = launch.snapshot.filter(|_| launch.command.is_some()) {
+                    return connection.snapshots.prepare(launch, snapshot);
+                }
+            }
+            Order::Stop(process, _) => {
+                if let Some(launch) = connection.snapshots.withdraw(*process) {
+                    connection.keeper.send(ToKeeper::Order(Order::Launch(Document::new(&launch))));
+                }
+            }
+            Order::Forget(processes) => {
+                for process in processes {
+                    self.jobs.remove(process);
+                }
+            }
+            Order::Signal(..) | Order::Input(_) => {}
+        }
+        connection.keeper.send(ToKeeper::Order(order));
+    }
+
+    fn hear_keeper(&mut self, message: FromKeeper, connection: &Connection) {
+        match message {
+            FromKeeper::Exited(process, exit) => {
+                connection.manager.send(FromAgent::Exited(process, exit));
+            }
+            FromKeeper::Waiting(process, wait) => {
+                if let Some((job, wait)) = self.jobs.get(&process).zip(wait) {
+                    tracing::warn!(%job, "a task has not started: it is waiting {wait}");
+                }
+            }
+            // These answer a greeting, and only `join` greets.
+            FromKeeper::Holding(..) | FromKeeper::Fenced => {}
+        }
+    }
+
+    /// Takes a manager's settings, and remembers the other managers that they name.
     fn adopt(&mut self, settings: Settings) {
         if let Endpoint::Remote(login) = &mut self.options.manager {
             let known = &mut login.ticket.addresses;
-            let new: Vec<_> =
-                settings.managers.iter().filter(|it| !known.contains(it)).cloned().collect();
-            if !new.is_empty() {
-                known.extend(new);
+            let unknown = settings.managers.iter().filter(|address| !known.contains(address));
+            let unknown: Vec<_> = unknown.cloned().collect();
+            if !unknown.is_empty() {
+                known.extend(unknown);
                 (self.options.remember)(login);
             }
         }
@@ -210,52 +340,14 @@ impl Agent {
             node: self.options.spec.name.clone(),
             gpu_ids: self.options.gpu_ids.clone(),
             allow_root: self.options.runs != Runs::NotRoot,
+            hears_waits: true,
         })
     }
 
-    fn obey(
-        &mut self,
-        message: ToAgent,
-        answerer: &Answerer,
-        snapshots: &mut Snapshots,
-    ) -> Result<(), Failure> {
-        let keeper = &answerer.keeper;
-        match message {
-            ToAgent::Chunk(chunk) => snapshots.receive(chunk),
-            ToAgent::Beat => {}
-            ToAgent::Refused(failure) => return Err(failure),
-            ToAgent::Settings(settings) => {
-                self.adopt(settings.read()?);
-                self.next_expiry = Instant::now();
-                _ = keeper.send(ToKeeper::Update(self.greeting()));
-            }
-            ToAgent::Order(order) => {
-                match &order {
-                    Order::Launch(launch) => {
-                        let Ok(launch) = launch.read() else { return Ok(()) };
-                        self.jobs.insert(launch.tag.process, launch.tag.job);
-                        if let Some(snapshot) = launch.snapshot.filter(|_| launch.command.is_some())
-                        {
-                            snapshots.prepare(launch, snapshot);
-                            return Ok(());
-                        }
-                    }
-                    Order::Stop(process, _) => {
-                        let hollow = snapshots
-                            .withdraw(*process)
-                            .map(|it| Order::Launch(Document::new(&it)));
-                        hollow.into_iter().for_each(|it| _ = keeper.send(ToKeeper::Order(it)));
-                    }
-                    Order::Forget(processes) => {
-                        processes.iter().for_each(|it| _ = self.jobs.remove(it))
-                    }
-                    Order::Signal(..) | Order::Input(_) => {}
-                }
-                _ = keeper.send(ToKeeper::Order(order));
-            }
-            ToAgent::Query(id, query) => _ = tokio::spawn(answerer.clone().answer(id, query)),
-        }
-        Ok(())
+    fn beats(&self) -> Interval {
+        let mut beats = tokio::time::interval(self.settings.heartbeat.max(SHORTEST_HEARTBEAT));
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        beats
     }
 
     fn logs(&self) -> Logs {
@@ -266,18 +358,34 @@ impl Agent {
         Folders::new(&self.options.folder, self.id, self.settings.cluster)
     }
 
+    /// Removes old output and old snapshots, in the background, if that is due.
     fn expire_files(&mut self) {
         if Instant::now() < self.next_expiry {
             return;
         }
-        self.next_expiry = Instant::now() + EXPIRY_PERIOD.min(20 * self.settings.heartbeat);
-        let (logs, active): (_, HashSet<_>) = (self.logs(), self.jobs.values().copied().collect());
-        let Settings { keep_logs_mib, keep_logs_for, .. } = self.settings;
-        let keep_bytes = keep_logs_mib.saturating_mul(1 << 20);
+        let Settings { heartbeat, keep_logs_mib, keep_logs_for, .. } = self.settings;
+        self.next_expiry = Instant::now() + EXPIRY_PERIOD.min(EXPIRY_BEATS * heartbeat);
+        let active: HashSet<_> = self.jobs.values().copied().collect();
+        let logs = self.logs();
         let folders = self.folders();
         tokio::task::spawn_blocking(move || {
-            logs.expire(keep_bytes, keep_logs_for, &active);
+            logs.expire(keep_logs_mib.saturating_mul(BYTES_PER_MIB), keep_logs_for, &active);
             folders.expire(keep_logs_for, &active);
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_dial_again_at_different_times_and_within_a_heartbeat() {
+        let heartbeat = Duration::from_millis(200);
+        let pauses = || redial_pauses(heartbeat).take(50).collect::<Vec<_>>();
+        let first = pauses();
+        assert_ne!(first, pauses());
+        assert!(first[0] <= 2 * FIRST_PAUSE && first[49] >= heartbeat / 2);
+        assert!(first.iter().all(|&pause| pause <= heartbeat));
     }
 }

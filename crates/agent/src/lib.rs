@@ -4,20 +4,17 @@
 //! Internal to Rota, with no stable API.
 
 mod agent;
+mod clock;
+pub mod inheritance;
 pub mod keeper;
 mod keeper_link;
 pub mod lock;
 mod logs;
 pub mod machine;
 pub mod membership;
-mod procfs;
+mod outbox;
 mod queries;
-mod roster;
 mod snapshots;
 mod tunnels;
 
 pub use agent::{Options, run};
-
-fn wall_clock() -> rota_model::Timestamp {
-    jiff::Timestamp::now().into()
-}

@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 
+/// A lock on a file, which is held until this is dropped.
 pub struct Lock {
     _file: File,
 }
@@ -22,7 +23,8 @@ impl Lock {
         }
     }
 
-    /// The holder must not ask, since closing any descriptor of the file would drop its lock.
+    /// The pid of the process that has the lock, if any does. The holder itself must not
+    /// call this, since closing any descriptor of the file would drop its lock.
     pub fn holder(path: &Path) -> Option<u32> {
         let mut lock = whole_file();
         fcntl(File::open(path).ok()?, FcntlArg::F_GETLK(&mut lock)).ok()?;

@@ -2,35 +2,55 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use procfs::{Current, Meminfo};
 use rota_model::Name;
 
-/// Follows the CPU affinity and any cgroup quota.
+const BYTES_PER_MIB: u64 = 1 << 20;
+/// The bit of a folder's mode that lets anyone pass through it.
+const OTHERS_MAY_ENTER: u32 = 0o001;
+
+/// The number of CPUs, which follows the CPU affinity and any cgroup quota.
 pub fn cpus() -> u64 {
     std::thread::available_parallelism().map_or(1, |count| count.get() as u64)
 }
 
 /// The machine's memory, or the tightest limit of the cgroups that hold this process.
 pub fn memory_mib() -> u64 {
-    let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let installed = crate::procfs::kib_field(&meminfo, "MemTotal:").unwrap_or(0) << 10;
+    let installed = Meminfo::current().map_or(0, |memory| memory.mem_total);
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_limit(Path::new("/sys/fs/cgroup"), &membership).unwrap_or(u64::MAX).min(installed) >> 20
+    let limit = cgroup_limit(Path::new("/sys/fs/cgroup"), &membership);
+    limit.map_or(installed, |limit| limit.min(installed)) / BYTES_PER_MIB
 }
 
+/// `membership` is the text of `/proc/self/cgroup`, of either version.
 fn cgroup_limit(mount: &Path, membership: &str) -> Option<u64> {
-    let groups =
-        membership.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => Some((mount.to_owned(), group, "memory.max")),
-            [_, "memory", group] => Some((mount.join("memory"), group, "memory.limit_in_bytes")),
-            _ => None,
-        });
-    let files = groups.flat_map(|(root, group, file)| {
-        Path::new(group.trim_start_matches('/')).ancestors().map(move |it| root.join(it).join(file))
-    });
-    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
+    let mut limits = Vec::new();
+    for line in membership.lines() {
+        let (root, group, file) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => (mount.to_owned(), group, "memory.max"),
+            [_, "memory", group] => (mount.join("memory"), group, "memory.limit_in_bytes"),
+            _ => continue,
+        };
+        for ancestor in Path::new(group.trim_start_matches('/')).ancestors() {
+            let text = fs::read_to_string(root.join(ancestor).join(file)).unwrap_or_default();
+            limits.extend(text.trim().parse::<u64>().ok());
+        }
+    }
+    limits.into_iter().min()
+}
+
+/// A folder for files that other accounts must reach: this process's `TMPDIR`, or `/tmp` if that is
+/// gone or private, as a login session's may be.
+pub(crate) fn public_temp_folder() -> PathBuf {
+    let may_enter = |folder: &Path| {
+        fs::metadata(folder).is_ok_and(|found| found.permissions().mode() & OTHERS_MAY_ENTER != 0)
+    };
+    let folder = fs::canonicalize(std::env::temp_dir()).ok();
+    folder.filter(|folder| folder.ancestors().all(may_enter)).unwrap_or_else(|| "/tmp".into())
 }
 
 pub fn host_name() -> Name {
@@ -38,7 +58,7 @@ pub fn host_name() -> Name {
         .map_or("localhost".into(), |name| name.to_string_lossy().as_ref().into())
 }
 
-/// Its IPv4 addresses, other than loopback.
+/// The machine's IPv4 addresses, other than loopback.
 pub fn own_addresses() -> Vec<std::net::IpAddr> {
     let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
     let addresses =
@@ -49,32 +69,31 @@ pub fn own_addresses() -> Vec<std::net::IpAddr> {
         .collect()
 }
 
-/// The number itself, for an account with no name.
+/// The name of an account, or its number if it has none.
 pub fn account_name(uid: u32) -> Name {
     let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
     user.map_or_else(|| uid.to_string(), |user| user.name).into()
 }
 
+/// The GPUs that a node offers.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Gpus {
     /// As `CUDA_VISIBLE_DEVICES` names them.
     pub ids: Vec<String>,
+    /// The model of the first.
     pub model: Option<Name>,
 }
 
 /// `count` replaces the number found. The ids are those of `CUDA_VISIBLE_DEVICES`, if it is set.
 pub fn gpus(count: Option<u64>) -> Gpus {
     let query = ["--query-gpu=index,uuid,name", "--format=csv,noheader"];
-    let listing =
-        Command::new("nvidia-smi").args(query).output().ok().filter(|it| it.status.success());
-    let listing = listing.map(|it| String::from_utf8_lossy(&it.stdout).into_owned());
-    choose_gpus(
-        &listing.unwrap_or_default(),
-        std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(),
-        count,
-    )
+    let answer = Command::new("nvidia-smi").args(query).output().ok();
+    let listing = answer.filter(|answer| answer.status.success()).map(|answer| answer.stdout);
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    choose_gpus(&String::from_utf8_lossy(&listing.unwrap_or_default()), visible.as_deref(), count)
 }
 
+/// `listing` has a row of index, UUID and model for each device.
 fn choose_gpus(listing: &str, visible: Option<&str>, count: Option<u64>) -> Gpus {
     let rows: Vec<Vec<_>> = listing.lines().map(|row| row.splitn(3, ", ").collect()).collect();
     let models: BTreeMap<_, _> = (rows.iter().filter(|row| row.len() == 3))
@@ -94,7 +113,8 @@ fn choose_gpus(listing: &str, visible: Option<&str>, count: Option<u64>) -> Gpus
         ids.extend(invented);
         ids.truncate(count);
     }
-    Gpus { model: ids.first().and_then(|id| models.get(id.as_str())).map(|&it| it.into()), ids }
+    let model = ids.first().and_then(|id| models.get(id.as_str())).map(|&model| model.into());
+    Gpus { ids, model }
 }
 
 #[cfg(test)]

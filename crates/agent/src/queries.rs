@@ -1,44 +1,48 @@
-//! The manager's questions. Each is answered on a task of its own, so that none delays a launch.
+//! The manager's queries. Each is answered on a task of its own, so that none delays a launch.
 
 use std::io;
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 
 use rota_protocol::agent::{Answer, FromAgent, Order, Query};
-use rota_protocol::{Document, failure};
-use tokio::sync::mpsc::UnboundedSender;
+use rota_protocol::{Document, Failure, failure};
 use tokio::task::spawn_blocking;
 
 use crate::keeper_link::ToKeeper;
 use crate::logs::Logs;
+use crate::outbox::Outbox;
 use crate::tunnels::Tunnels;
 
+/// What it takes to answer a query. Each query gets a copy.
 #[derive(Clone)]
 pub(crate) struct Answerer {
     pub(crate) logs: Logs,
+    /// Where other nodes reach this one.
     pub(crate) address: Option<IpAddr>,
     pub(crate) tunnels: Tunnels,
-    pub(crate) keeper: UnboundedSender<ToKeeper>,
-    pub(crate) manager: UnboundedSender<FromAgent>,
+    pub(crate) keeper: Outbox<ToKeeper>,
+    pub(crate) manager: Outbox<FromAgent>,
 }
 
 impl Answerer {
     pub(crate) async fn answer(self, id: u64, query: Document<Query>) {
-        let answer = async {
-            let answer = self.work_out(query.read()?).await;
-            answer.map_err(|error| failure!(Unavailable, "on its node: {error}"))
-        };
-        _ = self.manager.send(FromAgent::Answer(id, answer.await.map(|it| Document::new(&it))));
+        let answer = self.read_and_work_out(query).await;
+        self.manager.send(FromAgent::Answer(id, answer));
+    }
+
+    async fn read_and_work_out(&self, query: Document<Query>) -> Result<Document<Answer>, Failure> {
+        match self.work_out(query.read()?).await {
+            Ok(answer) => Ok(Document::new(&answer)),
+            Err(error) => Err(failure!(Unavailable, "on its node: {error}")),
+        }
     }
 
     async fn work_out(&self, query: Query) -> io::Result<Answer> {
-        let (logs, address) = (self.logs.clone(), self.address);
+        let logs = self.logs.clone();
         match query {
             Query::Input { log, data, change } => {
                 let taken = spawn_blocking(move || logs.write_input(log, &data)).await?;
                 if let Some(change) = change.filter(|_| taken.is_some()) {
-                    _ = self
-                        .keeper
-                        .send(ToKeeper::Order(Order::Input(Document::new(&(log, change)))));
+                    self.keeper.send(ToKeeper::Order(Order::Input(Document::new(&(log, change)))));
                 }
                 Ok(Answer::Taken(taken))
             }
@@ -46,7 +50,9 @@ impl Answerer {
                 spawn_blocking(move || logs.read(log, offset)).await?.map(Answer::Log)
             }
             Query::FreePort => {
-                let listener = TcpListener::bind((address.unwrap_or([127, 0, 0, 1].into()), 0))?;
+                let address = self.address;
+                let listener =
+                    TcpListener::bind((address.unwrap_or(Ipv4Addr::LOCALHOST.into()), 0))?;
                 Ok(Answer::Port { address, port: listener.local_addr()?.port() })
             }
             Query::Tunnel { job, id, step } => {

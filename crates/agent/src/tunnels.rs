@@ -1,8 +1,9 @@
-//! `rota forward`: connections to this node's own ports, which a client reads and writes by asking.
+//! `rota forward`: connections to this node's own ports, which a client reads and writes by queries.
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -11,78 +12,100 @@ use rota_protocol::agent::TunnelStep;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 const READ_BYTES: usize = 256 << 10;
 const READ_TIME: Duration = Duration::from_secs(10);
-/// One that is not even read from for this long has lost its client.
+/// A tunnel that is not even read from for this long has lost its client.
 const IDLE_TIME: Duration = Duration::from_secs(60);
-const PER_JOB: usize = 256;
+const MOST_PER_JOB: usize = 256;
 
+/// The job that a tunnel leads to, and the id that its client chose.
+type TunnelName = (JobId, Uuid);
+
+/// The node's open tunnels.
 #[derive(Clone, Default)]
-pub(crate) struct Tunnels(Arc<Mutex<Open>>);
+pub(crate) struct Tunnels(Arc<Mutex<HashMap<TunnelName, Entry>>>);
 
-/// Each with when it was last used.
-type Open = HashMap<(JobId, Uuid), (Arc<Tunnel>, Instant)>;
+struct Entry {
+    tunnel: Arc<Tunnel>,
+    last_used: Instant,
+}
 
 struct Tunnel {
-    reader: Mutex<OwnedReadHalf>,
-    writer: Mutex<OwnedWriteHalf>,
+    reader: tokio::sync::Mutex<OwnedReadHalf>,
+    writer: tokio::sync::Mutex<OwnedWriteHalf>,
 }
 
 impl Tunnels {
     /// Only a read gives bytes: none if nothing came in time, and empty ones at the end.
     pub(crate) async fn take(
         &self,
-        name: (JobId, Uuid),
+        name: TunnelName,
         step: TunnelStep,
     ) -> io::Result<Option<Bytes>> {
-        let open = async || {
-            let mut all = self.0.lock().await;
-            let (tunnel, used) = all.get_mut(&name).ok_or(io::ErrorKind::NotConnected)?;
-            *used = Instant::now();
-            io::Result::Ok(tunnel.clone())
-        };
         match step {
+            TunnelStep::Read => return self.find(name)?.read().await,
             TunnelStep::Open(port) => self.open(name, port).await?,
-            TunnelStep::Read => {
-                let (tunnel, mut buffer) = (open().await?, BytesMut::with_capacity(READ_BYTES));
-                let read =
-                    timeout(READ_TIME, tunnel.reader.lock().await.read_buf(&mut buffer)).await;
-                return Ok(read.ok().transpose()?.map(|_| buffer.freeze()));
+            TunnelStep::Write(data) => self.find(name)?.write(&data).await?,
+            TunnelStep::Close => {
+                self.entries().remove(&name);
             }
-            TunnelStep::Write(data) if data.is_empty() => {
-                open().await?.writer.lock().await.shutdown().await?
-            }
-            TunnelStep::Write(data) => {
-                timeout(IDLE_TIME, open().await?.writer.lock().await.write_all(&data)).await??
-            }
-            TunnelStep::Close => _ = self.0.lock().await.remove(&name),
         }
         Ok(None)
     }
 
-    async fn open(&self, name: (JobId, Uuid), port: u16) -> io::Result<()> {
-        let loopback: [std::net::SocketAddr; 2] =
-            [([0, 0, 0, 0, 0, 0, 0, 1], port).into(), ([127, 0, 0, 1], port).into()];
+    pub(crate) fn close_idle(&self) {
+        self.entries().retain(|_, entry| entry.last_used.elapsed() < IDLE_TIME);
+    }
+
+    async fn open(&self, name: TunnelName, port: u16) -> io::Result<()> {
+        let loopback: [SocketAddr; 2] =
+            [(Ipv6Addr::LOCALHOST, port).into(), (Ipv4Addr::LOCALHOST, port).into()];
         let stream = TcpStream::connect(&loopback[..]).await?;
         stream.set_nodelay(true)?;
-        let ((reader, writer), mut all) = (stream.into_split(), self.0.lock().await);
-        if all.keys().filter(|(job, _)| *job == name.0).count() >= PER_JOB {
-            return Err(io::Error::other(format!(
-                "the job has {PER_JOB} connections open already"
-            )));
+        let (reader, writer) = stream.into_split();
+
+        let (job, _) = name;
+        let mut entries = self.entries();
+        if entries.keys().filter(|(other, _)| *other == job).count() >= MOST_PER_JOB {
+            let message = format!("the job has {MOST_PER_JOB} connections open already");
+            return Err(io::Error::other(message));
         }
-        all.insert(
-            name,
-            (Arc::new(Tunnel { reader: reader.into(), writer: writer.into() }), Instant::now()),
-        );
+        let tunnel = Arc::new(Tunnel { reader: reader.into(), writer: writer.into() });
+        entries.insert(name, Entry { tunnel, last_used: Instant::now() });
         Ok(())
     }
 
-    pub(crate) async fn close_idle(&self) {
-        self.0.lock().await.retain(|_, (_, used)| used.elapsed() < IDLE_TIME);
+    fn find(&self, name: TunnelName) -> io::Result<Arc<Tunnel>> {
+        let mut entries = self.entries();
+        let entry = entries.get_mut(&name).ok_or(io::ErrorKind::NotConnected)?;
+        entry.last_used = Instant::now();
+        Ok(entry.tunnel.clone())
+    }
+
+    fn entries(&self) -> MutexGuard<'_, HashMap<TunnelName, Entry>> {
+        self.0.lock().expect("a panic ends the process")
+    }
+}
+
+impl Tunnel {
+    async fn read(&self) -> io::Result<Option<Bytes>> {
+        let mut buffer = BytesMut::with_capacity(READ_BYTES);
+        let mut reader = self.reader.lock().await;
+        let Ok(read) = timeout(READ_TIME, reader.read_buf(&mut buffer)).await else {
+            return Ok(None);
+        };
+        read.map(|_| Some(buffer.freeze()))
+    }
+
+    /// No bytes say that no more will come.
+    async fn write(&self, data: &[u8]) -> io::Result<()> {
+        let mut writer = self.writer.lock().await;
+        if data.is_empty() {
+            return writer.shutdown().await;
+        }
+        timeout(IDLE_TIME, writer.write_all(data)).await?
     }
 }

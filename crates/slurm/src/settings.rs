@@ -54,6 +54,7 @@ impl Settings {
     pub(crate) fn wrap_script(&self, command: &mut Command, script: &[u8]) {
         let first_line = format!("#!{SHIM_PROGRAM} {SHIM_COMMAND}\n");
         command.script = Some([first_line.as_bytes(), script].concat().into());
+        command.signals_main_only = true;
         self.attach_to(command);
     }
 

@@ -89,6 +89,8 @@ impl Draft {
         if let Some(folder) = options.chdir.take() {
             command.cwd = working_folder(command.cwd.as_path(), folder, runs_in_copy)?.into();
         }
+        // Rota's own `--signal` is for whichever process handles it, even in a script for Slurm.
+        command.signals_main_only &= options.signal.is_none();
         command.env = with_variables(&command.env, &options.env)?;
 
         let list = options.each_line.as_deref().map(read_list).transpose()?;

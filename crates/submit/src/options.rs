@@ -39,9 +39,9 @@ pub struct JobOptions {
     /// Each task's limit: SIGTERM then, and SIGKILL after the grace period
     #[arg(long, value_name = "DURATION")]
     time: Option<Span>,
-    /// Send a signal this long before the time limit, such as USR1@120
+    /// Send a signal this long before the time limit, and before a preemption, such as USR1@120
     #[arg(long, value_name = "SIG@SECONDS", value_parser = rota_slurm::warning)]
-    signal: Option<Warning>,
+    pub(crate) signal: Option<Warning>,
     /// One task for each index, such as 1-1000,2000-3000:10
     #[arg(long, value_name = "INDEXES")]
     array: Option<TaskSet>,

@@ -1,68 +1,83 @@
-//! A task's input. The agent writes it into a FIFO, which holds only so much, so a task that does
-//! not read slows its sender. The keeper holds the FIFO open, so the agent may restart meanwhile.
+//! A step's streamed input.
+//!
+//! The agent writes it into a FIFO, which holds only so much, so a step that does not read slows its
+//! sender. The keeper holds the FIFO open, so the agent may restart meanwhile. It copies the FIFO
+//! into the step's own pipe or terminal. Given the FIFO itself, a step that opened `/dev/stdin` after
+//! the input had ended would wait for a writer for ever.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use nix::pty::{Winsize, openpty};
+use nix::pty::Winsize;
 use nix::sys::stat::Mode;
 use rota_model::job::TerminalSize;
+use tokio::io::BufReader;
 use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
 
-/// Dropping it ends the input.
-pub(super) struct Feed {
-    path: PathBuf,
-    fifo: File,
-    /// The near end of the task's terminal, if it has one.
+const COPY_BYTES: usize = 64 << 10;
+
+/// The keeper's ends of a step's input, before anything is copied. None of them blocks.
+pub(crate) struct Input {
+    fifo: Fifo,
+    source: File,
+    destination: OwnedFd,
+    /// A second descriptor of `destination`, if that is a terminal.
     terminal: Option<OwnedFd>,
-    copying: Option<tokio::task::JoinHandle<()>>,
+}
+
+/// The FIFO's name, and a writer that keeps it from reading as ended. Dropping it ends the input.
+struct Fifo {
+    path: PathBuf,
+    _writer: File,
+}
+
+impl Drop for Fifo {
+    fn drop(&mut self) {
+        // If it is gone already, the agent cannot write to it either.
+        _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Input {
+    /// Makes the FIFO at `path`. `destination` is the keeper's end of the step's pipe or terminal.
+    pub(super) fn open(path: PathBuf, destination: OwnedFd, is_terminal: bool) -> io::Result<Self> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        // A keeper that was killed may have left one.
+        _ = fs::remove_file(&path);
+        nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        let source = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
+        let fifo = Fifo { _writer: File::options().write(true).open(&path)?, path };
+        let terminal = is_terminal.then(|| destination.try_clone()).transpose()?;
+        Ok(Self { fifo, source, destination, terminal })
+    }
+}
+
+/// The copying of a step's input, which goes on in the background until this is dropped.
+pub(super) struct Feed {
+    /// `None` once the input has ended.
+    fifo: Option<Fifo>,
+    terminal: Option<OwnedFd>,
+    copying: JoinHandle<io::Result<u64>>,
 }
 
 impl Feed {
-    /// Also gives the task's own end.
-    pub(super) fn open(
-        path: PathBuf,
-        terminal: Option<TerminalSize>,
-    ) -> io::Result<(Self, OwnedFd)> {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        _ = fs::remove_file(&path);
-        nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        let mut feed = Self {
-            fifo: File::options().read(true).write(true).open(&path)?,
-            path,
-            terminal: None,
-            copying: None,
-        };
-        let Some(size) = terminal else {
-            return File::open(&feed.path).map(|reader| (feed, reader.into()));
-        };
-        let ends = openpty(&window(size), None)?;
-        for end in [&ends.master, &ends.slave] {
-            fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        }
-        feed.terminal = Some(ends.master);
-        Ok((feed, ends.slave))
+    pub(super) fn start(Input { fifo, source, destination, terminal }: Input) -> Self {
+        let copying = tokio::spawn(async move {
+            let source = pipe::Receiver::from_file_unchecked(source)?;
+            let mut destination = pipe::Sender::from_owned_fd_unchecked(destination)?;
+            tokio::io::copy_buf(&mut BufReader::with_capacity(COPY_BYTES, source), &mut destination)
+                .await
+        });
+        Self { fifo: Some(fifo), terminal, copying }
     }
 
-    /// What the task writes to its terminal.
-    pub(super) fn screen(&self) -> Option<OwnedFd> {
-        self.terminal.as_ref()?.try_clone().ok()
-    }
-
-    /// Types what arrives into the terminal, if there is one.
-    pub(super) fn start(&mut self) -> io::Result<()> {
-        let Some(terminal) = self.screen() else { return Ok(()) };
-        fcntl(&terminal, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let (mut from, mut to) = (
-            pipe::Receiver::from_file(self.fifo.try_clone()?)?,
-            pipe::Sender::from_owned_fd_unchecked(terminal)?,
-        );
-        self.copying =
-            Some(tokio::spawn(async move { _ = tokio::io::copy(&mut from, &mut to).await }));
-        Ok(())
+    /// The step reads what is on its way, and then the end.
+    pub(super) fn end(&mut self) {
+        self.fifo = None;
     }
 
     pub(super) fn resize(&self, size: TerminalSize) {
@@ -75,11 +90,10 @@ impl Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.copying.iter().for_each(|copying| copying.abort());
-        _ = fs::remove_file(&self.path);
+        self.copying.abort();
     }
 }
 
-fn window(TerminalSize { rows, columns }: TerminalSize) -> Winsize {
+pub(super) fn window(TerminalSize { rows, columns }: TerminalSize) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }

@@ -1,116 +1,94 @@
-//! A task's output: into a file that the job names, or through a pipe into one that the agent keeps.
+//! Output that the agent keeps: from a step's pipe or terminal into a file of the node's logs.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rota_model::{ByteString, JobId};
-use rota_protocol::agent::{LogName, Tag};
-use tokio::net::unix::pipe::Receiver;
-use tokio::sync::watch;
+use nix::errno::Errno;
+use rota_protocol::agent::LogName;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::task::JoinHandle;
 
-/// Expands `%j`, `%a` and `%%`, and says whether there was a `%a`.
-pub(super) fn expand(pattern: &[u8], job: JobId, tag: &Tag) -> (PathBuf, bool) {
-    let (mut path, mut by_task, mut rest) = (Vec::new(), false, pattern);
-    while let [byte, after @ ..] = rest {
-        let (text, after) = match (byte, after) {
-            (b'%', [b'j', after @ ..]) => (job.to_string().into_bytes(), after),
-            (b'%', [b'a', after @ ..]) => {
-                by_task = true;
-                (task_number(tag).to_string().into_bytes(), after)
-            }
-            (b'%', [b'%', after @ ..]) => (vec![b'%'], after),
-            _ => (vec![*byte], after),
-        };
-        path.extend(text);
-        rest = after;
-    }
-    (ByteString::from(path).as_path().to_owned(), by_task)
+use crate::logs::Logs;
+
+const READ_BYTES: usize = 64 << 10;
+/// The most that a pipe holds, unless its owner is root.
+const PIPE_BYTES: usize = 1 << 20;
+
+/// The copying of one stream, which goes on in the background until `finish`.
+pub(super) struct Capture {
+    source: Arc<OwnedFd>,
+    sink: Arc<Mutex<Sink>>,
+    copying: JoinHandle<()>,
 }
 
-pub(super) fn log_name(tag: &Tag, stderr: bool) -> LogName {
-    LogName {
-        job: tag.job,
-        task: task_number(tag),
-        attempt: tag.attempt,
-        step: tag.process.step,
-        stderr,
-    }
-}
-
-pub(super) fn task_number(tag: &Tag) -> u64 {
-    tag.ask.as_ref().map_or(tag.index.into(), |(ask, _)| *ask)
-}
-
-/// Opens a file that the job names, with its folder. Says whether it is new.
-pub(super) fn open_named(path: &Path, truncate: bool) -> io::Result<(File, bool)> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let is_new = !path.exists();
-    // A FIFO with no reader must fail, not stall every other task.
-    let file =
-        File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-    if truncate && file.metadata()?.is_file() {
-        file.set_len(0)?;
-    }
-    Ok((file, is_new))
-}
-
+/// What became of one stream.
 #[derive(Default)]
 pub(super) struct Kept {
     pub(super) bytes: u64,
+    /// Why the rest was lost.
     pub(super) error: Option<String>,
 }
 
-/// Copies the pipe into `path`, which is made only if a byte comes. Once the task is `gone` it
-/// takes what is left and stops, since the pipe may have been passed to some other process.
-pub(super) async fn keep(pipe: OwnedFd, path: PathBuf, mut gone: watch::Receiver<bool>) -> Kept {
-    let mut sink = Sink { path, file: None, kept: Kept::default() };
-    // It may be a terminal, which reads as a pipe does.
-    let nonblocking = fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from);
-    let pipe = match nonblocking.and_then(|_| Receiver::from_owned_fd_unchecked(pipe)) {
-        Ok(pipe) => pipe,
-        Err(error) => {
-            return Kept { bytes: 0, error: Some(format!("cannot read its output: {error}")) };
+impl Capture {
+    /// `source` must not block. The log's file is made only if a byte comes.
+    pub(super) fn start(source: OwnedFd, logs: Logs, log: LogName) -> Self {
+        let source = Arc::new(source);
+        let sink = Arc::new(Mutex::new(Sink { logs, log, file: None, kept: Kept::default() }));
+        let copying = tokio::spawn(copy(source.clone(), sink.clone()));
+        Self { source, sink, copying }
+    }
+
+    /// Takes what is in the pipe now, and no more: its other end may have been passed to a process
+    /// outside the step.
+    pub(super) fn finish(self) -> Kept {
+        self.copying.abort();
+        let mut sink = self.sink.lock().expect("a panic ends the process");
+        let mut taken = 0;
+        while taken <= PIPE_BYTES {
+            let Ok(count @ 1..) = sink.copy_from(&self.source) else { break };
+            taken += count;
         }
+        std::mem::take(&mut sink.kept)
+    }
+}
+
+async fn copy(source: Arc<OwnedFd>, sink: Arc<Mutex<Sink>>) {
+    let sink = || sink.lock().expect("a panic ends the process");
+    // SAFETY: the `Arc` keeps the descriptor open for as long as it is registered.
+    let source = match unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) } {
+        Ok(source) => source,
+        Err(error) => return sink().kept.error = Some(format!("cannot read its output: {error}")),
     };
-    loop {
-        tokio::select! {
-            biased;
-            _ = gone.wait_for(|&gone| gone) => break,
-            _ = pipe.readable() => match pipe.try_io(|| sink.copy(&pipe)) {
-                Ok(1..) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => return sink.kept,
-            }
-        }
+    // A terminal gives an error, where a pipe gives no bytes, once its other end is closed.
+    while let Ok(1..) = source.async_io(Interest::READABLE, |pipe| sink().copy_from(pipe)).await {
         tokio::task::yield_now().await;
     }
-    // A pipe holds 1 MiB at most.
-    for _ in 0..32 {
-        if !matches!(sink.copy(&pipe), Ok(1..)) {
-            break;
-        }
-    }
-    sink.kept
 }
 
 struct Sink {
-    path: PathBuf,
+    logs: Logs,
+    log: LogName,
     file: Option<File>,
     kept: Kept,
 }
 
 impl Sink {
-    /// If the disk is full the output is dropped, and the task runs on.
-    fn copy(&mut self, pipe: &Receiver) -> io::Result<usize> {
-        let mut buffer = [0; 1 << 16];
-        let count = nix::unistd::read(pipe, &mut buffer)?;
+    /// Reads once, and says how much came. If the disk is full that is dropped, and the task runs on.
+    fn copy_from(&mut self, source: &OwnedFd) -> io::Result<usize> {
+        // Most streams are empty, and clearing a buffer would cost more than reading them.
+        let mut buffer = MaybeUninit::<[u8; READ_BYTES]>::uninit();
+        // SAFETY: the kernel writes no more than the buffer holds.
+        let count =
+            unsafe { libc::read(source.as_raw_fd(), buffer.as_mut_ptr().cast(), READ_BYTES) };
+        let count = Errno::result(count)? as usize;
+        // SAFETY: the kernel has written that many bytes.
+        let bytes = unsafe { std::slice::from_raw_parts(buffer.as_ptr().cast::<u8>(), count) };
         if count > 0 && self.kept.error.is_none() {
-            match self.write(&buffer[..count]) {
+            match self.write(bytes) {
                 Ok(()) => self.kept.bytes += count as u64,
                 Err(error) => self.kept.error = Some(format!("some output was lost: {error}")),
             }
@@ -122,8 +100,8 @@ impl Sink {
         let file = match &mut self.file {
             Some(file) => file,
             None => {
-                self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-                self.file.insert(File::create(&self.path)?)
+                fs::create_dir_all(self.logs.folder_of(self.log.job))?;
+                self.file.insert(File::create(self.logs.path(self.log))?)
             }
         };
         file.write_all(bytes)

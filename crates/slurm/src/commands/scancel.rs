@@ -46,12 +46,13 @@ async fn targets(options: &Options, client: &mut Client) -> anyhow::Result<Vec<S
     Ok(ids)
 }
 
-/// A signal goes to a job's steps, or with `--batch` to its script, or with `--full` to both.
+/// A signal goes to a job's steps, or with `--batch` to its script's shell alone, or with `--full` to
+/// both and to that shell's descendants, which a negative number stands for.
 fn actions(options: &Options) -> Result<Vec<Action>, Invalid> {
     Ok(match options.read("signal", units::signal)? {
         None | Some(SIGKILL) => vec![Action::Cancel],
         Some(signal) if options.is_set("full") => {
-            vec![Action::SignalSteps(signal), Action::Signal(signal)]
+            vec![Action::SignalSteps(signal), Action::Signal(signal), Action::Signal(-signal)]
         }
         Some(signal) if options.is_set("batch") => vec![Action::Signal(signal)],
         Some(signal) => vec![Action::SignalSteps(signal)],

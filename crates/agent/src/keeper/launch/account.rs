@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::unistd::{self, Gid, Uid, User};
 
+/// How long the result of a lookup is used for.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
+/// An account other than the keeper's own.
 #[derive(Clone)]
 pub(super) struct Account {
     pub(super) uid: Uid,
     pub(super) gid: Gid,
-    /// As the kernel takes them.
+    /// All its groups, as the kernel takes them.
     pub(super) groups: Vec<libc::gid_t>,
 }
 
-/// Those that were looked up a moment ago. A lookup can cost more than a short task.
+/// The accounts that were looked up a moment ago. A lookup can cost more than a short task.
 #[derive(Default)]
 pub(super) struct Accounts(HashMap<String, (Instant, Account)>);
 
@@ -58,12 +60,9 @@ impl Account {
     fn look_up(name: &str) -> Result<Self, String> {
         let missing = || format!("there is no account {name:?}; create it there");
         let User { uid, gid, .. } = User::from_name(name).ok().flatten().ok_or_else(missing)?;
-        let groups = unistd::getgrouplist(&CString::new(name).map_err(|_| missing())?, gid);
-        Ok(Self {
-            uid,
-            gid,
-            groups: groups.map_err(|_| missing())?.into_iter().map(Gid::as_raw).collect(),
-        })
+        let c_name = CString::new(name).map_err(|_| missing())?;
+        let groups = unistd::getgrouplist(&c_name, gid).map_err(|_| missing())?;
+        Ok(Self { uid, gid, groups: groups.into_iter().map(Gid::as_raw).collect() })
     }
 }
 
@@ -75,10 +74,11 @@ pub(super) fn with_rights<T>(
     let Some(account) = account else { return work() };
     let own_groups: Vec<_> = unistd::getgroups()?.into_iter().map(Gid::as_raw).collect();
     set_thread_groups(&account.groups)?;
-    let own = (unistd::setfsgid(account.gid), unistd::setfsuid(account.uid));
+    let own_gid = unistd::setfsgid(account.gid);
+    let own_uid = unistd::setfsuid(account.uid);
     let result = work();
-    unistd::setfsuid(own.1);
-    unistd::setfsgid(own.0);
+    unistd::setfsuid(own_uid);
+    unistd::setfsgid(own_gid);
     set_thread_groups(&own_groups)?;
     result
 }

@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+printf 'a\0b\r\n\377'
+seq 100000

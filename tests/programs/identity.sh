@@ -1,0 +1,4 @@
+#!/usr/bin/env bash
+id
+echo "$HOME"
+echo "${PWD##*/}"

@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# run: seq 300000 | $RUN
+cksum

@@ -1,0 +1,2 @@
+#!/usr/bin/env bash
+seq 200000 > >(sort -r | gzip -n >out.gz)

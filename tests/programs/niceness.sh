@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# run: nice -n 3 $RUN
+nice

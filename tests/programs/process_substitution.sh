@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# race
+seq 5000 > >(sort -r | gzip -n >out.gz)

@@ -1,0 +1,4 @@
+#!/usr/bin/env bash
+# run: seq 3 | $RUN
+# race
+cat /dev/stdin
