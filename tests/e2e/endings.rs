@@ -159,6 +159,19 @@ fn the_commands_in_a_task_share_its_memory_and_the_largest_is_killed() {
     rota.ok("touch go; rota wait 1");
 }
 
+#[test]
+#[ignore = "needs python3"]
+fn memory_is_measured_even_after_the_main_thread_has_ended() {
+    let rota = Rota::up("--mem 4G", "");
+    rota.write(
+        "job.py",
+        "#!/usr/bin/env python3\nimport ctypes, threading, time\n\
+         def hog():\n    time.sleep(0.5); held = b'x' * (300 << 20); time.sleep(30)\n\
+         threading.Thread(target=hog).start(); ctypes.CDLL(None).pthread_exit(None)",
+    );
+    rota.fails("rota run --mem 100M job.py", 137, "(out-of-memory): it used");
+}
+
 /// Runs a line in a terminal, and closes that once the line's interactive shell has started.
 fn close_the_terminal_of(rota: &Rota, line: &str) {
     let ends = nix::pty::openpty(None, None).unwrap();

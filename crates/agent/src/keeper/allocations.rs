@@ -25,6 +25,8 @@ use crate::logs::{Logs, log_name};
 const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 /// The pause after measuring is this many times what it cost, which keeps it to 2% of a CPU.
 const PAUSE_PER_COST: u32 = 50;
+/// Reaping and adopting take turns this often at most, since a task can fork and exit without end.
+const REAPING_ROUNDS: u32 = 8;
 const KIB_PER_MIB: u64 = 1024;
 
 /// The keeper's state.
@@ -191,7 +193,7 @@ impl Allocations {
     /// Takes the exits of all children that have ended, and ends the steps that have none left.
     pub(super) fn reap(&mut self) {
         let mut changed = Vec::new();
-        loop {
+        for round in 1..=REAPING_ROUNDS {
             let mut has_reaped = false;
             while let Some(child) = children::reap() {
                 has_reaped = true;
@@ -201,7 +203,11 @@ impl Allocations {
                     changed.push(id);
                 }
             }
-            if !has_reaped || self.host.containment.adopt_orphans() == Adoption::Complete {
+            if !has_reaped {
+                break;
+            }
+            let adoption = self.host.containment.adopt_orphans(round < REAPING_ROUNDS);
+            if adoption == Adoption::Complete {
                 break;
             }
         }

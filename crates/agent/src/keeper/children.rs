@@ -52,7 +52,7 @@ pub(super) fn has_orphans() -> bool {
     waitid(Id::All, PEEK_IN_THIS_THREAD) != Err(Errno::ECHILD)
 }
 
-/// Whether the keeper inherited this child, and did not start it. Only the main thread may ask.
-pub(super) fn is_orphan(child: Pid) -> bool {
-    waitid(Id::Pid(child), PEEK_IN_THIS_THREAD) != Err(Errno::ECHILD)
+/// Whether this process is a child that the keeper inherited. Only the main thread may ask.
+pub(super) fn is_orphan(pid: Pid) -> bool {
+    waitid(Id::Pid(pid), PEEK_IN_THIS_THREAD) != Err(Errno::ECHILD)
 }

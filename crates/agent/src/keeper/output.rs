@@ -61,7 +61,10 @@ async fn copy(source: Arc<OwnedFd>, sink: Arc<Mutex<Sink>>) {
     // SAFETY: the `Arc` keeps the descriptor open for as long as it is registered.
     let source = match unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) } {
         Ok(source) => source,
-        Err(error) => return sink().kept.error = Some(format!("cannot read its output: {error}")),
+        Err(error) => {
+            sink().kept.error = Some(format!("cannot read its output: {error}"));
+            return;
+        }
     };
     // A terminal gives an error, where a pipe gives no bytes, once its other end is closed.
     while let Ok(1..) = source.async_io(Interest::READABLE, |pipe| sink().copy_from(pipe)).await {

@@ -13,7 +13,6 @@ pub(crate) struct Process {
     pub(super) pid: Pid,
     pub(super) parent: Pid,
     pub(super) group: Pid,
-    pub(super) session: Pid,
     /// The first 15 bytes of its program's name.
     pub(super) name: String,
     pub(super) state: RunState,
@@ -89,7 +88,6 @@ impl From<Stat> for Process {
             pid: Pid::from_raw(stat.pid),
             parent: Pid::from_raw(stat.ppid),
             group: Pid::from_raw(stat.pgrp),
-            session: Pid::from_raw(stat.session),
             name: stat.comm,
             state,
             started: stat.starttime,
@@ -110,8 +108,7 @@ pub(super) struct ProcessTable {
 impl ProcessTable {
     /// Every process on the machine.
     pub(super) fn read() -> Self {
-        let listing = procfs::process::all_processes().into_iter().flatten();
-        Self::of(listing.filter_map(|process| process.ok()?.stat().ok()).map(Process::from))
+        Self::of(all_pids().filter_map(Process::read))
     }
 
     pub(super) fn of(all: impl IntoIterator<Item = Process>) -> Self {
@@ -143,6 +140,12 @@ impl ProcessTable {
         found.retain(|process| process.state != RunState::Zombie);
         found
     }
+}
+
+/// Listing the pids costs a small part of what reading each process does.
+pub(super) fn all_pids() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
 pub(super) fn send_signal(pids: impl IntoIterator<Item = Pid>, signal: Signal) {

@@ -92,7 +92,6 @@ mod tests {
                 pid,
                 parent: ancestors[ancestors.len() - 1],
                 group: if words.contains(&"setsid") { pid } else { main },
-                session: main,
                 name: words[0].to_owned(),
                 state: RunState::Sleeping,
                 started: 0,

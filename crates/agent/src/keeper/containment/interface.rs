@@ -17,8 +17,8 @@ pub(crate) trait Containment {
     /// Notes that a child of the keeper has been reaped, and says whose it was.
     fn remove(&mut self, child: Pid) -> Option<ProcessId>;
 
-    /// Takes in the processes whose parents have ended.
-    fn adopt_orphans(&mut self) -> Adoption;
+    /// Takes in the processes whose parents have ended. Only with `may_defer` can it leave any.
+    fn adopt_orphans(&mut self, may_defer: bool) -> Adoption;
 
     /// Whether all of the step's processes have been reaped.
     fn is_empty(&self, step: ProcessId) -> bool;

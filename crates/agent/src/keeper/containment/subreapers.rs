@@ -17,7 +17,7 @@ use super::interface::{Adoption, Containment, Mark, MemoryUse};
 use super::memory;
 use super::roster::Roster;
 use crate::keeper::children;
-use crate::keeper::processes::{Process, ProcessTable, send_signal};
+use crate::keeper::processes::{Process, ProcessTable, all_pids, send_signal};
 
 /// One reading of `/proc` serves for this long, so that a thousand stops do not cost a thousand.
 const TABLE_LIFE: Duration = Duration::from_millis(10);
@@ -61,39 +61,28 @@ impl Subreapers {
         })
     }
 
-    /// Reads `/proc`, and gives each new orphan in it to a step.
-    fn survey(&mut self) -> Adoption {
-        self.table = ProcessTable::read();
-        self.table_expires = Instant::now() + TABLE_LIFE;
-        let is_new = |child: &&Process| {
-            !self.owners.contains_key(&child.pid) && children::is_orphan(child.pid)
-        };
-        let orphans: Vec<_> = self.table.children(Pid::this()).filter(is_new).cloned().collect();
-
-        let mut adoption = Adoption::Complete;
-        for orphan in orphans {
-            if let Some(step) = self.step_by_session(&orphan).or_else(|| self.step_by_mark(&orphan))
-            {
-                self.adopt(orphan.pid, step);
-            } else if children::any_has_ended() {
-                adoption = Adoption::ReapFirst;
-            } else if let Some(step) = self.likeliest_step() {
-                self.adopt(orphan.pid, step);
-            } else {
-                send_signal([orphan.pid], Signal::SIGKILL);
-            }
+    /// Gives an orphan to the step that it came from.
+    fn place(&mut self, orphan: Pid, may_defer: bool) -> Adoption {
+        let known = self.step_by_session(orphan).or_else(|| self.step_by_mark(orphan));
+        if known.is_none() && may_defer && children::any_has_ended() {
+            return Adoption::ReapFirst;
         }
-        adoption
+        match known.or_else(|| self.likeliest_step()) {
+            Some(step) => self.adopt(orphan, step),
+            None => send_signal([orphan], Signal::SIGKILL),
+        }
+        Adoption::Complete
     }
 
-    fn step_by_session(&self, orphan: &Process) -> Option<ProcessId> {
-        let found = self.trees.iter().find(|(_, tree)| tree.session == orphan.session);
+    fn step_by_session(&self, orphan: Pid) -> Option<ProcessId> {
+        let session = nix::unistd::getsid(Some(orphan)).ok()?;
+        let found = self.trees.iter().find(|(_, tree)| tree.session == session);
         found.map(|(&step, _)| step)
     }
 
     /// A process can forge its variables, so they only choose among steps that can have orphans.
-    fn step_by_mark(&self, orphan: &Process) -> Option<ProcessId> {
-        let variables = procfs::process::Process::new(orphan.pid.as_raw()).ok()?.environ().ok()?;
+    fn step_by_mark(&self, orphan: Pid) -> Option<ProcessId> {
+        let variables = procfs::process::Process::new(orphan.as_raw()).ok()?.environ().ok()?;
         let number = |name: &str| variables.get(OsStr::new(name))?.to_str()?.parse().ok();
         let mark = Mark { job: JobId(number("ROTA_JOB_ID")?), task: number("ROTA_TASK_ID")? };
         self.without_main().find(|(_, tree)| tree.mark == mark).map(|(step, _)| step)
@@ -113,6 +102,7 @@ impl Subreapers {
         tree.orphans.push(orphan);
         self.owners.insert(orphan, step);
         self.roster.add(orphan);
+        self.table_expires = Instant::now();
     }
 }
 
@@ -139,8 +129,22 @@ impl Containment for Subreapers {
         Some(step)
     }
 
-    fn adopt_orphans(&mut self) -> Adoption {
-        if children::has_orphans() { self.survey() } else { Adoption::Complete }
+    fn adopt_orphans(&mut self, may_defer: bool) -> Adoption {
+        let mut adoption = Adoption::Complete;
+        if !children::has_orphans() {
+            return adoption;
+        }
+        for pid in all_pids() {
+            let is_new = !self.owners.contains_key(&pid) && children::is_orphan(pid);
+            if !is_new {
+                continue;
+            }
+            match self.place(pid, may_defer) {
+                Adoption::Complete => {}
+                Adoption::ReapFirst => adoption = Adoption::ReapFirst,
+            }
+        }
+        adoption
     }
 
     fn is_empty(&self, step: ProcessId) -> bool {
@@ -149,7 +153,10 @@ impl Containment for Subreapers {
 
     fn processes(&mut self, step: ProcessId) -> Vec<Process> {
         if Instant::now() >= self.table_expires {
-            self.survey();
+            // The keeper gets no signal when a leftover's own child becomes an orphan.
+            self.adopt_orphans(true);
+            self.table = ProcessTable::read();
+            self.table_expires = Instant::now() + TABLE_LIFE;
         }
         let roots = self.trees.get(&step).into_iter().flat_map(Tree::roots);
         self.table.trees(roots).into_iter().cloned().collect()

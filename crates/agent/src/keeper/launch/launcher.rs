@@ -29,13 +29,26 @@ const STALL_TIME: Duration = Duration::from_millis(50);
 /// No thread ever ends. Its children would pass to the main thread, and be taken for orphans.
 pub(crate) struct Launcher {
     shared: Arc<Shared>,
-    requests: (Sender<Request>, Receiver<Request>),
-    outcomes: (Sender<Outcome>, Receiver<Outcome>),
+    requests: Queue<Request>,
+    outcomes: Queue<Outcome>,
     threads: usize,
     /// Requests whose outcomes have not been taken.
     unfinished: usize,
     /// When a launch last finished, or a request found nothing else waiting.
     last_progress: Instant,
+}
+
+/// Both ends of a channel. The threads get copies of theirs, so it never closes.
+struct Queue<T> {
+    sender: Sender<T>,
+    receiver: Receiver<T>,
+}
+
+impl<T> Queue<T> {
+    fn new() -> Self {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        Self { sender, receiver }
+    }
 }
 
 /// The end of one launch.
@@ -49,8 +62,8 @@ impl Launcher {
     pub(crate) fn new(folder: &Path) -> io::Result<Self> {
         let mut launcher = Self {
             shared: Arc::new(Shared::new(folder)?),
-            requests: crossbeam_channel::unbounded(),
-            outcomes: crossbeam_channel::unbounded(),
+            requests: Queue::new(),
+            outcomes: Queue::new(),
             threads: 0,
             unfinished: 0,
             last_progress: Instant::now(),
@@ -66,7 +79,7 @@ impl Launcher {
         node: Arc<Greeting>,
         logs: Logs,
     ) {
-        let (sender, _) = &self.requests;
+        let sender = &self.requests.sender;
         if sender.is_empty() {
             self.last_progress = Instant::now();
         }
@@ -75,14 +88,12 @@ impl Launcher {
     }
 
     pub(crate) fn poll_outcome(&mut self) -> Option<Outcome> {
-        let (_, receiver) = &self.outcomes;
-        (!receiver.is_empty()).then(|| self.await_outcome())
+        (!self.outcomes.receiver.is_empty()).then(|| self.await_outcome())
     }
 
     /// Blocks. The caller must know of a launch that is about to finish.
     pub(crate) fn await_outcome(&mut self) -> Outcome {
-        let (_, receiver) = &self.outcomes;
-        let outcome = receiver.recv().expect("the launcher has both ends");
+        let outcome = self.outcomes.receiver.recv().expect("the launcher has both ends");
         self.unfinished -= 1;
         self.last_progress = Instant::now();
         outcome
@@ -98,12 +109,12 @@ impl Launcher {
 
     /// The pool doubles each time, so a launch behind a thousand hung ones waits ten stalls.
     pub(crate) fn add_threads_if_stalled(&mut self, now: Instant) {
-        let (_, waiting) = &self.requests;
-        if waiting.is_empty() || now < self.last_progress + STALL_TIME {
+        let waiting = self.requests.receiver.len();
+        if waiting == 0 || now < self.last_progress + STALL_TIME {
             return;
         }
         self.last_progress = now;
-        for _ in 0..self.threads.min(waiting.len()) {
+        for _ in 0..self.threads.min(waiting) {
             if let Err(error) = self.add_thread() {
                 return tracing::warn!(%error, "cannot add a thread, so launches wait for hung ones");
             }
@@ -112,8 +123,8 @@ impl Launcher {
 
     fn add_thread(&mut self) -> io::Result<()> {
         let shared = self.shared.clone();
-        let (_, requests) = self.requests.clone();
-        let (outcomes, _) = self.outcomes.clone();
+        let requests = self.requests.receiver.clone();
+        let outcomes = self.outcomes.sender.clone();
         std::thread::Builder::new().spawn(move || {
             SigSet::all().thread_block().expect("any signal may be blocked");
             let mut accounts = Accounts::default();
