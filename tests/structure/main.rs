@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// The folders of the crates that still have circles.
-const NOT_YET_CHECKED: &[&str] = &["manager", "model"];
+const NOT_YET_CHECKED: &[&str] = &["model"];
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {

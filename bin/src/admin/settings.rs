@@ -33,7 +33,7 @@ impl Config {
             Self::Check { file } => {
                 let config = read_config(&file)?;
                 let is_for_router = !config.members.is_empty();
-                rota_manager::check_config(&config, is_for_router)?;
+                rota_router::check_config(&config, is_for_router)?;
                 output::note(format_args!("{} is valid", file.display()));
                 Ok(())
             }

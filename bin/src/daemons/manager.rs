@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,7 +10,7 @@ use rota_agent::lock::Lock;
 use rota_agent::machine;
 use rota_client::home::Home;
 use rota_manager::election::{self, Candidate};
-use rota_manager::{Clock, Cluster, Disk, Setup, idle, server};
+use rota_manager::{Clock, Disk, Setup, Threads, idle, server};
 use rota_model::units::Span;
 use rota_model::{Invalid, Name, invalid};
 use rota_protocol::tls;
@@ -51,7 +50,7 @@ impl Manager {
         let home = Home::from_env()?;
         let config_file = options.config_file(&home)?;
         let config = options.read_config(&home)?;
-        rota_manager::check_config(&config, role == Role::Router)?;
+        rota_router::check_config(&config, role == Role::Router)?;
         check_store(&options, &home, etcd.is_some())?;
         let http_certificate = options.http_cert.as_deref().map(read_certificate).transpose()?;
 
@@ -73,7 +72,7 @@ impl Manager {
         };
         let _leader_lock = Lock::take(&files::leader_lock(&home))?;
 
-        let cluster = rota_manager::start(Setup {
+        let setup = Setup {
             disk,
             clock: Clock::system(),
             config,
@@ -82,24 +81,28 @@ impl Manager {
             addresses: listeners.addresses.clone(),
             web_url: listeners.web.as_ref().map(|web| web.url()),
             has_standbys: etcd.is_some(),
-            planning: Some(actix_rt::Arbiter::new().handle()),
-        })
-        .await?;
+            threads: Threads::start(),
+            checks_invariants: false,
+        };
+        let manager = match role {
+            Role::Manager => rota_manager::start(setup).await?,
+            Role::Router => rota_router::start(setup).await?,
+        };
         if let Some(etcd) = etcd {
-            let cluster = cluster.clone();
-            election::follow_managers(etcd, move |addresses| cluster.set_addresses(addresses));
+            let manager = manager.clone();
+            election::follow_managers(etcd, move |addresses| manager.set_addresses(addresses));
         } else {
             // It is there only if this home once tried --etcd.
             _ = fs::remove_file(files::manager_id(&home));
         }
         let socket_paths: Vec<_> =
             listeners.sockets.iter().map(|socket| socket.path.clone()).collect();
-        serve(&cluster, listeners, http_certificate)?;
+        serve(&manager, listeners, http_certificate)?;
         if let Some(Span(period)) = options.idle_exit {
-            actix_rt::spawn(idle::stop_when_idle(cluster.clone(), own_account(), period));
+            actix_rt::spawn(idle::stop_when_idle(manager.clone(), own_account(), period));
         }
 
-        cluster.stopped().await;
+        manager.stopped().await;
         for path in socket_paths {
             // Clients take a missing socket to mean that the manager stopped on purpose.
             // One that stays only makes them wait longer.
@@ -166,33 +169,33 @@ async fn stand_by(etcd: &Etcd, home: &Home, listeners: &Listeners) -> anyhow::Re
 
 /// Starts answering on every listener. TLS and HTTP each get a thread of their own.
 fn serve(
-    cluster: &Arc<Cluster>,
+    manager: &rota_manager::Manager,
     listeners: Listeners,
     http_certificate: Option<ServerConfig>,
 ) -> anyhow::Result<()> {
     for socket in listeners.sockets {
         actix_rt::spawn(server::serve_unix(
-            cluster.clone(),
+            manager.clone(),
             socket.listener,
             machine::account_name,
         ));
     }
     if let Some(listener) = listeners.network {
-        let cluster = cluster.clone();
+        let manager = manager.clone();
         // A tokio listener belongs to the thread that made it.
         let listener = listener.into_std()?;
         actix_rt::Arbiter::new().spawn_fn(|| {
             actix_rt::spawn(async {
-                server::serve_tls(cluster, tokio::net::TcpListener::from_std(listener)?).await
+                server::serve_tls(manager, tokio::net::TcpListener::from_std(listener)?).await
             });
         });
     }
     if let Some(web) = listeners.web {
         let tls = match http_certificate {
-            None if web.is_https => Some(cluster.identity.server_config()?),
+            None if web.is_https => Some(manager.identity().server_config()?),
             given => given,
         };
-        rota_web::serve(cluster.clone(), web.listener.into_std()?, tls)?;
+        rota_web::serve(manager.clone(), web.listener.into_std()?, tls)?;
     }
     Ok(())
 }

@@ -16,15 +16,20 @@ pub(crate) async fn export() -> anyhow::Result<()> {
             let Some(started_at) = task.started_at else { continue };
             let Some(finished_at) = task.finished_at else { continue };
             let size = &job.request;
+            // A retry may have changed the job since this attempt ran.
+            let (memory_mib, time_limit_s) = match task.memory_mib {
+                Some(memory_mib) => (memory_mib, task.time_limit_s),
+                None => (size.memory_mib, job.time_limit_s),
+            };
             csv.serialize((
                 job.id,
                 csv_cell(&job.user),
                 csv_cell(&job.pool),
                 job.submitted_at,
                 finished_at.since(started_at).as_secs_f64(),
-                job.time_limit_s,
+                time_limit_s,
                 size.cpus,
-                size.memory_mib,
+                memory_mib,
                 size.gpus,
             ))?;
         }

@@ -4,12 +4,10 @@ use std::cell::RefCell;
 use std::net::TcpListener;
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use rota_manager::service::Serve;
-use rota_manager::{AgentLink, Cluster, Disk, FrameworkLink, Setup, server};
+use rota_manager::{AgentLink, Disk, FrameworkLink, Serve, Setup, Threads, server};
 use rota_model::config::Config;
 use rota_protocol::Failure;
 use rota_protocol::agent::{FromAgent, Report, ToAgent};
@@ -35,7 +33,7 @@ pub(crate) type SharedSamples = Rc<RefCell<Samples>>;
 
 /// A handle on the manager, which any thread may use.
 #[derive(Clone)]
-pub(crate) struct Manager(Arc<Cluster>);
+pub(crate) struct Manager(rota_manager::Manager);
 
 /// The agent's end of a node's connection. It runs nothing.
 pub(crate) struct SimulatedNode {
@@ -47,13 +45,12 @@ impl Manager {
     /// Starts the actors on this thread, with their store in `folder`.
     pub(crate) async fn start(folder: &Path, config: Config) -> anyhow::Result<Self> {
         let disk = Disk::on_thread(SqliteStore::open(&folder.join("rota.db"))?)?;
-        let planning = Some(actix_rt::Arbiter::new().handle());
-        let setup = Setup { config, planning, ..Setup::new(disk, OWNER.into()) };
+        let setup = Setup { config, threads: Threads::start(), ..Setup::new(disk, OWNER.into()) };
         Ok(Self(rota_manager::start(setup).await?))
     }
 
     pub(crate) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Failure> {
-        call.serve(&self.0, &self.0.caller(OWNER.into())).await
+        self.0.call(&self.0.caller(OWNER.into()), call).await
     }
 
     /// Attaches a framework with no socket between it and its session.
@@ -61,7 +58,7 @@ impl Manager {
         &self,
         attach: Attach,
     ) -> Result<(FrameworkLink, UnboundedReceiver<ToFramework>), Failure> {
-        FrameworkLink::attach(&self.0, self.0.caller(OWNER.into()), attach).await
+        self.0.frameworks().attach(&self.0.caller(OWNER.into()), attach).await
     }
 
     pub(crate) fn serve_unix(&self, listener: UnixListener) {
@@ -83,7 +80,7 @@ impl Manager {
             keeper: Uuid::new_v4(),
             ..Report::default()
         };
-        let (link, inbox) = AgentLink::join(&self.0, nodes::name(node), report).await?;
+        let (link, inbox) = self.0.join_agent(nodes::name(node), report).await?;
         Ok(SimulatedNode { link, inbox })
     }
 

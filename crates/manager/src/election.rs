@@ -13,7 +13,7 @@ use rota_store::{Election, Etcd, EtcdStore, StoreError, Term};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::watch;
 
-use crate::standby::{self, Card, Outlook, Standby};
+use crate::standby::{self, Leader, Leadership, Standby};
 
 const CAMPAIGN_PERIOD: Duration = Duration::from_millis(100);
 const ADDRESSES_PERIOD: Duration = Duration::from_secs(1);
@@ -39,8 +39,8 @@ impl Candidate<'_> {
     /// Passes clients on to the leader, and returns the store once this manager leads.
     pub async fn stand_by(self, etcd: Etcd) -> Result<EtcdStore, StoreError> {
         let leader = Err("this manager has only just started".to_owned());
-        let (outlooks, outlook) = watch::channel(Outlook { identity: None, leader });
-        let standby = Standby { outlook, owner: self.owner };
+        let (leadership_sender, leadership) = watch::channel(Leadership { identity: None, leader });
+        let standby = Standby { leadership, owner: self.owner };
         let serving = async {
             let sockets =
                 self.sockets.iter().map(|socket| standby.serve_unix(socket, self.account_name));
@@ -49,8 +49,8 @@ impl Candidate<'_> {
             tokio::join!(join_all(sockets), OptionFuture::from(network), OptionFuture::from(web));
         };
 
-        let card = Card { id: self.id, addresses: self.addresses, web: self.web_address };
-        let campaign = Campaign { etcd, card, is_enrolled: false, outlooks };
+        let candidate = Leader { id: self.id, addresses: self.addresses, web: self.web_address };
+        let campaign = Campaign { etcd, candidate, is_enrolled: false, leadership_sender };
         let winning = tokio::task::spawn_blocking(move || campaign.run());
         tokio::select! {
             won = winning => won.expect("a panic ends the process, and nothing cancels a campaign"),
@@ -62,20 +62,21 @@ impl Candidate<'_> {
 /// The part of standing by that talks to etcd. It blocks, so it has a thread of its own.
 struct Campaign {
     etcd: Etcd,
-    card: Card,
+    /// This manager, as it will describe itself if it wins.
+    candidate: Leader,
     is_enrolled: bool,
     /// Tells the standby who leads.
-    outlooks: watch::Sender<Outlook>,
+    leadership_sender: watch::Sender<Leadership>,
 }
 
 impl Campaign {
     fn run(mut self) -> Result<EtcdStore, StoreError> {
-        let encoded_card = Document::new(&self.card).0;
+        let encoded = Document::new(&self.candidate).0;
         loop {
-            let leader = match self.try_to_lead(&encoded_card) {
+            let leader = match self.try_to_lead(&encoded) {
                 Ok(Election::Won(store)) => return Ok(store),
-                Ok(Election::Lost(card)) => {
-                    Document::from_bytes(card).read().map_err(|failure| failure.message)
+                Ok(Election::Lost(description)) => {
+                    Document::from_bytes(description).read().map_err(|failure| failure.message)
                 }
                 // Being fenced ends a term, and the next try begins another.
                 Err(error @ StoreError::Fenced { .. }) => Err(error.to_string()),
@@ -87,29 +88,29 @@ impl Campaign {
         }
     }
 
-    fn try_to_lead(&mut self, card: &Bytes) -> Result<Election, StoreError> {
+    fn try_to_lead(&mut self, description: &Bytes) -> Result<Election, StoreError> {
         if !self.is_enrolled {
-            self.etcd.enrol(&self.card.addresses)?;
-            // No other live process has this id, so one that won with this card is gone.
-            self.etcd.resign(card)?;
+            self.etcd.enrol(&self.candidate.addresses)?;
+            // No other live process has this id, so one that won with this description is gone.
+            self.etcd.resign(description)?;
             self.is_enrolled = true;
         }
-        self.etcd.campaign(card)
+        self.etcd.campaign(description)
     }
 
     /// Only a change is published, since each one cuts the connections that are being passed on.
-    fn publish(&self, leader: Result<Card, String>) {
-        let old = self.outlooks.borrow().clone();
+    fn publish(&self, leader: Result<Leader, String>) {
+        let old = self.leadership_sender.borrow().clone();
         let identity = old.identity.clone().or_else(|| self.stored_identity());
-        let new = Outlook { identity, leader };
+        let new = Leadership { identity, leader };
         if new == old {
             return;
         }
         match &new.leader {
-            Ok(card) => tracing::info!(leader = ?card.addresses, "standing by"),
+            Ok(leader) => tracing::info!(leader = ?leader.addresses, "standing by"),
             Err(cause) => tracing::warn!("{cause}"),
         }
-        self.outlooks.send_replace(new);
+        self.leadership_sender.send_replace(new);
     }
 
     /// The cluster's certificate, once some leader has stored it.

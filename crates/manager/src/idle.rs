@@ -1,6 +1,5 @@
 //! `--idle-exit`: a manager stops once it has had no job and no schedule for a while.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::Name;
@@ -8,30 +7,29 @@ use rota_model::view::TaskCounts;
 use rota_protocol::Failure;
 use rota_protocol::calls::{GetStatus, ListSchedules, Shutdown};
 
-use crate::Cluster;
-use crate::service::Serve;
+use crate::manager::Manager;
 
 /// How many checks the idle period is divided into.
 const CHECKS: u32 = 10;
 
 /// Shuts the manager down, as its `owner`, once it has been idle for a whole `period`.
 pub async fn stop_when_idle(
-    cluster: Arc<Cluster>,
+    manager: Manager,
     owner: Name,
     period: Duration,
 ) -> Result<(), Failure> {
-    let owner = cluster.caller(owner);
+    let owner = manager.caller(owner);
     let mut idleness = Idleness::default();
     loop {
         tokio::time::sleep(period / CHECKS).await;
-        let jobs = GetStatus {}.serve(&cluster, &owner).await?.jobs;
-        let schedules = ListSchedules {}.serve(&cluster, &owner).await?;
+        let jobs = manager.call(&owner, GetStatus {}).await?.jobs;
+        let schedules = manager.call(&owner, ListSchedules {}).await?;
         idleness.check(jobs, schedules.iter().any(|schedule| !schedule.paused));
         if !idleness.has_lasted() {
             continue;
         }
         // It is refused if a job has started since the check.
-        let shutdown = Shutdown { kill: false }.serve(&cluster, &owner).await;
+        let shutdown = manager.call(&owner, Shutdown { kill: false }).await;
         if shutdown.is_ok() {
             tracing::info!("stopping, since there has been no job for a while");
             return Ok(());

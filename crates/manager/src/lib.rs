@@ -1,7 +1,16 @@
-//! The manager: actors that own the cluster's state and carry out the scheduler's decisions.
+//! The manager: thin actors round the state machines of `rota-lifecycle`, and the calls they serve.
 //!
-//! [`start`] loads the store and starts them on the current thread. They are given their clock,
-//! store and connections, so the tests run them with a paused clock and scripted agents.
+//! [`start`] loads the store and starts the actors on the current thread. They are given their
+//! clock, store and connections, so the tests run them with a paused clock and scripted agents.
+//!
+//! Each layer imports only from those before it:
+//!
+//! 1. `clock`, `settings`, `request`, `metrics`, `tags` and `store`: what any actor may use.
+//! 2. `messages`: what each actor can be told. An actor knows another only by these.
+//! 3. `publisher`, `links`, `backend::interface` and `submission`: steps that several actors share.
+//! 4. `actors` and `read_model`.
+//! 5. `manager` and `calls`: the handle by which the rest of the process makes calls.
+//! 6. `server`, `standby`, `election`, `idle` and `startup`.
 //!
 //! Internal to Rota, with no stable API.
 
@@ -9,37 +18,34 @@
 #[doc = include_str!("../../../docs/architecture.md")]
 struct Architecture;
 
-mod access;
-mod blobs;
-mod cluster;
-mod directory;
+mod actors;
+pub mod backend;
+mod calls;
+mod clock;
 pub mod election;
-mod federation;
-mod fleet;
 pub mod idle;
-mod jobs;
+mod links;
+mod manager;
+pub mod messages;
 mod metrics;
-mod node;
-mod notifier;
-mod planner;
-mod records;
-mod scheduler;
-mod schedules;
-mod seats;
+mod publisher;
+mod read_model;
+pub mod request;
 pub mod server;
-pub mod service;
-mod session;
-pub mod standby;
+mod settings;
+mod standby;
 mod startup;
-mod storage;
-mod strangers;
+pub mod store;
+mod submission;
+mod tags;
 #[cfg(test)]
 mod tests;
-mod turns;
 
-pub use cluster::{Clock, Cluster};
-pub use federation::check_config;
-pub use node::AgentLink;
-pub use session::FrameworkLink;
-pub use startup::{Setup, start};
-pub use storage::Disk;
+pub use clock::Clock;
+pub use links::{AgentLink, FrameworkLink, Frameworks};
+pub use manager::{Manager, Serve};
+pub use publisher::Publisher;
+pub use settings::Settings;
+pub use startup::{Setup, Threads, start, start_with};
+pub use store::Disk;
+pub use submission::reservation_nonce;

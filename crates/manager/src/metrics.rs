@@ -7,7 +7,11 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use rota_protocol::calls::Status;
 
-pub struct Metrics {
+/// Each bucket of a histogram is this many times as wide as the one before.
+const BUCKET_GROWTH: f64 = 4.0;
+
+/// The manager's counters. An actor is given clones of those that it adds to.
+pub(crate) struct Metrics {
     pub(crate) grants: Counter,
     pub(crate) preemptions: Counter,
     pub(crate) job_wait: Histogram,
@@ -17,11 +21,11 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let seconds = |least, count| Histogram::new(exponential_buckets(least, 4.0, count));
-        let (grants, preemptions) = Default::default();
+        let seconds =
+            |least, buckets| Histogram::new(exponential_buckets(least, BUCKET_GROWTH, buckets));
         Self {
-            grants,
-            preemptions,
+            grants: Counter::default(),
+            preemptions: Counter::default(),
             job_wait: seconds(0.01, 13),
             heartbeat: seconds(0.0001, 9),
             commit: seconds(0.0001, 9),
@@ -31,36 +35,23 @@ impl Default for Metrics {
 
 impl Metrics {
     /// In Prometheus's text format.
-    pub fn render(&self, Status { jobs, nodes, .. }: &Status) -> String {
-        let by_state = |counts: &[(&'static str, u64)]| {
-            let family = Family::<[(&str, &str); 1], Gauge>::default();
-            counts.iter().for_each(|&(state, count)| {
-                _ = family.get_or_create(&[("state", state)]).set(count as i64)
-            });
-            family
-        };
+    pub(crate) fn render(&self, status: &Status) -> String {
+        let jobs = by_state(&[
+            ("pending", status.jobs.pending),
+            ("running", status.jobs.running),
+            ("succeeded", status.jobs.succeeded),
+            ("failed", status.jobs.failed),
+            ("cancelled", status.jobs.cancelled),
+        ]);
+        let nodes = by_state(&[
+            ("up", status.nodes.up),
+            ("draining", status.nodes.draining),
+            ("lost", status.nodes.lost),
+            ("banned", status.nodes.banned),
+        ]);
         let mut registry = Registry::with_prefix("rota");
-        registry.register(
-            "jobs",
-            "Jobs by state",
-            by_state(&[
-                ("pending", jobs.pending),
-                ("running", jobs.running),
-                ("succeeded", jobs.succeeded),
-                ("failed", jobs.failed),
-                ("cancelled", jobs.cancelled),
-            ]),
-        );
-        registry.register(
-            "nodes",
-            "Nodes by state",
-            by_state(&[
-                ("up", nodes.up),
-                ("draining", nodes.draining),
-                ("lost", nodes.lost),
-                ("banned", nodes.banned),
-            ]),
-        );
+        registry.register("jobs", "Jobs by state", jobs);
+        registry.register("nodes", "Nodes by state", nodes);
         registry.register("grants", "Grants made", self.grants.clone());
         registry.register(
             "preemptions",
@@ -78,11 +69,22 @@ impl Metrics {
             self.heartbeat.clone(),
         );
         registry.register("commit_seconds", "One commit to the store", self.commit.clone());
+
         let mut text = String::new();
-        _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        prometheus_client::encoding::text::encode(&mut text, &registry)
+            .expect("writing to a string cannot fail");
         // The library writes OpenMetrics, which names a counter without its suffix in these lines.
-        ["grants", "preemptions"].iter().fold(text, |text, name| {
-            text.replace(&format!(" rota_{name} "), &format!(" rota_{name}_total "))
-        })
+        for counter in ["grants", "preemptions"] {
+            text = text.replace(&format!(" rota_{counter} "), &format!(" rota_{counter}_total "));
+        }
+        text
     }
+}
+
+fn by_state(counts: &[(&'static str, u64)]) -> Family<[(&'static str, &'static str); 1], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for &(state, count) in counts {
+        family.get_or_create(&[("state", state)]).set(count as i64);
+    }
+    family
 }

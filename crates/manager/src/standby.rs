@@ -8,158 +8,162 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rota_model::Name;
 use rota_protocol::endpoint::Endpoint;
-use rota_protocol::handshake::{Caller, Hello, Purpose, Role, VERSION, Welcome};
+use rota_protocol::handshake::{Caller, Hello, Role, VERSION, Welcome};
 use rota_protocol::tls::{Identity, TlsAcceptor};
 use rota_protocol::{Failure, Login, Ticket, Wire, failure};
 use serde::{Deserialize, Serialize};
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-use crate::access::STANDBY;
-use crate::records::{Meta, keys};
-use crate::server::{GREETING_TIME, local_refusal, or_pause};
-use crate::strangers::STRANGERS;
+use crate::actors::STANDBY_SECRET;
+use crate::server::{GREETING_TIME, MOST_HANDSHAKES, accept_local, check_local_purpose, or_pause};
+use crate::store::{Meta, decode, keys};
 
 /// The record that holds the cluster's certificate.
-pub const IDENTITY_KEY: &[u8] = keys::META;
+pub(crate) const IDENTITY_KEY: &[u8] = keys::META;
 
-pub fn identity_in(record: Bytes) -> Result<Identity, Failure> {
-    crate::storage::decode::<Meta>(record).map(|meta| meta.identity)
+pub(crate) fn identity_in(record: Bytes) -> Result<Identity, Failure> {
+    decode::<Meta>(record).map(|meta| meta.identity)
 }
 
 /// What a manager says of itself when it takes the lead.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Card {
-    pub id: String,
-    pub addresses: Vec<String>,
-    /// A host and a port.
-    pub web: Option<String>,
+pub(crate) struct Leader {
+    pub(crate) id: String,
+    pub(crate) addresses: Vec<String>,
+    /// The host and the port of its web pages.
+    pub(crate) web: Option<String>,
 }
 
-/// Whatever was being passed on is cut when this changes, so that its client dials again.
+/// What a standby knows of its cluster.
 #[derive(Clone, PartialEq)]
-pub struct Outlook {
-    pub identity: Option<Identity>,
-    /// Or why none is known.
-    pub leader: Result<Card, String>,
+pub(crate) struct Leadership {
+    pub(crate) identity: Option<Identity>,
+    /// The leader, or why none is known.
+    pub(crate) leader: Result<Leader, String>,
 }
 
-impl Outlook {
+/// Serves a manager's listeners while it does not lead.
+pub(crate) struct Standby {
+    /// Whatever is being passed on is cut when this changes, so that its client dials again.
+    pub(crate) leadership: watch::Receiver<Leadership>,
+    /// The account that this manager runs as.
+    pub(crate) owner: Name,
+}
+
+impl Standby {
+    /// `account_name` names a uid.
+    pub(crate) async fn serve_unix(
+        &self,
+        listener: &UnixListener,
+        account_name: fn(u32) -> Name,
+    ) -> Infallible {
+        loop {
+            let (stream, uid) = accept_local(listener).await;
+            let user = account_name(uid);
+            let role = if user == self.owner { Role::Admin } else { Role::User };
+            self.spawn(async move |leadership| {
+                leadership.pass_on(stream, Caller { user, role }).await
+            });
+        }
+    }
+
+    pub(crate) async fn serve_tls(&self, listener: &TcpListener) -> Infallible {
+        let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
+        loop {
+            let Some((stream, _)) = or_pause(listener.accept().await).await else { continue };
+            // While there is a leader, hanging up costs least, and the caller dials that next.
+            if self.leadership.borrow().leader.is_ok() {
+                continue;
+            }
+            let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
+            self.spawn(async move |leadership| {
+                let _permit = permit;
+                timeout(GREETING_TIME, leadership.refuse(stream)).await?
+            });
+        }
+    }
+
+    pub(crate) async fn serve_web(&self, listener: &TcpListener) -> Infallible {
+        loop {
+            let Some((stream, _)) = or_pause(listener.accept().await).await else { continue };
+            self.spawn(async move |leadership| leadership.pass_on_web(stream).await);
+        }
+    }
+
+    fn spawn(&self, serve: impl AsyncFnOnce(Leadership) -> io::Result<()> + 'static) {
+        let mut changes = self.leadership.clone();
+        let leadership = changes.borrow_and_update().clone();
+        actix_rt::spawn(async move {
+            tokio::select! {
+                _ = serve(leadership) => {}
+                _ = changes.changed() => {}
+            }
+        });
+    }
+}
+
+impl Leadership {
+    /// Joins a local connection to one with the leader, made in the caller's name.
+    async fn pass_on(&self, stream: UnixStream, caller: Caller) -> io::Result<()> {
+        let mut client = Wire::new(stream);
+        let hello = timeout(GREETING_TIME, Hello::receive(&mut client)).await??;
+        match self.dial(&hello, caller).await {
+            Ok((leader, caller)) => {
+                let welcome = Welcome { version: hello.version.min(VERSION), caller };
+                client.writer.send(&Ok::<_, Failure>(welcome)).await?;
+                client.splice(leader).await
+            }
+            Err(refusal) => client.writer.send(&Err::<Welcome, _>(refusal)).await,
+        }
+    }
+
+    /// Gives the connection, and the caller with the role that the leader gave them.
+    async fn dial(&self, hello: &Hello, caller: Caller) -> Result<(Wire, Caller), Failure> {
+        let (Ok(leader), Some(identity)) = (&self.leader, &self.identity) else {
+            return Err(self.refusal());
+        };
+        let secret = identity.secret_for(STANDBY_SECRET);
+        let addresses = leader.addresses.clone();
+        let ticket = Ticket { addresses, fingerprint: identity.fingerprint(), secret };
+        let endpoint = Endpoint::OnBehalf(Login { ticket, credential: secret }, caller);
+        let (wire, caller) = endpoint.connect(hello.purpose.clone(), GREETING_TIME).await?;
+        check_local_purpose(hello, &caller)?;
+        Ok((wire, caller))
+    }
+
+    /// Tells a caller from the network why nobody leads.
+    async fn refuse(&self, stream: TcpStream) -> io::Result<()> {
+        let Some(identity) = &self.identity else { return Ok(()) };
+        let acceptor = TlsAcceptor::from(Arc::new(identity.server_config()?));
+        let mut wire = Wire::new(acceptor.accept(stream).await?);
+        Hello::receive(&mut wire).await?;
+        wire.writer.send(&Err::<Welcome, _>(self.refusal())).await
+    }
+
+    /// Bytes pass unread, so HTTPS ends at the leader, and a browser keeps its cookie.
+    async fn pass_on_web(&self, mut browser: TcpStream) -> io::Result<()> {
+        let Ok(Leader { web: Some(address), .. }) = &self.leader else { return Ok(()) };
+        // The leader's loopback address, on this machine, may be this very listener.
+        let own_address = browser.local_addr()?;
+        let resolved = tokio::net::lookup_host(address).await?;
+        let others: Vec<_> = resolved.filter(|address| *address != own_address).collect();
+        let mut leader = TcpStream::connect(&others[..]).await?;
+        tokio::io::copy_bidirectional(&mut browser, &mut leader).await?;
+        Ok(())
+    }
+
     fn refusal(&self) -> Failure {
         match &self.leader {
-            Ok(card) => failure!(
-                Unreachable,
-                "the leader, at {}, does not answer",
-                card.addresses.join(", ")
-            ),
+            Ok(leader) => {
+                let addresses = leader.addresses.join(", ");
+                failure!(Unreachable, "the leader, at {addresses}, does not answer")
+            }
             Err(cause) => {
                 failure!(Unreachable, "no manager leads, so nothing can change for now: {cause}")
             }
         }
-    }
-
-    async fn dial(&self, purpose: Purpose, caller: Caller) -> Result<(Wire, Caller), Failure> {
-        let (Ok(card), Some(identity)) = (&self.leader, &self.identity) else {
-            return Err(self.refusal());
-        };
-        let (addresses, secret) = (card.addresses.clone(), identity.secret_for(STANDBY));
-        let ticket = Ticket { addresses, fingerprint: identity.fingerprint(), secret };
-        Endpoint::OnBehalf(Login { ticket, credential: secret }, caller)
-            .connect(purpose, GREETING_TIME)
-            .await
-    }
-}
-
-#[derive(Clone)]
-pub struct Standby {
-    pub outlook: watch::Receiver<Outlook>,
-    pub owner: Name,
-}
-
-impl Standby {
-    /// `account` names a uid.
-    pub async fn serve_unix(
-        &self,
-        listener: &UnixListener,
-        account: fn(u32) -> Name,
-    ) -> Infallible {
-        loop {
-            let accepted =
-                listener.accept().await.and_then(|(it, _)| Ok((it.peer_cred()?.uid(), it)));
-            let Some((uid, stream)) = or_pause(accepted).await else { continue };
-            let user = account(uid);
-            let caller =
-                Caller { role: if user == self.owner { Role::Admin } else { Role::User }, user };
-            self.spawn(async |outlook| {
-                let mut near = Wire::new(stream);
-                let hello = timeout(GREETING_TIME, Hello::receive(&mut near)).await??;
-                let dialled = outlook.dial(hello.purpose.clone(), caller).await;
-                let (far, welcome) =
-                    match dialled.and_then(|it| local_refusal(&hello, &it.1).map(|()| it)) {
-                        Ok((far, caller)) => {
-                            (Some(far), Ok(Welcome { version: hello.version.min(VERSION), caller }))
-                        }
-                        Err(refusal) => (None, Err(refusal)),
-                    };
-                near.writer.send(&welcome).await?;
-                match far {
-                    Some(far) => near.splice(far).await,
-                    None => Ok(()),
-                }
-            });
-        }
-    }
-
-    pub async fn serve_tls(&self, listener: &TcpListener) -> Infallible {
-        let strangers = Arc::new(Semaphore::new(STRANGERS));
-        loop {
-            let Some((stream, _)) = or_pause(listener.accept().await).await else { continue };
-            // While there is a leader, hanging up costs least, and the caller dials it next.
-            let turn = strangers.clone().try_acquire_owned().ok();
-            let Some(turn) = turn.filter(|_| self.outlook.borrow().leader.is_err()) else {
-                continue;
-            };
-            self.spawn(async move |outlook| {
-                let (Some(identity), _turn) = (&outlook.identity, turn) else { return Ok(()) };
-                let refuse = async {
-                    let acceptor = TlsAcceptor::from(Arc::new(identity.server_config()?));
-                    let mut wire = Wire::new(acceptor.accept(stream).await?);
-                    Hello::receive(&mut wire).await?;
-                    wire.writer.send(&Err::<Welcome, _>(outlook.refusal())).await
-                };
-                timeout(GREETING_TIME, refuse).await?
-            });
-        }
-    }
-
-    /// Bytes pass unread, so HTTPS ends at the leader, and a browser keeps its cookie.
-    pub async fn serve_web(&self, listener: &TcpListener) -> Infallible {
-        loop {
-            let Some((mut near, _)) = or_pause(listener.accept().await).await else { continue };
-            self.spawn(async move |outlook| {
-                let Some(address) = outlook.leader.ok().and_then(|card| card.web) else {
-                    return Ok(());
-                };
-                // The leader's loopback address, on this machine, may be this very listener.
-                let own = near.local_addr()?;
-                let others: Vec<_> =
-                    tokio::net::lookup_host(address).await?.filter(|it| *it != own).collect();
-                let mut far = TcpStream::connect(&others[..]).await?;
-                tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
-            });
-        }
-    }
-
-    fn spawn(&self, serve: impl AsyncFnOnce(Outlook) -> io::Result<()> + 'static) {
-        let mut changes = self.outlook.clone();
-        let outlook = changes.borrow_and_update().clone();
-        actix_rt::spawn(async move {
-            tokio::select! {
-                _ = serve(outlook) => {}
-                _ = changes.changed() => {}
-            }
-        });
     }
 }

@@ -1,33 +1,35 @@
 //! Starting is the same as recovering: read the store, begin a new epoch, and start the actors.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use actix::{Actor, AsyncContext, Context};
+use actix::{Actor, Addr, Arbiter, ArbiterHandle, AsyncContext, Context};
+use rota_lifecycle::Mode;
+use rota_lifecycle::job::{Backlog, Job};
+use rota_lifecycle::records::NodeRecord;
 use rota_model::config::Config;
-use rota_model::{Epoch, JobId, Name, ReservationId};
-use rota_protocol::tls::Identity;
+use rota_model::{JobId, Name};
 use rota_protocol::{Failure, failure};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use uuid::Uuid;
 
-use crate::access::AccessActor;
-use crate::cluster::Mode;
-use crate::directory::DirectoryActor;
-use crate::fleet::FleetActor;
-use crate::jobs::JobsActor;
-use crate::notifier::NotifierActor;
-use crate::planner::ReservationPlanActor;
-use crate::records::{JobRecord, Meta, Progress, keys};
-use crate::scheduler::SchedulerActor;
-use crate::schedules::ScheduleActor;
-use crate::session::Backlog;
-use crate::storage::{Storage, put};
-use crate::{Clock, Cluster, Disk};
+use crate::actors::{
+    AccessActor, ControlActor, ControlPeers, FleetActor, JobsActor, NodePeers, NotifierActor,
+    ScheduleActor, SchedulePeers, SchedulerActor, SessionPeers,
+};
+use crate::backend::{Parts, StoredBackend, StoredNodesBackend};
+use crate::clock::Clock;
+use crate::links::Frameworks;
+use crate::manager::{Manager, Services};
+use crate::messages::Credential;
+use crate::metrics::Metrics;
+use crate::publisher::Publisher;
+use crate::read_model::{DirectoryActor, ForecastActor, Revision};
+use crate::server::ConnectionCounts;
+use crate::settings::{InForce, Settings};
+use crate::store::{Disk, Storage, begin_epoch, keys};
+use crate::submission::Submitter;
 
+/// All that a manager is started with.
 pub struct Setup {
     pub disk: Disk,
     pub clock: Clock,
@@ -40,170 +42,202 @@ pub struct Setup {
     pub addresses: Vec<String>,
     pub web_url: Option<String>,
     pub has_standbys: bool,
-    /// Where planning runs, so that it never delays a grant. With none, it runs here.
-    pub planning: Option<actix::ArbiterHandle>,
+    pub threads: Threads,
+    /// Checks every machine's invariants after each of its steps. That is slow, and is for tests.
+    pub checks_invariants: bool,
 }
 
 impl Setup {
     /// A lone manager on this thread, with the default configuration and no address.
     pub fn new(disk: Disk, owner: Name) -> Self {
-        let (config, config_file, addresses, web_url, has_standbys, planning) = Default::default();
         Self {
             disk,
             clock: Clock::system(),
-            config,
-            config_file,
+            config: Config::default(),
+            config_file: None,
             owner,
-            addresses,
-            web_url,
-            has_standbys,
-            planning,
+            addresses: Vec::new(),
+            web_url: None,
+            has_standbys: false,
+            threads: Threads::default(),
+            checks_invariants: false,
         }
     }
 }
 
-/// Must be called within a `LocalSet`, on which the actors then run.
-pub async fn start(setup: Setup) -> Result<Arc<Cluster>, Failure> {
-    let Setup {
-        disk,
-        clock,
-        config,
-        config_file,
-        owner,
-        addresses,
-        web_url,
-        has_standbys,
-        planning,
-    } = setup;
-    let metrics = crate::metrics::Metrics::default();
-    let storage = Storage::start(disk, metrics.commit.clone());
-    if let Some((_, reason)) =
-        storage.scan(rota_store::RETIRED.to_vec(), Vec::new(), 1).await?.pop()
-    {
-        return Err(failure!(
-            Refused,
-            "the store cannot be used: {}",
-            String::from_utf8_lossy(&reason)
-        ));
-    }
-    let safe = storage.get(keys::SAFE_MODE.to_vec()).await?.unwrap_or(false);
-    let last_job = storage.get(keys::LAST_JOB.to_vec()).await?.unwrap_or_default();
-    let (nodes, credentials) =
-        (all(&storage, keys::NODES).await?, all(&storage, keys::CREDENTIALS).await?);
-    let stored_jobs = read_jobs(&storage).await?;
-    let last_reservation = storage.get(keys::LAST_RESERVATION.to_vec()).await?.unwrap_or_default();
-    let mut bookings = Vec::new();
-    storage
-        .each(keys::RESERVATIONS, &[], |key, it| {
-            bookings.push((ReservationId(keys::id_in(key)), it))
-        })
-        .await?;
-    let last_schedule = storage.get(keys::LAST_SCHEDULE.to_vec()).await?.unwrap_or_default();
-    let stored_schedules = all(&storage, keys::SCHEDULES).await?;
-    let Meta { cluster: id, epoch, identity, .. } =
-        begin_epoch(&storage, !config.members.is_empty()).await?;
+/// Where the work runs that must never delay a grant. By default it is on the actors' own thread.
+#[derive(Default)]
+pub struct Threads {
+    planning: Option<ArbiterHandle>,
+    reading: Option<ArbiterHandle>,
+}
 
-    let (scheduler, fleet, jobs, access) =
-        (Context::new(), Context::new(), Context::new(), Context::new());
-    let (notifier, schedules) = (Context::new(), Context::new());
-    let cluster = Arc::new(Cluster {
-        id,
-        epoch,
-        identity,
-        owner,
-        addresses: watch::Sender::new(addresses),
-        has_standbys,
-        web_url,
-        started_at: clock.wall(),
-        clock,
+impl Threads {
+    /// Starts one thread for planning, and one for the read model. It needs an actix system.
+    pub fn start() -> Self {
+        Self { planning: Some(Arbiter::new().handle()), reading: Some(Arbiter::new().handle()) }
+    }
+}
+
+/// Starts a manager of its own nodes. It must be called within a `LocalSet`, on which the actors
+/// then run.
+pub async fn start(setup: Setup) -> Result<Manager, Failure> {
+    start_with::<StoredNodesBackend>(setup).await
+}
+
+/// The same, with any back end.
+pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failure> {
+    let metrics = Metrics::default();
+    let storage = Storage::start(setup.disk, metrics.commit.clone());
+    let stored = Stored::read(&storage).await?;
+    let schedule_actor = ScheduleActor::read(&storage).await?;
+    let stored_backend = B::read(&storage, &setup.config).await?;
+    let meta = begin_epoch(&storage, B::IS_ROUTER).await?;
+
+    let in_force = watch::Sender::new(InForce {
+        config: Arc::new(setup.config),
+        mode: Mode { safe: stored.is_safe, recovering: true },
+        addresses: setup.addresses,
+        is_stopped: false,
+    });
+    let settings = Settings {
+        clock: setup.clock,
+        cluster_id: meta.cluster,
+        epoch: meta.epoch,
+        owner: setup.owner,
+        has_standbys: setup.has_standbys,
+        checks_invariants: setup.checks_invariants,
+        in_force: in_force.subscribe(),
+    };
+
+    // These actors are sent to by some of those that they send to, so their mailboxes come first.
+    let jobs = Context::<JobsActor>::new();
+    let fleet = Context::<FleetActor>::new();
+    let control = Context::<ControlActor>::new();
+    let notifier = Context::<NotifierActor>::new();
+
+    let revision = Arc::new(Revision::default());
+    let scheduler = SchedulerActor::new(settings.clone(), revision.clone(), &metrics).start();
+    let reading = setup.threads.reading.as_ref();
+    let directory = start_on(reading, DirectoryActor::new(meta.epoch));
+    let forecast = start_on(reading, ForecastActor::new(revision, scheduler.clone().recipient()));
+
+    let publisher = Publisher {
+        jobs: jobs.address().recipient(),
+        notifier: notifier.address().recipient(),
+        directory: directory.recipient(),
+    };
+    let sessions = Arc::new(SessionPeers {
+        settings: settings.clone(),
+        storage: storage.clone(),
+        scheduler: scheduler.recipient(),
+        fleet: fleet.address().recipient(),
+        publisher: publisher.clone(),
+        job_wait_seconds: metrics.job_wait.clone(),
+    });
+    let frameworks =
+        Frameworks::new(settings.clone(), sessions.scheduler.clone(), publisher.jobs.clone());
+    let backend = stored_backend.start(Parts {
+        settings: settings.clone(),
+        storage: storage.clone(),
+        publisher: publisher.clone(),
+        frameworks: frameworks.clone(),
+        identity: meta.identity.clone(),
+        sessions: sessions.clone(),
+        forecast: forecast.clone().recipient(),
+        planning_thread: setup.threads.planning,
+    });
+    let submitter = Submitter {
+        clock: settings.clock.clone(),
+        storage: storage.clone(),
+        scheduler: sessions.scheduler.clone(),
+        jobs: publisher.jobs.clone(),
+        backend: backend.clone(),
+    };
+
+    JobsActor::run(jobs, sessions.clone(), backend.clone(), stored.last_job, stored.jobs);
+    let node_peers = NodePeers {
+        settings: settings.clone(),
+        storage: storage.clone(),
+        scheduler: sessions.scheduler.clone(),
+        jobs: publisher.jobs.clone(),
+        fleet: sessions.fleet.clone(),
+        directory: publisher.directory.clone(),
+    };
+    fleet.run(FleetActor::new(node_peers, control.address().recipient(), stored.nodes));
+    let control_peers = ControlPeers {
+        storage: storage.clone(),
+        scheduler: sessions.scheduler.clone(),
+        fleet: sessions.fleet.clone(),
+        jobs: publisher.jobs.clone(),
+        directory: publisher.directory.clone(),
+        backend: backend.clone(),
+    };
+    let control = control.run(ControlActor::new(in_force, setup.config_file, control_peers));
+    notifier.run(NotifierActor::new(submitter.clone()));
+    let access =
+        AccessActor::new(settings.clone(), storage.clone(), &meta.identity, stored.credentials);
+    let schedules = schedule_actor(SchedulePeers {
+        clock: settings.clock.clone(),
+        storage: storage.clone(),
+        submitter: submitter.clone(),
+        directory: publisher.directory.clone(),
+    });
+
+    tracing::info!(epoch = %meta.epoch, "the manager has started");
+    Ok(Manager(Arc::new(Services {
+        started_at: settings.clock.wall(),
+        settings,
+        identity: meta.identity,
+        web_url: setup.web_url,
         metrics,
-        config_file,
-        config: watch::Sender::new(Arc::new(config)),
-        mode: watch::Sender::new(Mode { safe, recovering: true, stopping: false }),
-        seats: Default::default(),
-        turns: Default::default(),
+        connections: ConnectionCounts::default(),
+        reading_thread: setup.threads.reading,
         storage,
-        scheduler: scheduler.address(),
-        fleet: fleet.address(),
-        jobs: jobs.address(),
-        directory: DirectoryActor::new(epoch).start(),
-        access: access.address(),
-        notifier: notifier.address(),
-        schedules: schedules.address(),
-        planner: std::sync::OnceLock::new(),
-        federation: std::sync::OnceLock::new(),
-    });
-    let planner = ReservationPlanActor::new(cluster.clone(), last_reservation, bookings);
-    cluster.planner.get_or_init(|| match planning {
-        Some(arbiter) => ReservationPlanActor::start_in_arbiter(&arbiter, |_| planner),
-        None => planner.start(),
-    });
-    let federation = crate::federation::Federation::start(&cluster).await?;
-    cluster.federation.get_or_init(|| federation);
-    scheduler.run(SchedulerActor::new(cluster.clone()));
-    access.run(AccessActor::new(cluster.clone(), credentials));
-    let mut registry = JobsActor::new(cluster.clone(), last_job);
-    for (id, record, progress, backlog) in stored_jobs {
-        registry.load(id, record, progress, backlog);
-    }
-    jobs.run(registry);
-    fleet.run(FleetActor::new(cluster.clone(), nodes));
-    notifier.run(NotifierActor(cluster.clone()));
-    schedules.run(ScheduleActor::new(cluster.clone(), last_schedule, stored_schedules));
-    tracing::info!(%epoch, "the manager has started");
-    Ok(cluster)
+        backend,
+        submitter,
+        frameworks,
+        jobs: publisher.jobs,
+        fleet: sessions.fleet.clone(),
+        control: control.recipient(),
+        access: access.start().recipient(),
+        schedules: schedules.start().recipient(),
+        directory: publisher.directory,
+        forecast: forecast.recipient(),
+    })))
 }
 
-async fn begin_epoch(storage: &Storage, is_router: bool) -> Result<Meta, Failure> {
-    let mut meta = match storage.get(keys::META.to_vec()).await? {
-        Some(meta) => meta,
-        None => {
-            let identity = Identity::generate()
-                .map_err(|it| failure!(Unavailable, "cannot make a certificate: {it}"))?;
-            Meta { cluster: Uuid::new_v4(), epoch: Epoch(0), identity, is_router }
+fn start_on<A>(thread: Option<&ArbiterHandle>, actor: A) -> Addr<A>
+where
+    A: Actor<Context = Context<A>> + Send,
+{
+    match thread {
+        Some(thread) => A::start_in_arbiter(thread, |_| actor),
+        None => actor.start(),
+    }
+}
+
+/// The records that a manager starts from, whatever its back end.
+struct Stored {
+    is_safe: bool,
+    last_job: JobId,
+    jobs: Vec<(Box<Job>, Backlog)>,
+    nodes: Vec<NodeRecord>,
+    credentials: Vec<Credential>,
+}
+
+impl Stored {
+    async fn read(storage: &Storage) -> Result<Self, Failure> {
+        if let Some(reason) = storage.value(rota_store::RETIRED.to_vec()).await? {
+            let reason = String::from_utf8_lossy(&reason);
+            return Err(failure!(Refused, "the store cannot be used: {reason}"));
         }
-    };
-    if meta.is_router != is_router {
-        let kind = if meta.is_router { "router" } else { "manager" };
-        return Err(failure!(
-            Refused,
-            "the store is a {kind}'s; run `rota {kind}`, or use another ROTA_HOME or --etcd-prefix"
-        ));
+        Ok(Self {
+            is_safe: storage.get(keys::SAFE_MODE.to_vec()).await?.unwrap_or(false),
+            last_job: storage.get(keys::LAST_JOB.to_vec()).await?.unwrap_or_default(),
+            jobs: storage.all_jobs().await?,
+            nodes: storage.all(keys::NODES).await?,
+            credentials: storage.all(keys::CREDENTIALS).await?,
+        })
     }
-    meta.epoch.0 += 1;
-    storage.commit(vec![put(keys::META.to_vec(), &meta)]).await?;
-    Ok(meta)
-}
-
-async fn all<T: Serialize + DeserializeOwned>(
-    storage: &Storage,
-    table: &[u8],
-) -> Result<Vec<T>, Failure> {
-    let mut records = Vec::new();
-    storage.each(table, &[], |_, record| records.push(record)).await?;
-    Ok(records)
-}
-
-async fn read_jobs(
-    storage: &Storage,
-) -> Result<Vec<(JobId, JobRecord, Progress, Backlog)>, Failure> {
-    let (mut progress, mut jobs) = (HashMap::new(), Vec::new());
-    storage
-        .each(keys::PROGRESS, &[], |key, it: Progress| _ = progress.insert(keys::id_in(key), it))
-        .await?;
-    let visit = |key: &[u8], record| {
-        let id = keys::id_in(key);
-        jobs.push((
-            JobId(id),
-            record,
-            progress.remove(&id).unwrap_or_default(),
-            Backlog::default(),
-        ));
-    };
-    storage.each(keys::JOBS, &[], visit).await?;
-    for (id, record, progress, backlog) in jobs.iter_mut().filter(|job| !job.2.state.is_finished())
-    {
-        *backlog = Backlog::read(storage, *id, record, progress).await?;
-    }
-    Ok(jobs)
 }

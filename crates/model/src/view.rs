@@ -203,6 +203,10 @@ pub struct TaskView {
     /// How much output the agent kept, once the attempt has ended.
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
+    /// The memory and the time that the attempt was granted, which a retry may have changed from
+    /// its job's. Both are unset for an attempt that an older release ran.
+    pub memory_mib: Option<u64>,
+    pub time_limit_s: Option<f64>,
 }
 
 /// Whether a node takes work.

@@ -119,6 +119,9 @@ pub struct Tag {
     pub gpus: u64,
     /// A framework's ask, and what that was for.
     pub ask: Option<(u64, Resources)>,
+    /// How much of the time limit of a framework's grant was left when the process started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_left: Option<Duration>,
 }
 
 /// All that a keeper needs to start one process on a grant.

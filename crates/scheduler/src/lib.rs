@@ -38,6 +38,7 @@ pub mod shares;
 mod state;
 #[cfg(test)]
 mod tests;
+mod time_limits;
 
 pub use decisions::{Decisions, Grant, Revocation};
 pub use fairness::entitlements;

@@ -1,17 +1,15 @@
 //! Who is calling: a bearer token, or a browser that has followed a link from `rota web`.
 
-use std::sync::Arc;
-
 use actix_web::body::BoxBody;
 use actix_web::cookie::{Cookie, SameSite};
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
 use actix_web::http::header::{self, HeaderName};
 use actix_web::middleware::Next;
-use actix_web::web::{Data, Query};
+use actix_web::web::Query;
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use futures_util::future::LocalBoxFuture;
-use rota_manager::service::Serve;
-use rota_manager::{Cluster, server};
+use rota_manager::messages::Admission;
+use rota_manager::{Manager, Serve};
 use rota_model::Timestamp;
 use rota_protocol::handshake::{Caller, Hello, Proof, Purpose, Role, VERSION};
 use rota_protocol::{Failure, Secret, failure};
@@ -21,7 +19,7 @@ use crate::problem::Problem;
 
 /// The sender of a request, whose credential has been checked. Its calls have that user's rights.
 pub(crate) struct Visitor {
-    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) manager: Manager,
     pub(crate) caller: Caller,
     /// Closes when the credential is revoked.
     revoked: watch::Receiver<()>,
@@ -40,32 +38,32 @@ impl Visitor {
     }
 
     async fn admit(request: &HttpRequest, proof: Proof) -> Result<Self, Failure> {
-        let cluster = cluster_of(request).clone().into_inner();
+        let manager = manager_of(request).clone();
         let hello = Hello {
             version: VERSION,
             purpose: Purpose::Calls,
             proof: Some(proof),
             acting_for: None,
         };
-        let server::Admission { caller, revoked } = server::admit(&cluster, &hello).await?;
+        let Admission { caller, revoked } = manager.admit(&hello).await?;
         if caller.role == Role::Router {
             return Err(failure!(Forbidden, "a router's credential is no token; use `rota token`"));
         }
-        Ok(Self { cluster, caller, revoked })
+        Ok(Self { manager, caller, revoked })
     }
 
     pub(crate) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Failure> {
-        call.serve(&self.cluster, &self.caller).await
+        self.manager.call(&self.caller, call).await
     }
 
     /// The time by the manager's clock.
     pub(crate) fn now(&self) -> Timestamp {
-        self.cluster.clock.wall()
+        self.manager.clock().wall()
     }
 
     /// The nonce that this user's idempotency key stands for.
     pub(crate) fn nonce(&self, key: &str) -> uuid::Uuid {
-        rota_manager::service::nonce(&self.caller.user, key)
+        rota_manager::reservation_nonce(&self.caller.user, key)
     }
 
     pub(crate) fn is_revoked(&self) -> bool {
@@ -134,11 +132,11 @@ fn header_text(request: &HttpRequest, name: HeaderName) -> Option<&str> {
 
 /// Browsers do not keep the cookies of one host's ports apart, so each cluster has a name of its own.
 fn cookie_name(request: &HttpRequest) -> String {
-    format!("rota{}", cluster_of(request).id.simple())
+    format!("rota{}", manager_of(request).cluster_id().simple())
 }
 
-fn cluster_of(request: &HttpRequest) -> &Data<Cluster> {
-    request.app_data().expect("the app is given the cluster")
+fn manager_of(request: &HttpRequest) -> &Manager {
+    request.app_data().expect("the app is given the manager")
 }
 
 /// The query of the link that `rota web` prints.

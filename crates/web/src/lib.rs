@@ -10,13 +10,12 @@ mod problem;
 mod yarn;
 
 use std::net::TcpListener;
-use std::sync::Arc;
 
 use actix::Actor;
 use actix_web::middleware::DefaultHeaders;
 use actix_web::web::{self, Data};
 use actix_web::{App, HttpResponse, HttpServer};
-use rota_manager::Cluster;
+use rota_manager::Manager;
 use rota_protocol::calls::GetStatus;
 use rota_protocol::failure;
 
@@ -29,15 +28,14 @@ const CONTENT_POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inlin
 
 /// Serves on a thread of its own, until the process ends.
 pub fn serve(
-    cluster: Arc<Cluster>,
+    manager: Manager,
     listener: TcpListener,
     tls: Option<rustls::ServerConfig>,
 ) -> std::io::Result<()> {
-    let history = Data::new(pages::HistoryActor::new(cluster.clone()).start());
-    let cluster = Data::from(cluster);
+    let history = Data::new(pages::HistoryActor::new(manager.clone()).start());
     let app = move || {
         App::new()
-            .app_data(cluster.clone())
+            .app_data(manager.clone())
             .app_data(history.clone())
             .app_data(web::PayloadConfig::new(BODY_BYTES))
             .wrap(security_headers())
@@ -68,7 +66,7 @@ fn security_headers() -> DefaultHeaders {
 
 async fn metrics(visitor: Visitor) -> Result<HttpResponse, Problem> {
     let status = visitor.call(GetStatus {}).await?;
-    let text = visitor.cluster.metrics.render(&status);
+    let text = visitor.manager.render_metrics(&status);
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4").body(text))
 }
 

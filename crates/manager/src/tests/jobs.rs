@@ -4,13 +4,13 @@ use futures_util::future::join_all;
 use rota_model::JobId;
 use rota_model::ask::Gang;
 use rota_model::job::JobSpec;
+use rota_model::units::Milli;
 use rota_model::view::{Reason, State};
 use rota_protocol::Code;
-use rota_protocol::calls::{Action, Control, GetJob, Retry, SetSafeMode, Why};
-use rota_store::Store;
+use rota_protocol::calls::{Action, Control, GetJob, Retry, SetSafeMode, StartStep, Why};
 use tokio::time::{Instant, sleep};
 
-use super::harness::{ADMIN, array, submission, with_manager};
+use super::harness::{ADMIN, array, command, submission, with_manager};
 
 fn after(parent: JobId) -> JobSpec {
     JobSpec { after: vec![parent], ..JobSpec::default() }
@@ -35,7 +35,7 @@ fn max_running_holds_with_retries() {
         let job =
             rota.submit("10 1 0", JobSpec { max_running: Some(2), retries: 1, ..array(4) }).await;
         assert_eq!(rota.ended(job).await.state, State::Succeeded);
-        assert_eq!(rota.launches.borrow().len(), 8);
+        assert_eq!(rota.launches().len(), 8);
         assert!((40..60).contains(&began.elapsed().as_secs()), "eight attempts run two at a time");
     });
 }
@@ -55,7 +55,7 @@ fn a_failed_parent_ends_its_dependants_whenever_they_were_submitted() {
         for job in [child, grandchild, rota.submit("1", after(parent)).await] {
             assert_eq!(rota.ended(job).await.reason, Some(Reason::DependencyFailed));
         }
-        assert_eq!(rota.launches.borrow().len(), 2);
+        assert_eq!(rota.launches().len(), 2);
         assert_eq!(
             rota.call_as(ADMIN, submission("1", after(JobId(99)))).await.unwrap_err().code,
             Code::NotFound
@@ -74,7 +74,7 @@ fn retry_runs_again_only_what_did_not_succeed() {
         assert_eq!(rota.call(Retry { job, ..Retry::default() }).await, 1);
         assert_eq!(rota.ended(job).await.tasks.succeeded, 3);
         assert_eq!(
-            rota.launches.borrow().iter().map(|(_, tag)| tag.index).collect::<Vec<_>>(),
+            rota.launches().iter().map(|launch| launch.tag.index).collect::<Vec<_>>(),
             [0, 1, 2]
         );
     });
@@ -100,7 +100,8 @@ fn a_hold_and_safe_mode_each_outlast_a_restart() {
 #[test]
 fn a_gang_that_loses_a_member_is_requeued_whole() {
     with_manager("", 0, async |rota| {
-        let (_, doomed) = (rota.add_node("a", 1).await, rota.add_node("b", 1).await);
+        rota.add_node("a", 1).await;
+        let doomed = rota.add_node("b", 1).await;
         let job = rota
             .submit(
                 "100",
@@ -142,7 +143,7 @@ fn a_full_disk_refuses_submits_and_work_resumes_when_there_is_room() {
         rota.add_node("n", 1).await;
         let job = rota.submit("1", JobSpec::default()).await;
         rota.running(job, 1).await;
-        rota.disk.faults.lock().unwrap().full = true;
+        rota.disk.faults().is_full = true;
         let refusal = rota.call_as(ADMIN, submission("1", JobSpec::default())).await.unwrap_err();
         assert!(refusal.message.contains("is full"), "{refusal}");
         sleep(Duration::from_secs(100)).await;
@@ -151,7 +152,7 @@ fn a_full_disk_refuses_submits_and_work_resumes_when_there_is_room() {
             State::Running,
             "a result that is not stored must not be shown"
         );
-        rota.disk.faults.lock().unwrap().full = false;
+        rota.disk.faults().is_full = false;
         assert_eq!(rota.ended(job).await.state, State::Succeeded);
     });
 }
@@ -175,10 +176,57 @@ fn an_old_job_expires_with_all_its_records_and_its_id_is_not_reused() {
     with_manager("keep_jobs = '1m'", 0, async |rota| {
         rota.add_node("n", 4).await;
         let job = rota.submit("1", array(5)).await;
+        // A read that fails must not leave its tasks' records behind.
+        rota.disk.faults().failing_reads = (3, b"t/");
         rota.until(async || rota.call_as(ADMIN, GetJob { job }).await.is_err()).await;
-        let records = rota.disk.clone().scan(b"", b"", usize::MAX).unwrap();
-        assert!(records.iter().all(|(key, _)| key.starts_with(b"m/") || key.starts_with(b"n/")));
+        let is_the_clusters = |key: &Vec<u8>| key.starts_with(b"m/") || key.starts_with(b"n/");
+        rota.until(async || rota.disk.keys().iter().all(is_the_clusters)).await;
         rota.restart().await;
         assert_eq!(rota.submit("1", JobSpec::default()).await, JobId(2));
+    });
+}
+
+#[test]
+fn a_read_that_fails_delays_a_job_and_fails_nothing() {
+    with_manager("", 0, async |rota| {
+        rota.add_node("n", 2).await;
+        let job = rota.submit("100", array(5)).await;
+        rota.running(job, 2).await;
+        // The restarted manager reads the command again, while two tasks run.
+        rota.restart().await;
+        rota.disk.faults().failing_reads = (5, b"c/");
+        assert_eq!(rota.ended(job).await.tasks.succeeded, 5);
+        assert_eq!(rota.disk.faults().failing_reads.0, 0);
+        assert_eq!(rota.launches().len(), 5);
+    });
+}
+
+#[test]
+fn a_step_has_the_memory_that_its_task_was_raised_to() {
+    with_manager("", 0, async |rota| {
+        rota.add_node("n", 1).await;
+        let mut spec = JobSpec { retry_mem: Some(Milli(2000)), ..JobSpec::default() };
+        spec.shape.resources.amount.memory_mib = 100;
+        let job = rota.submit("10 137 0", spec).await;
+        rota.until(async || rota.launches().len() == 2).await;
+        rota.call(StartStep { job, task: 0, member: 0, step: 1, command: command("1") }).await;
+        rota.ended(job).await;
+        let sizes: Vec<u64> =
+            rota.launches().iter().map(|launch| launch.amount.memory_mib).collect();
+        assert_eq!(sizes, [100, 200, 200]);
+    });
+}
+
+#[test]
+fn the_cancel_of_one_task_outlasts_a_restart_before_its_node_hears() {
+    with_manager("", 0, async |rota| {
+        let node = rota.add_node("n", 2).await;
+        let job = rota.submit("1000", array(2)).await;
+        rota.running(job, 2).await;
+        node.cut_off(Duration::from_secs(5));
+        rota.call(Control { job, task: Some(1), action: Action::Cancel }).await;
+        rota.restart().await;
+        let tasks = rota.ended(job).await.tasks;
+        assert_eq!((tasks.succeeded, tasks.cancelled), (1, 1));
     });
 }

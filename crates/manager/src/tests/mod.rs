@@ -1,11 +1,14 @@
 //! The real actors on one thread, with a paused clock, a store in memory and scripted nodes.
 
+mod callers;
 mod faults;
+mod faulty_disk;
 mod fuzz;
 mod harness;
 mod jobs;
 mod nodes;
 mod pipelines;
 mod reservations;
+mod retries;
 mod scripted_node;
 mod sessions;

@@ -9,7 +9,6 @@ use rota_protocol::calls::{ChangeNode, NodeChange};
 use tokio::time::sleep;
 
 use super::harness::{array, with_manager};
-use crate::AgentLink;
 
 #[test]
 fn a_node_that_returns_late_has_its_stale_attempts_killed_and_ignored() {
@@ -41,21 +40,19 @@ fn a_short_partition_a_paused_manager_and_a_jumping_clock_lose_no_node() {
             rota.wall_jump_ms.store(jump, Ordering::Relaxed);
             sleep(Duration::from_secs(60)).await;
         }
-        assert_eq!(
-            (rota.ended(job).await.state, rota.launches.borrow().len()),
-            (State::Succeeded, 1)
-        );
+        assert_eq!((rota.ended(job).await.state, rota.launches().len()), (State::Succeeded, 1));
     });
 }
 
 #[test]
 fn after_a_restart_a_node_gets_work_without_waiting_for_the_others() {
     with_manager("", 0, async |rota| {
-        let (_, away) = (rota.add_node("here", 1).await, rota.add_node("away", 1).await);
+        rota.add_node("here", 1).await;
+        let away = rota.add_node("away", 1).await;
         away.cut_off(Duration::from_secs(1000));
         rota.restart().await;
         rota.ended(rota.submit("1", JobSpec::default()).await).await;
-        assert!(rota.cluster().mode().recovering);
+        assert!(rota.status().await.recovering);
     });
 }
 
@@ -74,7 +71,7 @@ fn a_node_that_fails_every_launch_is_taken_out_and_the_job_goes_on() {
 #[test]
 fn a_drained_node_finishes_its_work_and_a_banned_one_loses_it() {
     with_manager("", 0, async |rota| {
-        rota.add_node("n", 1).await;
+        let node = rota.add_node("n", 1).await;
         let change = async |change| rota.call(ChangeNode { node: "n".into(), change }).await;
         let job = rota.submit("50", array(2)).await;
         rota.running(job, 1).await;
@@ -89,6 +86,7 @@ fn a_drained_node_finishes_its_work_and_a_banned_one_loses_it() {
         change(NodeChange::Resume).await;
         rota.running(job, 1).await;
         change(NodeChange::Ban { reason: None }).await;
+        assert_eq!(node.running(), 0, "the ban is answered once its tasks are dead");
         rota.running(job, 0).await;
         change(NodeChange::Resume).await;
         rota.ended(job).await;
@@ -105,9 +103,25 @@ fn a_second_agent_of_one_name_and_a_disallowed_one_are_refused() {
         {
             let report = Report { agent: uuid::Uuid::new_v4(), ..Report::default() };
             assert_eq!(
-                AgentLink::join(&rota.cluster(), name.into(), report).await.err().unwrap().code,
+                rota.manager().join_agent(name.into(), report).await.err().unwrap().code,
                 code
             );
         }
+    });
+}
+
+#[test]
+fn a_node_that_is_banned_while_away_has_its_tasks_killed_when_it_returns() {
+    with_manager("", 0, async |rota| {
+        let away = rota.add_node("away", 1).await;
+        let job = rota.submit("3000", JobSpec::default()).await;
+        rota.running(job, 1).await;
+        away.cut_off(Duration::from_secs(5));
+        rota.call(ChangeNode { node: "away".into(), change: NodeChange::Ban { reason: None } })
+            .await;
+        assert_eq!(away.running(), 1);
+        sleep(Duration::from_secs(6)).await;
+        assert_eq!(away.running(), 0);
+        assert_eq!(rota.nodes().await[0].state, NodeState::Banned);
     });
 }

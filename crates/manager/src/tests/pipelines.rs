@@ -12,7 +12,7 @@ use rota_protocol::calls::{
 };
 use tokio::time::sleep;
 
-use super::harness::{ADMIN, Harness, array, submission, with_manager};
+use super::harness::{ADMIN, Harness, array, cancel, submission, with_manager};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -56,7 +56,7 @@ impl Harness {
 
     /// The wall clock alone skips there, since a day of heartbeats shows nothing.
     fn skip_to(&self, time: Timestamp) {
-        self.wall_jump_ms.fetch_add(time.0 - self.cluster().clock.wall().0, Ordering::Relaxed);
+        self.wall_jump_ms.fetch_add(time.0 - self.now().0, Ordering::Relaxed);
     }
 
     async fn jobs_named(&self, name: &str) -> Vec<JobView> {
@@ -65,7 +65,7 @@ impl Harness {
     }
 
     fn heard(&self, event: &str) -> usize {
-        self.notified.borrow().iter().filter(|it| it["event"] == event).count()
+        self.network.notified.borrow().iter().filter(|heard| heard["event"] == event).count()
     }
 }
 
@@ -82,7 +82,7 @@ fn a_year_of_runs_fires_once_a_night_through_clock_changes_restarts_and_failover
             rota.skip_to(due.before(Duration::from_secs(12)));
             if night % 7 == 0 {
                 // The manager dies at some write of this run's.
-                rota.disk.faults.lock().unwrap().writes_until_death = Some(night / 7 % 5);
+                rota.disk.faults().writes_until_death = Some(night / 7 % 5);
             }
             sleep(Duration::from_secs(12)).await;
             match night % 14 {
@@ -94,8 +94,8 @@ fn a_year_of_runs_fires_once_a_night_through_clock_changes_restarts_and_failover
             rota.skip_to(due + HOUR);
             sleep(Duration::from_secs(11)).await;
         }
-        let (runs, zone) =
-            (rota.jobs_named("0").await, jiff::tz::TimeZone::get("Europe/Berlin").unwrap());
+        let runs = rota.jobs_named("0").await;
+        let zone = jiff::tz::TimeZone::get("Europe/Berlin").unwrap();
         let dates: Vec<_> =
             runs.iter().map(|job| zone.to_datetime(job.submitted_at.into()).date()).collect();
         assert_eq!(dates.len(), 365);
@@ -120,17 +120,18 @@ fn a_node_lost_at_two_is_replanned_or_reported_at_once() {
             let due = rota.add_schedule(nightly("0 1 * * *"), chain(steps)).await.next_run;
             rota.skip_to(due.before(Duration::from_secs(20)));
             sleep(HOUR).await;
-            assert!(rota.notified.borrow().is_empty());
+            assert!(rota.network.notified.borrow().is_empty());
             let emptier = nodes.iter().min_by_key(|node| node.held()).unwrap();
             emptier.cut_off(24 * HOUR);
             // It takes up to 42 seconds for a node to count as lost.
             sleep(Duration::from_secs(45)).await;
-            let is_about_booking =
-                |it: &serde_json::Value| it["event"] == event && it["reservation"]["id"] == 1;
+            let is_about_booking = |heard: &serde_json::Value| {
+                heard["event"] == event && heard["reservation"]["id"] == 1
+            };
             assert!(
-                rota.notified.borrow().iter().any(is_about_booking),
+                rota.network.notified.borrow().iter().any(is_about_booking),
                 "{steps:?}: {:?}",
-                rota.notified
+                rota.network.notified
             );
         });
     }
@@ -151,7 +152,7 @@ fn the_user_chooses_what_becomes_of_a_missed_run() {
             sleep(Duration::from_secs(30)).await;
             let schedule = rota.schedule().await;
             assert_eq!(
-                Vec::from_iter(schedule.runs.iter().map(|it| it.outcome)),
+                Vec::from_iter(schedule.runs.iter().map(|run| run.outcome)),
                 [RunOutcome::Missed, last]
             );
             assert_eq!(
@@ -173,7 +174,7 @@ fn the_user_chooses_what_becomes_of_an_overlapping_run() {
             let timetable = Timetable { overlap, by: None, ..nightly("* * * * *") };
             let ScheduleView { id, next_run, .. } =
                 rota.add_schedule(timetable, chain(&[(1, 1000)])).await;
-            sleep(next_run.since(rota.cluster().clock.wall()) + Duration::from_secs(130)).await;
+            sleep(next_run.since(rota.now()) + Duration::from_secs(130)).await;
             assert!(
                 rota.call_as("ann", ChangeSchedule { id, change: ScheduleChange::Remove })
                     .await
@@ -183,7 +184,7 @@ fn the_user_chooses_what_becomes_of_an_overlapping_run() {
             sleep(Duration::from_secs(200)).await;
             let jobs = rota.jobs_named("0").await;
             assert_eq!(
-                (jobs.len(), jobs.iter().filter(|it| it.state == State::Running).count()),
+                (jobs.len(), jobs.iter().filter(|job| job.state == State::Running).count()),
                 (submitted, running)
             );
         });
@@ -195,14 +196,14 @@ fn a_pipeline_is_stored_whole_and_its_ends_are_reported_whenever_the_manager_die
     for writes in 0..14 {
         with_manager("", 0, async |rota| {
             rota.add_node("n", 2).await;
-            let deadline = Some(rota.cluster().clock.wall() + HOUR);
+            let deadline = Some(rota.now() + HOUR);
             let call = SubmitPipeline {
                 pipeline: chain(&[(2, 5), (1, 5), (2, 5)]),
                 deadline,
                 key: Some("k".to_owned()),
                 nonce: None,
             };
-            rota.disk.faults.lock().unwrap().writes_until_death = Some(writes);
+            rota.disk.faults().writes_until_death = Some(writes);
             _ = tokio::time::timeout(Duration::from_secs(1), rota.call_as(ADMIN, call.clone()))
                 .await;
             sleep(Duration::from_secs(20)).await;
@@ -232,12 +233,7 @@ fn a_notification_runs_on_a_full_cluster() {
         wide.shape.resources.amount.cpu_milli = 2000;
         rota.submit("1", wide.clone()).await;
         let job = rota.submit("1", wide).await;
-        rota.call(rota_protocol::calls::Control {
-            job,
-            task: None,
-            action: rota_protocol::calls::Action::Cancel,
-        })
-        .await;
+        rota.call(cancel(job)).await;
         sleep(Duration::from_secs(1)).await;
         assert_eq!(rota.heard("job-cancelled"), 1);
     });

@@ -17,7 +17,7 @@ fn reserve(rota: &Harness, cpus: u64, seconds: u64, within: u64) -> Reserve {
         gang: cpus,
         duration: Duration::from_secs(seconds),
     }];
-    let deadline = rota.cluster().clock.wall() + Duration::from_secs(within);
+    let deadline = rota.now() + Duration::from_secs(within);
     Reserve {
         request: ReservationRequest { deadline, stages, ..Default::default() },
         ..Reserve::default()
@@ -31,10 +31,8 @@ fn deadlines_are_kept_on_a_full_cluster_through_restarts() {
         rota.running(rota.submit("100000", array(50)).await, 4).await;
         let mut jobs = Vec::new();
         for within in [100, 200, 210, 300] {
-            let mut spec = JobSpec {
-                deadline: Some(rota.cluster().clock.wall() + Duration::from_secs(within)),
-                ..array(3)
-            };
+            let mut spec =
+                JobSpec { deadline: Some(rota.now() + Duration::from_secs(within)), ..array(3) };
             spec.shape.time_limit = Some(Duration::from_secs(40));
             jobs.push(rota.submit("39", spec).await);
         }
@@ -52,7 +50,8 @@ fn deadlines_are_kept_on_a_full_cluster_through_restarts() {
 #[test]
 fn losing_a_node_moves_a_reservation_and_a_restart_does_not() {
     with_manager("", 0, async |rota| {
-        let (_, doomed) = (rota.add_node("a", 2).await, rota.add_node("b", 2).await);
+        rota.add_node("a", 2).await;
+        let doomed = rota.add_node("b", 2).await;
         for (cpus, seconds, within) in [(2, 500, 1000), (2, 900, 1500), (4, 100, 3000)] {
             assert!(rota.call(reserve(&rota, cpus, seconds, within)).await.accepted);
         }

@@ -1,12 +1,10 @@
 //! The last few hours of utilisation and queue, for the overview's plots.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use rota_manager::Cluster;
-use rota_manager::service::Serve;
+use rota_manager::Manager;
 use rota_model::{Amount, Timestamp};
 use rota_protocol::Failure;
 use rota_protocol::calls::{GetLoad, GetStatus};
@@ -27,30 +25,30 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    pub(super) async fn take(cluster: &Cluster) -> Result<Self, Failure> {
-        let anyone = cluster.caller(Default::default());
-        let status = GetStatus {}.serve(cluster, &anyone).await?;
-        let used = GetLoad {}.serve(cluster, &anyone).await?.used.amount();
+    pub(super) async fn take(manager: &Manager) -> Result<Self, Failure> {
+        let anyone = manager.caller(Default::default());
+        let status = manager.call(&anyone, GetStatus {}).await?;
+        let used = manager.call(&anyone, GetLoad {}).await?.used.amount();
         // What still runs on a draining node is part of the cluster until it ends.
         let capacity = status.capacity.amount().zip(used, u64::max);
-        Ok(Self { at: cluster.clock.wall(), capacity, used, waiting_jobs: status.jobs.pending })
+        Ok(Self { at: manager.clock().wall(), capacity, used, waiting_jobs: status.jobs.pending })
     }
 }
 
 /// Takes a sample every few seconds, and keeps the latest in memory.
 pub(crate) struct HistoryActor {
-    cluster: Arc<Cluster>,
+    manager: Manager,
     samples: VecDeque<Sample>,
 }
 
 impl HistoryActor {
-    pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, samples: VecDeque::new() }
+    pub(crate) fn new(manager: Manager) -> Self {
+        Self { manager, samples: VecDeque::new() }
     }
 
     fn take_sample(&mut self, ctx: &mut Context<Self>) {
-        let cluster = self.cluster.clone();
-        let sampling = async move { Sample::take(&cluster).await };
+        let manager = self.manager.clone();
+        let sampling = async move { Sample::take(&manager).await };
         ctx.spawn(sampling.into_actor(self).map(|sample, history, ctx| {
             if let Ok(sample) = sample {
                 history.keep(sample);

@@ -21,7 +21,7 @@ pub(super) async fn show(request: PageRequest<()>) -> Result<Page, Failure> {
     let history: &Data<Addr<HistoryActor>> =
         request.http.app_data().expect("the app is given the history");
     let status = visitor.call(GetStatus {}).await?;
-    let now = Sample::take(&visitor.cluster).await?;
+    let now = Sample::take(&visitor.manager).await?;
     let mut samples = history.send(GetSamples).await.unwrap_or_default();
     samples.push(now);
     let jobs = visitor.call(ListJobs { limit: LATEST_JOBS, ..ListJobs::default() }).await?;

@@ -21,7 +21,7 @@ pub(super) async fn info(request: Request) -> Reply {
     ok(json!({
         "clusterInfo": {
             "id": CLUSTER_ID,
-            "startedOn": request.visitor.cluster.started_at.0,
+            "startedOn": request.visitor.manager.started_at().0,
             "state": "STARTED",
             "haState": "ACTIVE",
             "resourceManagerVersion": version,

@@ -1,0 +1,31 @@
+//! The life of a batch job.
+//!
+//! The job runs in *units*: the tasks that start and end together. That is one task of an array,
+//! or all the tasks of a gang. A unit is known by the position of its first task.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `state.rs`, `units.rs`, `attempt.rs` | The states of the job, of a unit and of an attempt |
+//! | `machine.rs` | Where each input goes |
+//! | `demand.rs` | How many grants it asks for, and of what size |
+//! | `dispatch.rs`, `gang.rs` | From a grant to a launch |
+//! | `results.rs` | From an exit to a task's result, and to the job's |
+//! | `control.rs`, `steps.rs` | What its owner can do |
+//! | `recovery.rs` | After a restart |
+//! | `journal.rs`, `storing.rs` | What is stored before what |
+
+mod attempt;
+mod control;
+mod demand;
+mod dispatch;
+mod gang;
+mod journal;
+mod machine;
+mod recovery;
+mod results;
+mod state;
+mod steps;
+mod storing;
+mod units;
+
+pub use state::BatchJob;

@@ -1,0 +1,68 @@
+//! What is sent to a job by its id.
+
+use std::sync::Arc;
+
+use rota_model::job::Command;
+use rota_model::view::State;
+use rota_model::{JobId, Name, ProcessId, TaskIndex};
+use rota_protocol::agent::{Exit, Held};
+use rota_protocol::calls::Action;
+use rota_protocol::{Document, failure};
+
+use crate::recovery::Losses;
+use crate::reply::{Answer, Outcome, Reply};
+
+/// A message for one job, from a caller, a node or the registry.
+pub enum Message {
+    Request(Request),
+    ParentEnded(JobId, State),
+    /// One of its processes is gone, with all that it started.
+    Exited(ProcessId, Box<Exit>),
+    /// Every node has reported or is lost, so what has not been found is not running.
+    Recovered(Arc<Losses>),
+}
+
+/// A message that needs an answer.
+pub enum Request {
+    /// What the job's owner does to it, or to one task. It is answered once that is stored.
+    Control { task: Option<TaskIndex>, action: Action, reply: Outcome<()> },
+    /// About a running task. The answer is `None` if it is not running, or has no such step or rank.
+    Step(TaskIndex, StepRequest),
+    /// A node holds a process that the manager does not know. The answer is whether the job adopts it.
+    Adopt { node: Name, held: Box<Held>, reply: Reply<bool> },
+}
+
+/// What can be asked about the allocation of a running task.
+pub enum StepRequest {
+    /// For the number of the attempt, and the node of each rank.
+    Describe(Reply<Option<(u32, Vec<Name>)>>),
+    /// Starts a step on one rank's grant, unless a step of that number has been started.
+    Start { rank: u32, step: u32, command: Document<Command>, reply: Reply<Option<()>> },
+    /// It is answered when the step has ended.
+    Wait { step: u32, reply: Reply<Option<Exit>> },
+}
+
+impl Request {
+    /// The answer of a job that has ended.
+    pub fn answer_ended(self, job: JobId) -> Answer {
+        match self {
+            // A cancel may be repeated, or lose a race with the job's own end.
+            Self::Control { action: Action::Cancel, reply, .. } => reply.with(Ok(())),
+            Self::Control { reply, .. } => {
+                reply.with(Err(failure!(Refused, "job {job} has already ended")))
+            }
+            Self::Step(_, request) => request.answer_not_running(),
+            Self::Adopt { reply, .. } => reply.with(false),
+        }
+    }
+}
+
+impl StepRequest {
+    pub fn answer_not_running(self) -> Answer {
+        match self {
+            Self::Describe(reply) => reply.with(None),
+            Self::Start { reply, .. } => reply.with(None),
+            Self::Wait { reply, .. } => reply.with(None),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! What every kind of job has, and the inputs and effects of the machines that run them.
+
+mod backlog;
+mod effect;
+mod input;
+mod machine;
+mod message;
+mod parents;
+mod payload;
+mod summary;
+
+pub use backlog::{Backlog, BacklogReader, Unstarted};
+pub use effect::Effect;
+pub use input::{Input, PayloadRead, Rendezvous};
+pub use machine::JobMachine;
+pub use message::{Message, Request, StepRequest};
+pub use parents::{Dependency, Parents};
+pub use payload::Payload;
+pub use summary::{Job, LiveJob};

@@ -1,0 +1,13 @@
+//! What is stored. Records name their fields, so a field that has a default may be added.
+
+mod job;
+mod node;
+mod progress;
+mod task;
+mod write;
+
+pub use job::JobRecord;
+pub use node::NodeRecord;
+pub use progress::Progress;
+pub use task::{Origin, TaskRecord, TaskStatus};
+pub use write::Write;

@@ -1,0 +1,44 @@
+//! What is remembered of a node.
+
+use rota_model::config::Slots;
+use rota_model::node::NodeSpec;
+use rota_model::{Epoch, Name};
+use rota_protocol::agent::Runs;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A node as its agent last reported it, and what admins have done to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRecord {
+    pub spec: NodeSpec,
+    pub runs: Runs,
+    /// Nil until an agent has reported.
+    pub agent: Uuid,
+    pub keeper: Uuid,
+    /// It was given up, for silence or by a ban, and has not joined since.
+    pub lost: bool,
+    /// The epoch in which it, or its keeper, was last lost.
+    pub lost_work_in: Epoch,
+    /// Why it is drained.
+    pub drained: Option<String>,
+    /// Why it is banned.
+    pub banned: Option<String>,
+    pub slot_limits: Slots,
+}
+
+impl NodeRecord {
+    /// A node that has not reported yet. It counts as lost, since it has nothing to lose.
+    pub fn unreported(name: Name) -> Self {
+        Self { spec: NodeSpec { name, ..NodeSpec::default() }, lost: true, ..Self::default() }
+    }
+
+    pub(crate) fn has_reported(&self) -> bool {
+        !self.agent.is_nil()
+    }
+
+    /// Whether it is lost or banned.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.lost || self.banned.is_some()
+    }
+}

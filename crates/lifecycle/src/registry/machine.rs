@@ -1,0 +1,203 @@
+//! Where each of the registry's inputs goes, and how jobs enter and end.
+
+use rota_model::view::State;
+use rota_model::{JobId, Moment, Timestamp};
+
+use super::messages::{Effect, Input};
+use super::state::{Entry, Expiry, Registry, Status};
+use crate::job::{Backlog, Dependency, Job, LiveJob, Message, Parents};
+use crate::machine::{Machine, World};
+
+impl Machine for Registry {
+    type Input = Input;
+    type Effect = Effect;
+
+    fn start(&mut self, world: &World, _: &mut Vec<Effect>) {
+        self.expire_later(world);
+    }
+
+    fn handle(&mut self, world: &World, input: Input, effects: &mut Vec<Effect>) {
+        match input {
+            Input::Load(job, backlog) => {
+                for blob in job.record.blobs() {
+                    self.blobs.acquire(blob);
+                    self.blobs.mark_stored(blob);
+                }
+                if let Some(key) = job.record.key {
+                    self.keys.insert(key, job.id);
+                }
+                self.enter(*job, backlog, effects);
+            }
+            Input::Submit(jobs, reply) => self.submit(jobs, reply, effects),
+            Input::FindKey(key, reply) => {
+                let stored = self.keys.get(&key).copied().filter(|job| self.jobs.contains_key(job));
+                effects.push(Effect::Answer(reply.with(stored)));
+            }
+            Input::Deliver(job, message) => self.deliver(job, message, effects),
+            Input::Recovered(losses) => {
+                for (&job, entry) in &self.jobs {
+                    if matches!(entry.status, Status::Live { .. }) {
+                        effects.push(Effect::Deliver(job, Message::Recovered(losses.clone())));
+                    }
+                }
+            }
+            Input::Ended(job, state, at) => self.session_ended(job, state, at, effects),
+            Input::Retry(retry, reply) => self.retry(retry, reply, effects),
+            Input::RevivalPrepared(job, revival) => self.revival_prepared(job, revival, effects),
+            Input::Committed(job, stored) if self.storing.contains_key(&job) => {
+                self.submission_committed(job, stored, effects);
+            }
+            Input::Committed(job, stored) => self.finish_retry(job, stored, effects),
+            Input::Deleted => self.continue_expiry(world, effects),
+        }
+    }
+
+    fn handle_deadline(&mut self, world: &World, effects: &mut Vec<Effect>) {
+        if self.next_deadline().is_some_and(|deadline| deadline <= world.now) {
+            self.continue_expiry(world, effects);
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Moment> {
+        match self.expiry {
+            Expiry::Waiting { until } => Some(until),
+            Expiry::DeletingTasks { .. } | Expiry::DeletingJobs => None,
+        }
+    }
+
+    fn check_invariants(&self) {
+        let mut ended = 0;
+        let mut reserved = 0;
+        let mut blob_uses = 0;
+        for (&job, entry) in &self.jobs {
+            assert!(job <= self.last_id, "job {job} has an id that was not given out");
+            assert!(entry.key.is_none_or(|key| self.keys.contains_key(&key)));
+            blob_uses += entry.blobs.len();
+            match entry.status {
+                Status::Live { own_reservation } => {
+                    reserved += usize::from(own_reservation.is_some())
+                }
+                Status::Ended { at, .. } => {
+                    ended += 1;
+                    assert!(self.ended.contains(&(at, job)), "job {job} would never expire");
+                    assert!(!self.dependants.contains_key(&job), "job {job} is waited for in vain");
+                }
+                Status::Reviving(_) => {}
+            }
+        }
+        assert_eq!(ended, self.ended.len());
+        assert_eq!(reserved, self.reservations.values().sum::<usize>());
+
+        for job in self.storing.values().flat_map(|storing| &storing.jobs) {
+            blob_uses += job.record.blobs().count();
+        }
+        if let Expiry::DeletingTasks { blobs, .. } = &self.expiry {
+            blob_uses += blobs.len();
+        }
+        assert_eq!(blob_uses, self.blobs.total_uses());
+    }
+}
+
+impl Registry {
+    /// Enters a job that is stored, and starts its session unless it has ended.
+    pub(super) fn enter(&mut self, mut job: Job, backlog: Backlog, effects: &mut Vec<Effect>) {
+        let id = job.id;
+        let key = job.record.key;
+        let blobs = job.record.blobs().collect();
+        if job.has_ended() {
+            let at = job.progress.finished_at.unwrap_or_default();
+            let status = Status::Ended { state: job.progress.state, at };
+            self.ended.insert((at, id));
+            self.jobs.insert(id, Entry { status, key, blobs });
+            return effects.push(Effect::ListEnded(Box::new(job)));
+        }
+
+        let own_reservation = job.record.own_reservation();
+        if let Some(reservation) = own_reservation {
+            *self.reservations.entry(reservation).or_default() += 1;
+        }
+        self.jobs.insert(id, Entry { status: Status::Live { own_reservation }, key, blobs });
+        let parents = self.link_to_parents(&mut job);
+        effects.push(Effect::StartSession(Box::new(LiveJob { job, backlog, parents })));
+    }
+
+    /// Has the job told of its parents' ends, and applies those that have come already.
+    fn link_to_parents(&mut self, job: &mut Job) -> Parents {
+        // The session has no use for the lists, which may be long.
+        let after = std::mem::take(&mut job.record.spec.after);
+        let after_any = std::mem::take(&mut job.record.spec.after_any);
+        let mut parents = Parents::default();
+        let has_started = job.progress.mark > 0;
+        if has_started {
+            return parents;
+        }
+        let must_succeed = after.into_iter().map(|parent| (parent, Dependency::Succeeds));
+        let must_end = after_any.into_iter().map(|parent| (parent, Dependency::Ends));
+        for (parent, dependency) in must_succeed.chain(must_end) {
+            match self.status(parent) {
+                Some(Status::Live { .. } | Status::Reviving(_)) => {
+                    parents.add(parent, dependency);
+                    self.dependants.entry(parent).or_default().push(job.id);
+                }
+                Some(&Status::Ended { state, .. }) => {
+                    parents.add(parent, dependency);
+                    parents.parent_ended(parent, state, &mut job.progress);
+                }
+                // It has expired. Had it failed this job, the job would have ended first.
+                None => {}
+            }
+        }
+        parents
+    }
+
+    pub(super) fn deliver(&mut self, job: JobId, message: Message, effects: &mut Vec<Effect>) {
+        let status = self.jobs.get_mut(&job).map(|entry| &mut entry.status);
+        match (status, message) {
+            (Some(Status::Live { .. }), message) => effects.push(Effect::Deliver(job, message)),
+            (Some(Status::Reviving(reviving)), Message::Request(request)) => {
+                reviving.requests.push(request);
+            }
+            (_, Message::Request(request)) => {
+                effects.push(Effect::Answer(request.answer_ended(job)))
+            }
+            // It is news for a session that no longer exists.
+            (_, Message::ParentEnded(..) | Message::Exited(..) | Message::Recovered(_)) => {}
+        }
+    }
+
+    fn session_ended(
+        &mut self,
+        job: JobId,
+        state: State,
+        at: Timestamp,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(&Status::Live { own_reservation }) = self.status(job) else {
+            unreachable!("job {job} has ended twice")
+        };
+        effects.push(Effect::CloseSession(job));
+        if let Some(reservation) = own_reservation {
+            let users = self.reservations.get_mut(&reservation).expect("its jobs are counted");
+            *users -= 1;
+            if *users == 0 {
+                self.reservations.remove(&reservation);
+                effects.push(Effect::EndReservation(reservation));
+            }
+        }
+        self.mark_ended(job, state, at, effects);
+    }
+
+    pub(super) fn mark_ended(
+        &mut self,
+        job: JobId,
+        state: State,
+        at: Timestamp,
+        effects: &mut Vec<Effect>,
+    ) {
+        self.jobs.get_mut(&job).expect("the job is stored").status = Status::Ended { state, at };
+        self.ended.insert((at, job));
+        for dependant in self.dependants.remove(&job).unwrap_or_default() {
+            self.deliver(dependant, Message::ParentEnded(job, state), effects);
+        }
+    }
+}

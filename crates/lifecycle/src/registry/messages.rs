@@ -1,0 +1,62 @@
+//! The inputs and effects of the registry.
+
+use std::sync::Arc;
+
+use rota_model::view::State;
+use rota_model::{JobId, ReservationId, Timestamp};
+use rota_protocol::Failure;
+use rota_protocol::calls::Retry;
+
+use super::new_job::NewJob;
+use super::revival::Revival;
+use crate::job::{Backlog, Job, LiveJob, Message};
+use crate::records::Write;
+use crate::recovery::Losses;
+use crate::reply::{Answer, Outcome, Reply};
+
+/// Something that the registry is told or asked.
+pub enum Input {
+    /// A job from the store, as the manager starts. Parents come before their dependants.
+    Load(Box<Job>, Backlog),
+    /// Stores all of the jobs or none. The first has the key, and is the answer; the ids of the
+    /// others follow its own.
+    Submit(Vec<NewJob>, Outcome<JobId>),
+    /// For the stored job that has this key.
+    FindKey(blake3::Hash, Reply<Option<JobId>>),
+    /// For a job's session. If the job has ended, the registry answers in its place.
+    Deliver(JobId, Message),
+    /// Every node has reported or is lost.
+    Recovered(Arc<Losses>),
+    /// A job's end has been stored.
+    Ended(JobId, State, Timestamp),
+    /// Runs an ended job again. The answer is how many of its tasks will run.
+    Retry(Retry, Outcome<u64>),
+    /// Answers [`Effect::PrepareRevival`].
+    RevivalPrepared(JobId, Result<Box<Revival>, Failure>),
+    /// Answers [`Effect::Commit`].
+    Committed(JobId, Result<(), Failure>),
+    /// Answers [`Effect::DeleteTasks`] and [`Effect::Delete`].
+    Deleted,
+}
+
+/// Something that the registry's driver must do.
+pub enum Effect {
+    /// Try once to store these, and give [`Input::Committed`] with the same id.
+    Commit(JobId, Vec<Write>),
+    StartSession(Box<LiveJob>),
+    Deliver(JobId, Message),
+    /// The session has been given its last message.
+    CloseSession(JobId),
+    /// List a job that had ended before the manager started.
+    ListEnded(Box<Job>),
+    Unlist(JobId),
+    /// No job needs this reservation, which was made for a deadline, any longer.
+    EndReservation(ReservationId),
+    /// Build a [`Revival`], and give [`Input::RevivalPrepared`].
+    PrepareRevival(Retry),
+    /// Delete the task records of these jobs, trying until that succeeds.
+    DeleteTasks(Vec<JobId>),
+    /// Store these deletions, trying until that succeeds.
+    Delete(Vec<Write>),
+    Answer(Answer),
+}

@@ -1,0 +1,116 @@
+//! `rota retry`: an ended job runs again under the same id.
+
+use rota_model::JobId;
+use rota_model::view::State;
+use rota_protocol::calls::Retry;
+use rota_protocol::{Failure, failure};
+
+use super::messages::Effect;
+use super::revival::Revival;
+use super::state::{Registry, Reviving, Status};
+use crate::job::Message;
+use crate::reply::Outcome;
+
+impl Registry {
+    pub(super) fn retry(&mut self, retry: Retry, reply: Outcome<u64>, effects: &mut Vec<Effect>) {
+        let id = retry.job;
+        let refusal = match self.jobs.get_mut(&id).map(|entry| &mut entry.status) {
+            None => failure!(NotFound, "there is no job {id}; see `rota jobs --all`"),
+            Some(Status::Live { .. } | Status::Reviving(_)) => {
+                failure!(Refused, "job {id} has not ended; wait for it first")
+            }
+            Some(Status::Ended { state: State::Succeeded, .. }) => {
+                failure!(Refused, "job {id} succeeded, so there is nothing to retry")
+            }
+            Some(status @ &mut Status::Ended { state, at }) => {
+                let reviving = Reviving { state, at, reply, requests: Vec::new(), revived: None };
+                *status = Status::Reviving(Box::new(reviving));
+                self.ended.remove(&(at, id));
+                return effects.push(Effect::PrepareRevival(retry));
+            }
+        };
+        effects.push(Effect::Answer(reply.with(Err(refusal))));
+    }
+
+    pub(super) fn revival_prepared(
+        &mut self,
+        id: JobId,
+        prepared: Result<Box<Revival>, Failure>,
+        effects: &mut Vec<Effect>,
+    ) {
+        let checked = prepared.and_then(|revival| {
+            self.check_parents(id, &revival)?;
+            Ok(revival)
+        });
+        match checked {
+            Ok(revival) => {
+                let (job, backlog, writes) = revival.finish();
+                let Status::Reviving(reviving) = self.status_mut(id) else {
+                    unreachable!("job {id} is being retried")
+                };
+                reviving.revived = Some((job, backlog));
+                effects.push(Effect::Commit(id, writes));
+            }
+            Err(refusal) => self.finish_retry(id, Err(refusal), effects),
+        }
+    }
+
+    /// A job that never started may run only if its `--after` jobs have succeeded, or still may.
+    fn check_parents(&self, id: JobId, revival: &Revival) -> Result<(), Failure> {
+        if revival.has_started() {
+            return Ok(());
+        }
+        for &parent in &revival.record().spec.after {
+            if let Some(Status::Ended { state, .. }) = self.status(parent)
+                && *state != State::Succeeded
+            {
+                return Err(failure!(
+                    Refused,
+                    "job {id} waits for job {parent}, which did not succeed; retry that first"
+                ));
+            }
+        }
+        match revival.unmet_parents.iter().find(|parent| !self.jobs.contains_key(parent)) {
+            Some(parent) => Err(failure!(
+                Refused,
+                "job {id} waits for job {parent}, which is not known to have succeeded and is no \
+                 longer kept; submit both again"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts the job's new session, or leaves it as it had ended. Then passes on what waited.
+    pub(super) fn finish_retry(
+        &mut self,
+        id: JobId,
+        stored: Result<(), Failure>,
+        effects: &mut Vec<Effect>,
+    ) {
+        let placeholder = Status::Live { own_reservation: None };
+        let Status::Reviving(reviving) = std::mem::replace(self.status_mut(id), placeholder) else {
+            unreachable!("job {id} is being retried")
+        };
+        let Reviving { state, at, reply, requests, revived } = *reviving;
+        let outcome = match stored {
+            Ok(()) => {
+                let (job, backlog) = revived.expect("what was stored is kept");
+                let tasks_to_run = u64::from(job.record.tasks.count()) - job.progress.succeeded;
+                self.enter(job, backlog, effects);
+                Ok(tasks_to_run)
+            }
+            Err(failure) => {
+                self.mark_ended(id, state, at, effects);
+                Err(failure)
+            }
+        };
+        effects.push(Effect::Answer(reply.with(outcome)));
+        for request in requests {
+            self.deliver(id, Message::Request(request), effects);
+        }
+    }
+
+    fn status_mut(&mut self, id: JobId) -> &mut Status {
+        &mut self.jobs.get_mut(&id).expect("a job does not expire while it is retried").status
+    }
+}

@@ -1,0 +1,289 @@
+//! AccessActor: tickets and credentials. Only their digests are kept.
+
+use std::collections::HashMap;
+
+use actix::prelude::*;
+use rota_model::Name;
+use rota_protocol::calls::CredentialView;
+use rota_protocol::handshake::{Caller, Proof, Purpose, Role};
+use rota_protocol::tls::Identity;
+use rota_protocol::{Failure, Secret, failure};
+use rota_store::Change;
+use tokio::sync::watch;
+
+use crate::messages::{Admission, Credential, ToAccess};
+use crate::request::Outcome;
+use crate::settings::Settings;
+use crate::store::{Storage, keys, put};
+
+/// Names the secret by which a leader knows its standbys.
+pub(crate) const STANDBY_SECRET: &[u8] = b"standby";
+/// A credential's id is this many hexadecimal digits of its digest.
+const ID_DIGITS: usize = 12;
+
+/// Owns every ticket and credential, and says who each connection is.
+pub(crate) struct AccessActor {
+    settings: Settings,
+    storage: Storage,
+    credentials: HashMap<blake3::Hash, Entry>,
+    standby_digest: blake3::Hash,
+    /// It is never dropped, since a standby's secret cannot be revoked.
+    standby_revoker: watch::Sender<()>,
+}
+
+struct Entry {
+    credential: Credential,
+    /// Dropping it ends the connections that were admitted with the credential.
+    revoker: watch::Sender<()>,
+}
+
+impl Actor for AccessActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<ToAccess> for AccessActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ToAccess, ctx: &mut Context<Self>) {
+        match message {
+            ToAccess::Issue(credential, reply) => {
+                let spent = self.all().filter(|other| !self.is_live(other));
+                let spent = spent.map(|other| other.digest).collect();
+                self.store(vec![credential], spent, ctx, |_, stored| reply.send(stored));
+            }
+            ToAccess::Admit { proof, acting_for: Some(caller), reply, .. }
+                if proof.credential.digest() == self.standby_digest =>
+            {
+                // A standby knows its own owner to be an admin, and leaves the others to the leader.
+                let caller =
+                    if caller.is_admin() { caller } else { self.settings.caller(caller.user) };
+                reply.send(Ok(Admission { caller, revoked: self.standby_revoker.subscribe() }));
+            }
+            ToAccess::Admit { proof, purpose, acting_for, reply } => {
+                let acting_for = acting_for.map(|caller| caller.user);
+                self.admit(proof, purpose, acting_for, reply, ctx);
+            }
+            ToAccess::List(caller, reply) => {
+                let mut views: Vec<_> = self.visible_to(&caller).map(view).collect();
+                views.sort_by_key(|view| view.created_at);
+                reply.send(views);
+            }
+            ToAccess::Revoke(caller, id, reply) => {
+                let found = self.visible_to(&caller).find(|credential| id_of(credential) == id);
+                match found.map(|credential| credential.digest) {
+                    Some(digest) => {
+                        self.store(Vec::new(), vec![digest], ctx, |_, stored| reply.send(stored));
+                    }
+                    None => reply.send(Err(failure!(NotFound, "there is no credential {id:?}"))),
+                }
+            }
+        }
+    }
+}
+
+impl AccessActor {
+    pub(crate) fn new(
+        settings: Settings,
+        storage: Storage,
+        identity: &Identity,
+        stored: Vec<Credential>,
+    ) -> Self {
+        let mut access = Self {
+            settings,
+            storage,
+            credentials: HashMap::new(),
+            standby_digest: identity.secret_for(STANDBY_SECRET).digest(),
+            standby_revoker: watch::Sender::new(()),
+        };
+        for credential in stored {
+            access.enter(credential);
+        }
+        access
+    }
+
+    fn enter(&mut self, credential: Credential) {
+        let revoker = watch::Sender::new(());
+        self.credentials.insert(credential.digest, Entry { credential, revoker });
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Credential> {
+        self.credentials.values().map(|entry| &entry.credential)
+    }
+
+    fn is_live(&self, credential: &Credential) -> bool {
+        let now = self.settings.clock.wall();
+        credential.uses_left != Some(0) && credential.expires_at.is_none_or(|expiry| now < expiry)
+    }
+
+    fn find_live(&self, secret: &Secret) -> Option<&Entry> {
+        self.credentials.get(&secret.digest()).filter(|entry| self.is_live(&entry.credential))
+    }
+
+    fn visible_to(&self, caller: &Caller) -> impl Iterator<Item = &Credential> {
+        self.all().filter(|credential| {
+            let is_own = credential.name == caller.user && credential.role == Role::User;
+            self.is_live(credential) && (is_own || caller.is_admin())
+        })
+    }
+
+    /// Admits a connection by its credential. If that is new, its ticket is first spent on it.
+    fn admit(
+        &mut self,
+        proof: Proof,
+        purpose: Purpose,
+        acting_for: Option<Name>,
+        reply: Outcome<Admission>,
+        ctx: &mut Context<Self>,
+    ) {
+        let Some(mut ticket) = self.ticket_to_spend(&proof, &purpose).cloned() else {
+            return reply.send(self.recognise(&proof.credential, &purpose, acting_for));
+        };
+        let name = match (&purpose, ticket.role) {
+            (Purpose::Agent { node }, Role::Agent) => node.clone(),
+            (Purpose::Agent { .. }, _) | (_, Role::Agent) => return reply.send(Err(wrong_kind())),
+            _ => ticket.name.clone(),
+        };
+        let credential = Credential {
+            digest: proof.credential.digest(),
+            name,
+            created_at: self.settings.clock.wall(),
+            expires_at: None,
+            uses_left: None,
+            ..ticket.clone()
+        };
+        ticket.uses_left = ticket.uses_left.map(|uses| uses - 1);
+        self.store(vec![ticket, credential], Vec::new(), ctx, move |access, stored| {
+            reply.send(
+                stored.and_then(|()| access.recognise(&proof.credential, &purpose, acting_for)),
+            );
+        });
+    }
+
+    fn ticket_to_spend(&self, proof: &Proof, purpose: &Purpose) -> Option<&Credential> {
+        let known = self.credentials.get(&proof.credential.digest()).map(|entry| &entry.credential);
+        let needs_ticket = match (known, purpose) {
+            (None, _) => true,
+            // A ticket also lets an agent take another name, as it must if its first was in use.
+            (Some(known), Purpose::Agent { node }) => {
+                known.role == Role::Agent && known.uses_left.is_none() && known.name != *node
+            }
+            (Some(_), _) => false,
+        };
+        let ticket = &self.find_live(&proof.ticket)?.credential;
+        (needs_ticket && ticket.uses_left.is_some()).then_some(ticket)
+    }
+
+    fn recognise(
+        &self,
+        secret: &Secret,
+        purpose: &Purpose,
+        acting_for: Option<Name>,
+    ) -> Result<Admission, Failure> {
+        let entry = self.find_live(secret).filter(|entry| entry.credential.uses_left.is_none());
+        let Some(Entry { credential, revoker }) = entry else {
+            return Err(failure!(
+                Unauthenticated,
+                "this ticket or credential is spent, expired or revoked; get a new one"
+            ));
+        };
+        let caller = match acting_for {
+            Some(user) if !matches!(purpose, Purpose::Agent { .. }) => {
+                self.client_of(credential, user)?
+            }
+            _ => self.holder_of(credential, purpose)?,
+        };
+        Ok(Admission { caller, revoked: revoker.subscribe() })
+    }
+
+    fn holder_of(&self, credential: &Credential, purpose: &Purpose) -> Result<Caller, Failure> {
+        let user = credential.name.clone();
+        let role = match (purpose, credential.role) {
+            (Purpose::Agent { node }, Role::Agent) if *node != user => {
+                return Err(failure!(
+                    Forbidden,
+                    "this credential is for node {user}; use that --name, or --join with a new ticket"
+                ));
+            }
+            (Purpose::Agent { .. }, Role::Agent) | (Purpose::Calls, Role::Router) => {
+                credential.role
+            }
+            (Purpose::Agent { .. }, _) | (_, Role::Agent | Role::Router) => {
+                return Err(wrong_kind());
+            }
+            _ if self.settings.config().admins.contains(&user) => Role::Admin,
+            _ => credential.role,
+        };
+        Ok(Caller { user, role })
+    }
+
+    /// The user whom a router speaks for, if it may.
+    fn client_of(&self, router: &Credential, user: Name) -> Result<Caller, Failure> {
+        let caller = self.settings.caller(user);
+        if caller.user == "root" {
+            return Err(failure!(
+                Forbidden,
+                "a router never acts for root; log in to it as another user"
+            ));
+        }
+        let covers = |name: &Name| *name == caller.user || (name == "*" && !caller.is_admin());
+        if !router.acts_for.iter().any(covers) {
+            return Err(failure!(
+                Forbidden,
+                "the router may not act for {}; name them in `rota invite --router-for`",
+                caller.user
+            ));
+        }
+        Ok(caller)
+    }
+
+    /// The mailbox waits for the commit, so that a ticket's last use cannot be spent twice.
+    fn store(
+        &mut self,
+        changed: Vec<Credential>,
+        removed: Vec<blake3::Hash>,
+        ctx: &mut Context<Self>,
+        then: impl FnOnce(&Self, Result<(), Failure>) + 'static,
+    ) {
+        let mut changes = Vec::new();
+        for credential in &changed {
+            changes.push(put(keys::credential(&credential.digest), credential));
+        }
+        for digest in &removed {
+            changes.push(Change::Delete(keys::credential(digest)));
+        }
+        ctx.wait(self.storage.commit(changes).into_actor(self).map(move |stored, access, _| {
+            if stored.is_ok() {
+                for digest in &removed {
+                    access.credentials.remove(digest);
+                }
+                for credential in changed {
+                    access.enter(credential);
+                }
+            }
+            then(access, stored);
+        }));
+    }
+}
+
+fn wrong_kind() -> Failure {
+    failure!(
+        Forbidden,
+        "a ticket from `rota invite --agent` is for `rota agent --join`, and any other for `rota login`"
+    )
+}
+
+fn id_of(credential: &Credential) -> String {
+    credential.digest.to_hex()[..ID_DIGITS].to_owned()
+}
+
+fn view(credential: &Credential) -> CredentialView {
+    CredentialView {
+        id: id_of(credential),
+        name: credential.name.clone(),
+        role: credential.role,
+        created_at: credential.created_at,
+        expires_at: credential.expires_at,
+        uses_left: credential.uses_left,
+        acts_for: credential.acts_for.clone(),
+    }
+}

@@ -1,0 +1,149 @@
+//! JobsActor: drives the registry of jobs, and keeps the address of each job's actor.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use foldhash::HashMap;
+use rota_lifecycle::framework::Framework;
+use rota_lifecycle::job::{Backlog, Job, LiveJob};
+use rota_lifecycle::registry::{Effect, Input, Registry, Revival};
+use rota_model::JobId;
+use rota_model::view::JobKind;
+use rota_protocol::Failure;
+use rota_protocol::calls::Retry;
+
+use super::driver::{Alarm, Driver};
+use super::session::{SessionActor, SessionPeers};
+use crate::backend::Backend;
+use crate::messages::{ToDirectory, ToJob, ToJobs, ToScheduler};
+use crate::request::request;
+use crate::settings::Settings;
+use crate::store::changes_for;
+
+/// Owns the registry, and carries out its effects.
+pub(crate) struct JobsActor {
+    registry: Registry,
+    alarm: Alarm,
+    peers: Arc<SessionPeers>,
+    backend: Arc<dyn Backend>,
+    sessions: HashMap<JobId, Recipient<ToJob>>,
+    /// Those of the sessions that are frameworks', to which connections attach.
+    frameworks: HashMap<JobId, Addr<SessionActor<Framework>>>,
+}
+
+impl JobsActor {
+    /// Runs the actor in `ctx`. Every stored job is listed before this returns.
+    pub(crate) fn run(
+        mut ctx: Context<Self>,
+        peers: Arc<SessionPeers>,
+        backend: Arc<dyn Backend>,
+        last_id: JobId,
+        stored: Vec<(Box<Job>, Backlog)>,
+    ) {
+        let mut actor = Self {
+            registry: Registry::new(last_id),
+            alarm: Alarm::default(),
+            peers,
+            backend,
+            sessions: HashMap::default(),
+            frameworks: HashMap::default(),
+        };
+        actor.start_machine(&mut ctx);
+        for (job, backlog) in stored {
+            actor.feed(Input::Load(job, backlog), &mut ctx);
+        }
+        ctx.run(actor);
+    }
+
+    fn start_session(&mut self, live: LiveJob) {
+        let id = live.job.id;
+        let session = if live.job.record.kind == JobKind::Session {
+            let framework = SessionActor::start(Framework::new(live.job), self.peers.clone());
+            self.frameworks.insert(id, framework.clone());
+            framework.recipient()
+        } else {
+            self.backend.start_job(live)
+        };
+        self.sessions.insert(id, session);
+    }
+}
+
+impl Driver for JobsActor {
+    type Machine = Registry;
+
+    fn parts(&mut self) -> (&mut Registry, &mut Alarm, &Settings) {
+        (&mut self.registry, &mut self.alarm, &self.peers.settings)
+    }
+
+    fn carry_out(&mut self, effect: Effect, ctx: &mut Context<Self>) {
+        let SessionPeers { storage, publisher, .. } = &*self.peers;
+        match effect {
+            Effect::Commit(job, writes) => {
+                let stored = storage.commit(changes_for(writes));
+                self.feed_later(async move { Input::Committed(job, stored.await) }, ctx);
+            }
+            Effect::StartSession(live) => self.start_session(*live),
+            Effect::Deliver(job, message) => self.sessions[&job].do_send(ToJob::Message(message)),
+            Effect::CloseSession(job) => {
+                self.sessions.remove(&job).expect("the job was live").do_send(ToJob::Close);
+                self.frameworks.remove(&job);
+            }
+            Effect::ListEnded(job) => {
+                publisher.list(&job.record, Box::new(job.view(0)), Vec::new())
+            }
+            Effect::Unlist(job) => publisher.directory.do_send(ToDirectory::ForgetJob(job)),
+            Effect::EndReservation(id) => self.backend.end_reservation(id),
+            Effect::PrepareRevival(retry) => {
+                let peers = self.peers.clone();
+                let prepared = async move {
+                    Input::RevivalPrepared(retry.job, prepare_revival(&peers, &retry).await)
+                };
+                self.feed_later(prepared, ctx);
+            }
+            Effect::DeleteTasks(jobs) => {
+                let storage = storage.clone();
+                let deleted = async move {
+                    storage.delete_tasks(&jobs).await;
+                    Input::Deleted
+                };
+                self.feed_later(deleted, ctx);
+            }
+            Effect::Delete(writes) => {
+                let stored = storage.persist(changes_for(writes));
+                let deleted = async {
+                    stored.await;
+                    Input::Deleted
+                };
+                self.feed_later(deleted, ctx);
+            }
+            Effect::Answer(answer) => answer.send(),
+        }
+    }
+}
+
+async fn prepare_revival(peers: &SessionPeers, retry: &Retry) -> Result<Box<Revival>, Failure> {
+    let mut revival = Revival::new(peers.storage.job(retry.job).await?, retry)?;
+    let owner = revival.record().owner();
+    let spec = Box::new(revival.record().spec.clone());
+    let admit = |reply| ToScheduler::Admit(owner, JobKind::Batch, spec, reply);
+    *revival.spec_mut() = request(&peers.scheduler, admit).await??;
+    peers.storage.each_task(retry.job, |task| revival.add_task(task)).await?;
+    Ok(Box::new(revival))
+}
+
+impl Actor for JobsActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<ToJobs> for JobsActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ToJobs, ctx: &mut Context<Self>) {
+        match message {
+            ToJobs::Registry(input) => self.feed(input, ctx),
+            ToJobs::FindFramework(job, reply) => {
+                reply.send(self.frameworks.get(&job).cloned().map(Addr::recipient));
+            }
+        }
+    }
+}

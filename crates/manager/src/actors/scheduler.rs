@@ -1,0 +1,226 @@
+//! SchedulerActor: the pure scheduler's mailbox and alarm clock.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use actix::prelude::*;
+use prometheus_client::metrics::counter::Counter;
+use rota_lifecycle::broker::{Broker, Notice, SessionUpdate};
+use rota_lifecycle::job::Input;
+use rota_model::ask::RevokeReason;
+use rota_model::view::{Explanation, Reason, ResourcesView};
+use rota_model::{JobId, Moment, Name, Timestamp};
+
+use super::driver::Alarm;
+use crate::messages::{Commitments, Standing, ToScheduler, ToSession};
+use crate::metrics::Metrics;
+use crate::read_model::Revision;
+use crate::settings::Settings;
+
+/// The most grants in one pass. Between passes, the other actors of the thread run.
+const GRANTS_PER_PASS: usize = 2048;
+/// Rounds of the event loop between passes that follow each other at once. There are several, so
+/// that a call which goes through several actors waits for one pass, and not for one at each.
+const ROUNDS_BETWEEN_PASSES: usize = 8;
+
+/// Owns the [`Broker`], and with it the scheduler. It makes a pass whenever something has changed.
+pub(crate) struct SchedulerActor {
+    broker: Broker,
+    settings: Settings,
+    listeners: foldhash::HashMap<JobId, Recipient<ToSession>>,
+    is_pass_due: bool,
+    alarm: Alarm,
+    revision: Arc<Revision>,
+    grants: Counter,
+    preemptions: Counter,
+}
+
+impl Actor for SchedulerActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<ToScheduler> for SchedulerActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ToScheduler, ctx: &mut Context<Self>) {
+        let now = self.settings.clock.now();
+        match message {
+            ToScheduler::Listen(job, listener) => {
+                self.listeners.insert(job, listener);
+            }
+            ToScheduler::Session(job, update) => {
+                if matches!(update, SessionUpdate::Close) {
+                    self.listeners.remove(&job);
+                }
+                self.broker.update_session(now, job, update);
+                self.changed(ctx);
+            }
+            ToScheduler::Node(name, update) => {
+                self.broker.update_node(now, name, update);
+                self.changed(ctx);
+            }
+            ToScheduler::Reconfigured => {
+                self.broker.scheduler_mut().reconfigure(&self.settings.config());
+                self.changed(ctx);
+            }
+            ToScheduler::Admit(owner, kind, mut spec, reply) => {
+                let admitted = self.broker.admit(&owner, kind, &mut spec);
+                reply.send(admitted.map(|()| *spec));
+            }
+            ToScheduler::JobsWithGrants(reply) => reply.send(self.broker.jobs_with_grants()),
+
+            ToScheduler::Commitments(reply) => reply.send(self.commitments()),
+            ToScheduler::Guarantees(guarantees) => {
+                let scheduler = self.broker.scheduler_mut();
+                for guarantee in guarantees {
+                    scheduler.set_guarantee(guarantee.id, guarantee.amount, guarantee.ahead);
+                }
+                self.changed(ctx);
+            }
+            ToScheduler::Promised(promised) => {
+                let offset_ms = -self.wall_clock_offset_ms();
+                let promised = promised.runs().map(|run| run.shifted(offset_ms)).collect();
+                self.broker.scheduler_mut().set_promised(promised);
+                self.changed(ctx);
+            }
+
+            ToScheduler::Standings(jobs, reply) => {
+                reply.send(jobs.into_iter().map(|job| self.standing(now, job)).collect());
+            }
+            ToScheduler::Estimates(reply) => reply.send(self.estimates(now)),
+            ToScheduler::Explain(job, reply) => reply.send(self.explain(now, job)),
+            ToScheduler::NodeUsage(names, reply) => {
+                reply.send(names.iter().map(|name| self.node_usage(name)).collect());
+            }
+            ToScheduler::Pools(reply) => reply.send(self.broker.scheduler_mut().pools(now)),
+        }
+    }
+}
+
+impl SchedulerActor {
+    pub(crate) fn new(settings: Settings, revision: Arc<Revision>, metrics: &Metrics) -> Self {
+        Self {
+            broker: Broker::new(&settings.config(), settings.epoch),
+            settings,
+            listeners: foldhash::HashMap::default(),
+            is_pass_due: false,
+            alarm: Alarm::default(),
+            revision,
+            grants: metrics.grants.clone(),
+            preemptions: metrics.preemptions.clone(),
+        }
+    }
+
+    /// Whatever else arrives in this round of the event loop shares the pass.
+    fn changed(&mut self, ctx: &mut Context<Self>) {
+        self.finish_step();
+        self.pass_after(1, ctx);
+    }
+
+    fn pass_after(&mut self, rounds: usize, ctx: &mut Context<Self>) {
+        if self.is_pass_due {
+            return;
+        }
+        self.is_pass_due = true;
+        let others_have_run = async move {
+            for _ in 0..rounds {
+                tokio::task::yield_now().await;
+            }
+        };
+        ctx.spawn(others_have_run.into_actor(self).map(|(), actor, ctx| actor.pass(ctx)));
+    }
+
+    fn pass(&mut self, ctx: &mut Context<Self>) {
+        self.is_pass_due = false;
+        let now = self.settings.clock.now();
+        let is_safe = self.settings.mode().safe;
+        let has_more = self.broker.pass(now, if is_safe { 0 } else { GRANTS_PER_PASS });
+        self.finish_step();
+        if has_more {
+            self.pass_after(ROUNDS_BETWEEN_PASSES, ctx);
+        }
+        let deadline = if is_safe { None } else { self.broker.next_deadline() };
+        self.alarm.set(now, deadline, ctx, |actor, ctx| {
+            actor.alarm.has_rung();
+            actor.pass_after(1, ctx);
+        });
+    }
+
+    /// Delivers the broker's notices, and lets the read model know that its answers are old.
+    fn finish_step(&mut self) {
+        for (job, notice) in self.broker.take_notices() {
+            self.count(&notice);
+            if let Some(listener) = self.listeners.get(&job) {
+                listener.do_send(ToSession(Input::Scheduler(notice)));
+            }
+        }
+        self.revision.advance(self.broker.size());
+        if self.settings.checks_invariants {
+            self.broker.check_invariants();
+        }
+    }
+
+    fn count(&self, notice: &Notice) {
+        match notice {
+            Notice::Granted(grants) => {
+                self.grants.inc_by(grants.len() as u64);
+            }
+            Notice::Revoked(revoked) => {
+                let preempted = revoked.iter().filter(|(_, why)| *why == RevokeReason::Preempted);
+                self.preemptions.inc_by(preempted.count() as u64);
+            }
+            _ => {}
+        }
+    }
+
+    /// What must be added to a moment to get its time on the wall clock.
+    fn wall_clock_offset_ms(&self) -> i64 {
+        self.settings.clock.to_wall(Moment(0)).0
+    }
+
+    fn commitments(&self) -> Commitments {
+        let scheduler = self.broker.scheduler();
+        let offset_ms = self.wall_clock_offset_ms();
+        let pinned = scheduler.pinned().runs().map(|run| run.shifted(offset_ms)).collect();
+        Commitments { pinned, borrowed: scheduler.borrowed() }
+    }
+
+    fn standing(&self, now: Moment, job: JobId) -> Standing {
+        let Some(session) = self.broker.session_key(job) else { return Standing::default() };
+        let scheduler = self.broker.scheduler();
+        let (waiting_asks, grants) = scheduler.session_counts(session);
+        let mut reason = if grants == 0 { scheduler.reason(now, session) } else { None };
+        if reason.is_some() && self.settings.mode().safe {
+            reason = Some(Reason::SafeMode);
+        }
+        Standing { waiting_asks, grants, reason }
+    }
+
+    fn estimates(&mut self, now: Moment) -> HashMap<JobId, Timestamp> {
+        let mut starts = HashMap::new();
+        for (session, start) in self.broker.scheduler_mut().estimates(now) {
+            if let (Some(job), Some(start)) = (self.broker.job_of(session), start) {
+                starts.insert(job, self.settings.clock.to_wall(start));
+            }
+        }
+        starts
+    }
+
+    fn explain(&self, now: Moment, job: JobId) -> Option<Explanation> {
+        let explanation = self.broker.scheduler().explain(now, self.broker.session_key(job)?)?;
+        if !self.settings.mode().safe {
+            return Some(explanation);
+        }
+        Some(Explanation {
+            reason: Some(Reason::SafeMode),
+            message: "the manager is in safe mode, and grants nothing".to_owned(),
+            advice: Some("an admin can run `rota safe-mode off`".to_owned()),
+            estimated_start: None,
+        })
+    }
+
+    fn node_usage(&self, name: &Name) -> (ResourcesView, ResourcesView) {
+        let node = self.broker.node_key(name);
+        node.map(|node| self.broker.scheduler().node_usage(node)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,7 @@
+//! Schedules: pipelines that are submitted by the calendar, with each run booked ahead.
+
+mod actor;
+mod schedule;
+
+pub(crate) use actor::ScheduleActor;
+pub(crate) use schedule::SchedulePeers;

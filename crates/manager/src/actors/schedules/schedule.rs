@@ -1,0 +1,314 @@
+//! One schedule's steps. Each run is submitted under a key made of its time, so a step that a crash
+//! cuts short can be taken again.
+
+use std::time::Duration;
+
+use actix::Recipient;
+use rota_lifecycle::registry::key_digest;
+use rota_model::pipeline::Pipeline;
+use rota_model::schedule::{Calendar, Missed, Overlap, RunOutcome, ScheduleView, ScheduledRun};
+use rota_model::{JobId, ScheduleId, Timestamp};
+use rota_protocol::calls::{AddSchedule, ScheduleChange};
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Code, Failure, failure};
+use rota_store::Change;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Clock;
+use crate::messages::{Notification, Subject, ToDirectory};
+use crate::request::request;
+use crate::store::{Storage, keys, put};
+use crate::submission::{AdmittedPipeline, Submitter};
+use crate::tags;
+
+/// A run that starts within this of its time is not a missed one.
+const PUNCTUAL: Duration = Duration::from_secs(5 * 60);
+/// How often a booking that was refused is tried again.
+const BOOKING_PERIOD: Duration = Duration::from_secs(5 * 60);
+const RUNS_KEPT: usize = 10;
+
+/// What schedules use of the rest of the manager.
+pub(crate) struct SchedulePeers {
+    pub(crate) clock: Clock,
+    pub(crate) storage: Storage,
+    pub(crate) submitter: Submitter,
+    pub(crate) directory: Recipient<ToDirectory>,
+}
+
+/// A schedule as it is stored. Its pipeline is a record of its own.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Schedule {
+    pub(super) view: ScheduleView,
+    owner: Caller,
+    /// Of the call that added it, by which a repeat of that is known.
+    nonce: Option<uuid::Uuid>,
+    /// The jobs of the last run that was submitted.
+    last_jobs: Vec<JobId>,
+    /// When next to try to book the coming run.
+    #[serde(skip)]
+    next_booking: Timestamp,
+    /// A step has failed, and the next try must wait until then.
+    #[serde(skip)]
+    pub(super) not_before: Timestamp,
+}
+
+impl Schedule {
+    /// Stores a new schedule. It is refused if its first run would be.
+    pub(super) async fn add(
+        peers: &SchedulePeers,
+        id: ScheduleId,
+        owner: Caller,
+        call: &AddSchedule,
+    ) -> Result<Self, Failure> {
+        let view = ScheduleView {
+            id,
+            name: call.pipeline.name.clone(),
+            user: owner.user.clone(),
+            timetable: call.timetable.clone(),
+            ..ScheduleView::default()
+        };
+        let mut schedule = Self {
+            view,
+            owner,
+            nonce: call.nonce,
+            last_jobs: Vec::new(),
+            next_booking: Timestamp::default(),
+            not_before: Timestamp::default(),
+        };
+        schedule.move_to(schedule.calendar()?.after(peers.clock.wall()));
+        schedule.admit_and_book(peers, &call.pipeline).await?;
+        let changes = vec![
+            put(keys::LAST_SCHEDULE.to_vec(), &id),
+            put(keys::numbered(keys::PIPELINES, id.0), &call.pipeline),
+            schedule.record(),
+        ];
+        peers.storage.commit(changes).await?;
+        Ok(schedule)
+    }
+
+    pub(super) fn is_repeated_by(&self, caller: &Caller, call: &AddSchedule) -> bool {
+        self.nonce.is_some() && self.nonce == call.nonce && self.view.user == caller.user
+    }
+
+    /// Stores a change, and gives the schedule unless that removed it. A run that has been
+    /// submitted goes on.
+    pub(super) async fn change(
+        mut self,
+        peers: &SchedulePeers,
+        change: ScheduleChange,
+    ) -> Result<Option<Self>, Failure> {
+        let was_paused = self.view.paused;
+        self.view.paused = change != ScheduleChange::Resume;
+        if self.view.paused {
+            self.cancel_booking(peers).await;
+        } else if was_paused {
+            self.move_to(self.calendar()?.after(peers.clock.wall()));
+        }
+        if change == ScheduleChange::Remove {
+            let delete = |table| Change::Delete(keys::numbered(table, self.view.id.0));
+            peers.storage.commit(vec![delete(keys::SCHEDULES), delete(keys::PIPELINES)]).await?;
+            return Ok(None);
+        }
+        peers.storage.commit(vec![self.record()]).await?;
+        Ok(Some(self))
+    }
+
+    /// When it next has something to do: a run, or the booking of one.
+    pub(super) fn wakeup(&self) -> Timestamp {
+        let needs_booking = self.view.timetable.by.is_some() && self.view.reservation.is_none();
+        let booking = if needs_booking { self.next_booking } else { Timestamp::NEVER };
+        self.view.next_run.min(booking).max(self.not_before)
+    }
+
+    /// Does what is due, and stores that.
+    pub(super) async fn advance(&mut self, peers: &SchedulePeers) -> Result<(), Failure> {
+        let stored = peers.storage.get(keys::numbered(keys::PIPELINES, self.view.id.0)).await?;
+        let pipeline: Pipeline =
+            stored.ok_or_else(|| failure!(Unavailable, "the store has lost its pipeline"))?;
+        let now = peers.clock.wall();
+        if now < self.view.next_run {
+            self.book_ahead(peers, &pipeline, now).await
+        } else {
+            self.run(peers, &pipeline, now).await
+        }
+    }
+
+    async fn book_ahead(
+        &mut self,
+        peers: &SchedulePeers,
+        pipeline: &Pipeline,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
+        self.next_booking = now + BOOKING_PERIOD;
+        let refusal = self.admit_and_book(peers, pipeline).await.err();
+        self.view.message = refusal.map(|refusal| refusal.message);
+        if self.view.message.is_some() {
+            self.report(peers, pipeline, "deadline-at-risk").await?;
+        }
+        peers.storage.commit(vec![self.record()]).await
+    }
+
+    async fn run(
+        &mut self,
+        peers: &SchedulePeers,
+        pipeline: &Pipeline,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
+        let calendar = self.calendar()?;
+        let due_at = self.view.next_run;
+        let runs =
+            std::iter::successors(Some(calendar.after(due_at)), |&run| Some(calendar.after(run)));
+        let later_run_due = runs.take_while(|&run| run <= now).last();
+        let is_too_late =
+            self.view.timetable.missed == Missed::Skip && now.since(due_at) > PUNCTUAL;
+
+        let submitted = |first: JobId| ScheduledRun {
+            due_at,
+            outcome: RunOutcome::Submitted,
+            jobs: (first.0..).take(pipeline.jobs.len()).map(JobId).collect(),
+            message: None,
+        };
+        let skipped = |outcome, cause: &str| ScheduledRun {
+            due_at,
+            outcome,
+            jobs: Vec::new(),
+            message: Some(cause.to_owned()),
+        };
+        let run = match peers.submitter.submitted_before(Some(self.key())).await? {
+            Some(first) => submitted(first),
+            None if later_run_due.is_some() || is_too_late => {
+                skipped(RunOutcome::Missed, "no manager was running")
+            }
+            None => match self.submit(peers, pipeline).await {
+                Ok(Some(first)) => submitted(first),
+                Ok(None) => skipped(RunOutcome::Overlapped, "the run before had not ended"),
+                Err(failure) if failure.code == Code::Unavailable => return Err(failure),
+                Err(refusal) => skipped(RunOutcome::Refused, &refusal.message),
+            },
+        };
+
+        if run.jobs.is_empty() {
+            self.view.message.clone_from(&run.message);
+            self.report(peers, pipeline, "run-skipped").await?;
+            self.cancel_booking(peers).await;
+        } else {
+            self.last_jobs.clone_from(&run.jobs);
+        }
+        self.view.runs.push(run);
+        if self.view.runs.len() > RUNS_KEPT {
+            self.view.runs.remove(0);
+        }
+        self.move_to(later_run_due.unwrap_or_else(|| calendar.after(due_at)));
+        peers.storage.persist(vec![self.record()]).await;
+        Ok(())
+    }
+
+    /// Gives the run's first job, or `None` if it gives way to the run before. A run whose
+    /// deadline cannot be promised still runs.
+    async fn submit(
+        &mut self,
+        peers: &SchedulePeers,
+        pipeline: &Pipeline,
+    ) -> Result<Option<JobId>, Failure> {
+        let mut unfinished = Vec::new();
+        for &job in &self.last_jobs {
+            let view = request(&peers.directory, |reply| ToDirectory::Job(job, reply)).await?;
+            if view.is_ok_and(|view| !view.state.is_finished()) {
+                unfinished.push(job);
+            }
+        }
+        if !unfinished.is_empty() && self.view.timetable.overlap == Overlap::Skip {
+            return Ok(None);
+        }
+        let mut admitted = peers.submitter.admit_pipeline(&self.owner, pipeline).await?;
+        if let Some(deadline) = self.calendar()?.deadline(self.view.next_run) {
+            if let Err(refusal) = self.book(peers, &admitted).await {
+                self.view.message = Some(refusal.message);
+                self.report(peers, pipeline, "deadline-at-risk").await?;
+            }
+            admitted.set_deadline(deadline, self.view.reservation);
+        }
+        admitted.tag(tags::SCHEDULE, &self.view.id.to_string());
+        if self.view.timetable.overlap == Overlap::Wait {
+            admitted.wait_for(&unfinished);
+        }
+        let first = peers.submitter.store(&self.owner, admitted.jobs, Some(self.key())).await?;
+        Ok(Some(first))
+    }
+
+    async fn admit_and_book(
+        &mut self,
+        peers: &SchedulePeers,
+        pipeline: &Pipeline,
+    ) -> Result<(), Failure> {
+        let admitted = peers.submitter.admit_pipeline(&self.owner, pipeline).await?;
+        self.book(peers, &admitted).await
+    }
+
+    /// Books the next run, unless it has no deadline or has a reservation that still stands.
+    async fn book(
+        &mut self,
+        peers: &SchedulePeers,
+        admitted: &AdmittedPipeline,
+    ) -> Result<(), Failure> {
+        let Some(deadline) = self.calendar()?.deadline(self.view.next_run) else { return Ok(()) };
+        if let Some(id) = self.view.reservation
+            && peers.submitter.check_reservation(&self.owner, id).await.is_ok()
+        {
+            return Ok(());
+        }
+        let mut promise = admitted.promise(deadline, Some(self.key()))?;
+        promise.request.arrival = self.view.next_run;
+        self.view.reservation = None;
+        self.view.reservation = Some(peers.submitter.book(&self.owner, promise).await?);
+        Ok(())
+    }
+
+    async fn cancel_booking(&mut self, peers: &SchedulePeers) {
+        if let Some(id) = self.view.reservation.take() {
+            peers.submitter.cancel_booking(&self.owner, id).await;
+        }
+    }
+
+    async fn report(
+        &self,
+        peers: &SchedulePeers,
+        pipeline: &Pipeline,
+        event: &'static str,
+    ) -> Result<(), Failure> {
+        let Some(hook) = pipeline.hook() else { return Ok(()) };
+        let notification = Notification {
+            event,
+            message: self.view.message.clone(),
+            subject: Subject::Schedule(Box::new(self.view.clone())),
+            owner: self.owner.clone(),
+            hook: Some(hook),
+        };
+        peers.submitter.notify(&notification).await
+    }
+
+    fn move_to(&mut self, next_run: Timestamp) {
+        self.view.next_run = next_run;
+        self.view.reservation = None;
+        self.view.message = None;
+        self.next_booking = Timestamp::default();
+    }
+
+    fn calendar(&self) -> Result<Calendar, Failure> {
+        let name = &self.view.timetable.tz;
+        let zone = jiff::tz::TimeZone::get(name).map_err(|_| {
+            failure!(Invalid, "there is no time zone {name:?}; write one such as Europe/Berlin")
+        })?;
+        Ok(Calendar::new(&self.view.timetable, zone)?)
+    }
+
+    /// The key under which the next run is submitted.
+    fn key(&self) -> blake3::Hash {
+        let run = format!("{} {}", self.view.id, self.view.next_run);
+        key_digest(&self.owner.user, "schedule", run.as_bytes())
+    }
+
+    fn record(&self) -> Change {
+        put(keys::numbered(keys::SCHEDULES, self.view.id.0), self)
+    }
+}

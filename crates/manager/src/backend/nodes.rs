@@ -1,0 +1,246 @@
+//! The back end of a manager: its own nodes, and its own plan of reservations.
+
+use std::io;
+use std::sync::Arc;
+
+use actix::{Actor, Recipient};
+use async_trait::async_trait;
+use bytes::Bytes;
+use rota_lifecycle::batch::BatchJob;
+use rota_lifecycle::job::{LiveJob, Message, Request, StepRequest};
+use rota_lifecycle::node;
+use rota_model::config::Config;
+use rota_model::reservation::{ReservationRequest, ReservationView};
+use rota_model::view::{Explanation, JobView, NodeView};
+use rota_model::{Amount, JobId, Name, ReservationId, TaskIndex};
+use rota_plan::Booking;
+use rota_protocol::agent::{Answer, Exit, Query};
+use rota_protocol::calls::{
+    GetAllocation, ListNodes, ListReservations, MemberView, ReadLog, Reserve, SendInput, StartStep,
+    Tunnel, WaitForStep,
+};
+use rota_protocol::handshake::Caller;
+use rota_protocol::session::{Attach, ToFramework};
+use rota_protocol::{Document, Failure, Wire, failure};
+
+use super::interface::Backend;
+use super::parts::{Parts, StoredBackend};
+use super::relay::Relays;
+use crate::actors::{PlannerPeers, ReservationPlanActor, SessionActor, SessionPeers};
+use crate::links::Frameworks;
+use crate::messages::{ToDirectory, ToFleet, ToForecast, ToJob, ToJobs, ToPlanner};
+use crate::request::{Reply, request};
+use crate::store::{Storage, keys};
+
+/// The most input that one call passes on. The caller is told how much was taken.
+const INPUT_BYTES: usize = 1 << 20;
+
+/// The reservations of a manager that is about to start.
+pub(crate) struct StoredNodesBackend {
+    last_reservation: ReservationId,
+    bookings: Vec<(ReservationId, Booking)>,
+}
+
+impl StoredBackend for StoredNodesBackend {
+    const IS_ROUTER: bool = false;
+
+    async fn read(storage: &Storage, _: &Config) -> Result<Self, Failure> {
+        let last_reservation = storage.get(keys::LAST_RESERVATION.to_vec()).await?;
+        let mut bookings = Vec::new();
+        let keep = |key: &[u8], booking| bookings.push((ReservationId(keys::id_in(key)), booking));
+        storage.each(keys::RESERVATIONS, &[], keep).await?;
+        Ok(Self { last_reservation: last_reservation.unwrap_or_default(), bookings })
+    }
+
+    fn start(self, parts: Parts) -> Arc<dyn Backend> {
+        let peers = PlannerPeers {
+            settings: parts.settings,
+            storage: parts.storage,
+            directory: parts.publisher.directory.clone(),
+            scheduler: parts.sessions.scheduler.clone(),
+            notifier: parts.publisher.notifier,
+        };
+        let planner = ReservationPlanActor::new(peers, self.last_reservation, self.bookings);
+        let planner = match &parts.planning_thread {
+            Some(thread) => ReservationPlanActor::start_in_arbiter(thread, |_| planner),
+            None => planner.start(),
+        };
+        Arc::new(NodesBackend {
+            sessions: parts.sessions,
+            frameworks: parts.frameworks,
+            relays: Relays::default(),
+            jobs: parts.publisher.jobs,
+            directory: parts.publisher.directory,
+            forecast: parts.forecast,
+            planner: planner.recipient(),
+        })
+    }
+}
+
+struct NodesBackend {
+    sessions: Arc<SessionPeers>,
+    frameworks: Frameworks,
+    relays: Relays,
+    jobs: Recipient<ToJobs>,
+    directory: Recipient<ToDirectory>,
+    forecast: Recipient<ToForecast>,
+    planner: Recipient<ToPlanner>,
+}
+
+#[async_trait(?Send)]
+impl Backend for NodesBackend {
+    fn start_job(&self, job: LiveJob) -> Recipient<ToJob> {
+        SessionActor::start(BatchJob::new(job), self.sessions.clone()).recipient()
+    }
+
+    async fn serve_framework(
+        &self,
+        mut wire: Wire,
+        caller: Caller,
+        attach: Attach,
+    ) -> io::Result<()> {
+        match self.frameworks.attach(&caller, attach).await {
+            Ok((link, pushes)) => self.relays.relay(wire, link, pushes).await,
+            Err(refusal) => wire.writer.send(&ToFramework::Closed(Some(refusal))).await,
+        }
+    }
+
+    fn reconfigured(&self) {
+        self.planner.do_send(ToPlanner::Reconfigured);
+    }
+
+    fn has_own_nodes(&self) -> bool {
+        true
+    }
+
+    fn members(&self) -> Option<Vec<MemberView>> {
+        None
+    }
+
+    fn least_amount(&self) -> Amount {
+        Amount::ZERO
+    }
+
+    async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
+        let nodes = request(&self.directory, |reply| ToDirectory::Nodes(query, reply)).await?;
+        request(&self.forecast, |reply| ToForecast::Nodes(nodes, reply)).await?
+    }
+
+    async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure> {
+        request(&self.forecast, |reply| ToForecast::Explain(job.id, reply)).await?
+    }
+
+    async fn read_log(&self, _: &JobView, call: ReadLog) -> Result<Bytes, Failure> {
+        let ReadLog { log, node, offset } = call;
+        match self.query_agent(node, Query::ReadLog { log, offset }).await? {
+            Answer::Log(bytes) => Ok(bytes),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    async fn send_input(&self, _: &JobView, call: SendInput) -> Result<Option<usize>, Failure> {
+        let SendInput { log, node, mut data, change } = call;
+        data.truncate(INPUT_BYTES);
+        match self.query_agent(node, Query::Input { log, data, change }).await? {
+            Answer::Taken(count) => Ok(count),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    async fn allocation(
+        &self,
+        _: &JobView,
+        call: GetAllocation,
+    ) -> Result<(u32, Vec<Name>), Failure> {
+        self.request_of_task(call.job, call.task, StepRequest::Describe).await
+    }
+
+    async fn start_step(&self, _: &JobView, call: StartStep) -> Result<(), Failure> {
+        let StartStep { job, task, member: rank, step, command } = call;
+        let command = Document::new(&command);
+        self.request_of_task(job, task, |reply| StepRequest::Start { rank, step, command, reply })
+            .await
+    }
+
+    async fn wait_for_step(&self, _: &JobView, call: WaitForStep) -> Result<Option<Exit>, Failure> {
+        let WaitForStep { job, task, step, timeout } = call;
+        let exit = self.request_of_task(job, task, |reply| StepRequest::Wait { step, reply });
+        tokio::time::timeout(timeout, exit).await.ok().transpose()
+    }
+
+    async fn tunnel(&self, view: &JobView, call: Tunnel) -> Result<Option<Bytes>, Failure> {
+        let Tunnel { job, task, id, step } = call;
+        let (_, nodes) = self.request_of_task(job, task, StepRequest::Describe).await?;
+        // A gang's tasks are its ranks, in order. Any other task is on its first node.
+        let is_gang = view.tasks.total() == nodes.len() as u64;
+        let own_node = if is_gang { nodes.get(task as usize) } else { None };
+        let node = own_node.or(nodes.first()).cloned().unwrap_or_default();
+        match self.query_agent(node, Query::Tunnel { job, id, step }).await? {
+            Answer::Tunnel(data) => Ok(data),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    async fn reserve(&self, caller: &Caller, call: Reserve) -> Result<ReservationView, Failure> {
+        let call = Box::new(call);
+        request(&self.planner, |reply| ToPlanner::Reserve(caller.clone(), call, reply)).await?
+    }
+
+    async fn reservation(
+        &self,
+        id: ReservationId,
+    ) -> Result<(ReservationView, ReservationRequest), Failure> {
+        request(&self.planner, |reply| ToPlanner::Get(id, reply)).await?
+    }
+
+    async fn list_reservations(
+        &self,
+        query: ListReservations,
+    ) -> Result<Vec<ReservationView>, Failure> {
+        request(&self.planner, |reply| ToPlanner::List(query, reply)).await
+    }
+
+    async fn cancel_reservation(&self, caller: &Caller, id: ReservationId) -> Result<(), Failure> {
+        request(&self.planner, |reply| ToPlanner::Cancel(caller.clone(), id, reply)).await?
+    }
+
+    fn end_reservation(&self, id: ReservationId) {
+        self.planner.do_send(ToPlanner::GiveBack(id));
+    }
+}
+
+impl NodesBackend {
+    async fn query_agent(&self, node: Name, query: Query) -> Result<Answer, Failure> {
+        let forward = |reply| ToFleet::Forward(node, node::Input::Query(query, reply));
+        request(&self.sessions.fleet, forward).await?
+    }
+
+    /// Asks a job about one of its tasks, which must be running.
+    async fn request_of_task<T: Send + 'static>(
+        &self,
+        job: JobId,
+        task: TaskIndex,
+        step_request: impl FnOnce(Reply<Option<T>>) -> StepRequest,
+    ) -> Result<T, Failure> {
+        // This is read first, since recovery may end while the answer is on its way.
+        let is_recovering = self.sessions.settings.mode().recovering;
+        let deliver = |reply| {
+            ToJobs::deliver(job, Message::Request(Request::Step(task, step_request(reply))))
+        };
+        match request(&self.jobs, deliver).await? {
+            Some(answer) => Ok(answer),
+            // The client tries again, as it does for a manager that is still starting.
+            None if is_recovering => {
+                Err(failure!(Unreachable, "the manager is waiting for its nodes to report"))
+            }
+            None => Err(failure!(
+                Refused,
+                "task {job}.{task} is not running, or has no such step or member"
+            )),
+        }
+    }
+}
+
+fn wrong_answer() -> Failure {
+    failure!(Unavailable, "the agent answered another question; restart it")
+}

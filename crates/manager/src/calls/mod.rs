@@ -1,0 +1,14 @@
+//! The calls that a client can make, and who may make each.
+
+mod access;
+mod cluster;
+mod jobs;
+mod planning;
+mod rights;
+mod routes;
+mod running;
+mod tasks;
+mod usage;
+mod why;
+
+pub(crate) use routes::route;

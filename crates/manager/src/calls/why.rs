@@ -1,0 +1,67 @@
+//! `rota why`.
+
+use rota_model::JobId;
+use rota_model::view::{Explanation, JobView, Reason, State};
+use rota_protocol::Failure;
+use rota_protocol::calls::Why;
+use rota_protocol::handshake::Caller;
+
+use crate::manager::{CallKind, Serve, Services};
+
+/// The most parents that an explanation names.
+const PARENTS_SHOWN: usize = 10;
+
+impl Serve for Why {
+    const KIND: CallKind = CallKind::Question;
+
+    async fn serve(self, services: &Services, _: &Caller) -> Result<Explanation, Failure> {
+        let job = services.job(self.job).await?;
+        let id = job.id;
+        let (message, advice) = match (job.state, job.reason) {
+            (State::Succeeded, _) => ("has succeeded".to_owned(), None),
+            (State::Cancelled, _) => ("was cancelled".to_owned(), None),
+            (State::Failed, _) => explain_failure(&job),
+            (_, Some(Reason::Held)) => {
+                ("is held".to_owned(), Some(format!("run `rota release {id}`")))
+            }
+            (_, Some(Reason::Dependency)) => (name_parents(services, id).await?, None),
+            (_, Some(Reason::SafeMode)) => {
+                let cause =
+                    "may be running on a node that has not reported since the manager restarted";
+                (cause.to_owned(), None)
+            }
+            _ => match services.backend.explain(&job).await? {
+                Some(explanation) => return Ok(explanation),
+                None => ("is running, and waits for nothing".to_owned(), None),
+            },
+        };
+        Ok(Explanation { reason: job.reason, message, advice, estimated_start: None })
+    }
+}
+
+fn explain_failure(job: &JobView) -> (String, Option<String>) {
+    let id = job.id;
+    let cause = job.message.clone().or(job.reason.map(|reason| reason.to_string()));
+    let advice = match job.tasks.failed {
+        0 => format!("mend that, and then run `rota retry {id}`"),
+        _ => format!("see `rota tasks {id} --failed`"),
+    };
+    (format!("has failed: {}", cause.unwrap_or_default()), Some(advice))
+}
+
+async fn name_parents(services: &Services, id: JobId) -> Result<String, Failure> {
+    let spec = services.storage.job(id).await?.record.spec;
+    let mut unfinished = Vec::new();
+    for parent in spec.after.into_iter().chain(spec.after_any) {
+        if let Ok(parent) = services.job(parent).await
+            && !parent.state.is_finished()
+        {
+            unfinished.push(format!("job {} ({})", parent.id, parent.state));
+        }
+        if unfinished.len() == PARENTS_SHOWN {
+            unfinished.push("perhaps more".to_owned());
+            break;
+        }
+    }
+    Ok(format!("waits for {}", unfinished.join(", ")))
+}

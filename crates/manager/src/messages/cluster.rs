@@ -1,0 +1,93 @@
+//! For the actors that own the nodes, the scheduler and the settings.
+
+use std::collections::HashMap;
+
+use actix::Recipient;
+use rota_lifecycle::broker::{NodeUpdate, SessionUpdate};
+use rota_lifecycle::node;
+use rota_model::job::JobSpec;
+use rota_model::view::{Explanation, JobKind, PoolView, Reason, ResourcesView};
+use rota_model::{Amount, Epoch, JobId, Name, Timeline, Timestamp};
+use rota_plan::Guarantee;
+use rota_protocol::handshake::Caller;
+
+use super::jobs::ToSession;
+use crate::actor_messages;
+use crate::request::{Outcome, Reply};
+
+/// What the SchedulerActor can be told or asked.
+pub(crate) enum ToScheduler {
+    /// Where a job's notices go, until its session closes.
+    Listen(JobId, Recipient<ToSession>),
+    Session(JobId, SessionUpdate),
+    Node(Name, NodeUpdate),
+    /// The configuration or the mode has changed.
+    Reconfigured,
+    /// Gives a job its pool and that pool's defaults, or refuses it.
+    Admit(Caller, JobKind, Box<JobSpec>, Outcome<JobSpec>),
+    JobsWithGrants(Reply<Vec<JobId>>),
+
+    /// From the planner.
+    Commitments(Reply<Commitments>),
+    Guarantees(Vec<Guarantee>),
+    /// The sum of the plans, on the wall clock.
+    Promised(Timeline),
+
+    /// From the ForecastActor, which keeps the answers for all readers.
+    Standings(Vec<JobId>, Reply<Vec<Standing>>),
+    Estimates(Reply<HashMap<JobId, Timestamp>>),
+    Explain(JobId, Reply<Option<Explanation>>),
+    /// For what each node offers, and how much of that is granted.
+    NodeUsage(Vec<Name>, Reply<Vec<(ResourcesView, ResourcesView)>>),
+    Pools(Reply<Vec<PoolView>>),
+}
+
+/// What the plan must work around.
+pub(crate) struct Commitments {
+    /// Grants that cannot be preempted, on the wall clock.
+    pub(crate) pinned: Timeline,
+    /// All that is granted outside any reservation.
+    pub(crate) borrowed: Amount,
+}
+
+/// How one job stands with the scheduler.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Standing {
+    pub(crate) waiting_asks: u64,
+    pub(crate) grants: u64,
+    /// Why it waits, if it has no grant.
+    pub(crate) reason: Option<Reason>,
+}
+
+/// What the FleetActor can be told or asked.
+pub(crate) enum ToFleet {
+    /// For the node of this name. If there is none, the fleet answers in its place.
+    Forward(Name, node::Input),
+    /// For the actor of a node that wants to join. It is started if the node is new.
+    Enrol(Name, Outcome<Recipient<ToNode>>),
+    /// Recovery need not wait for this node, which last lost work in this epoch.
+    AccountedFor(Name, Epoch),
+    Removed(Name),
+    /// The settings for agents have changed.
+    Reconfigured,
+}
+
+/// An input for a NodeActor's machine.
+pub(crate) struct ToNode(pub(crate) node::Input);
+
+/// What the ControlActor can be told or asked.
+pub(crate) enum ToControl {
+    SetSafeMode(bool, Outcome<()>),
+    ReloadConfig(Outcome<()>),
+    /// Where this manager and its standbys are.
+    SetAddresses(Vec<String>),
+    /// Every node has reported or is lost.
+    Recovered,
+    /// Stops the manager. It is refused while jobs hold grants, unless `kill` cancels them first.
+    Shutdown {
+        kill: bool,
+        reply: Outcome<()>,
+    },
+}
+
+actor_messages!(ToScheduler, ToFleet, ToNode, ToControl);

@@ -1,0 +1,15 @@
+//! What each actor can be told. An actor holds the addresses of others by these types alone.
+
+mod access;
+mod cluster;
+mod jobs;
+mod planning;
+mod read_model;
+
+pub use access::Admission;
+pub(crate) use access::{Credential, ToAccess};
+pub(crate) use cluster::{Commitments, Standing, ToControl, ToFleet, ToNode, ToScheduler};
+pub use jobs::ToJob;
+pub(crate) use jobs::{ToJobs, ToSession};
+pub(crate) use planning::{Notification, Subject, ToPlanner, ToSchedules};
+pub(crate) use read_model::{NodeTotals, ToDirectory, ToForecast};

@@ -1,0 +1,64 @@
+//! Telling the rest of the manager how a job stands.
+
+use std::sync::Arc;
+
+use actix::Recipient;
+use rota_lifecycle::records::JobRecord;
+use rota_lifecycle::registry;
+use rota_model::JobId;
+use rota_model::view::{JobView, State, TaskView};
+use rota_protocol::Failure;
+
+use crate::messages::{Notification, Subject, ToDirectory, ToJobs};
+use crate::request::request;
+
+/// The addresses of those who follow jobs: the registry, the notifier and the directory.
+#[derive(Clone)]
+pub struct Publisher {
+    pub(crate) jobs: Recipient<ToJobs>,
+    pub(crate) notifier: Recipient<Notification>,
+    pub(crate) directory: Recipient<ToDirectory>,
+}
+
+impl Publisher {
+    /// Publishes a live job, whose every result in `view` and `tasks` has been stored.
+    /// A job's end must be published only once.
+    pub fn publish(&self, record: &JobRecord, view: Box<JobView>, tasks: Vec<TaskView>) {
+        // The registry hears first, so that whoever sees the end can retry the job.
+        if view.state.is_finished() {
+            let at = view.finished_at.unwrap_or_default();
+            self.jobs.do_send(ToJobs::Registry(registry::Input::Ended(view.id, view.state, at)));
+        }
+        self.list(record, view, tasks);
+    }
+
+    /// The same, but for a job whose end the registry knows of.
+    pub(crate) fn list(&self, record: &JobRecord, view: Box<JobView>, tasks: Vec<TaskView>) {
+        if record.spec.notify.is_some() {
+            self.notify(record, &view);
+        }
+        self.directory.do_send(ToDirectory::PublishJob(view, tasks));
+    }
+
+    /// A job as it was last published.
+    pub async fn published(&self, job: JobId) -> Result<Arc<JobView>, Failure> {
+        request(&self.directory, |reply| ToDirectory::Job(job, reply)).await?
+    }
+
+    fn notify(&self, record: &JobRecord, view: &JobView) {
+        let send = |event, message| {
+            let subject = Subject::Job(Box::new(view.clone()));
+            let owner = record.owner();
+            self.notifier.do_send(Notification { event, message, subject, owner, hook: None });
+        };
+        if view.at_risk.is_some() {
+            send("deadline-at-risk", view.at_risk.clone());
+        }
+        match view.state {
+            State::Succeeded => send("job-succeeded", view.message.clone()),
+            State::Failed => send("job-failed", view.message.clone()),
+            State::Cancelled => send("job-cancelled", view.message.clone()),
+            State::Pending | State::Running => {}
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! DirectoryActor: follows what sessions and nodes publish, and answers every listing from that.
+
+use std::collections::HashMap;
+
+use actix::prelude::*;
+use rota_model::view::{JobView, NodeView, TaskView};
+use rota_model::{Epoch, JobId};
+use rota_protocol::calls::Event;
+use rota_protocol::failure;
+
+use super::events::EventLog;
+use super::jobs::JobList;
+use super::nodes::NodeList;
+use crate::messages::ToDirectory;
+use crate::request::Reply;
+
+/// Owns the lists of jobs and nodes and the log of events, and wakes those who wait on them.
+pub(crate) struct DirectoryActor {
+    jobs: JobList,
+    nodes: NodeList,
+    events: EventLog,
+    /// Who waits for an event of one job, or under `None` for any event.
+    event_waiters: HashMap<Option<JobId>, Waiters>,
+    /// Who waits for each job to end.
+    end_waiters: HashMap<JobId, Waiters>,
+}
+
+impl Actor for DirectoryActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<ToDirectory> for DirectoryActor {
+    type Result = ();
+
+    fn handle(&mut self, message: ToDirectory, _: &mut Context<Self>) {
+        match message {
+            ToDirectory::PublishJob(job, tasks) => self.publish_job(*job, tasks),
+            ToDirectory::ForgetJob(job) => self.jobs.remove(job),
+            ToDirectory::PublishNode(node) => self.publish_node(*node),
+            ToDirectory::ForgetNode(name) => self.nodes.remove(&name),
+
+            ToDirectory::Job(job, reply) => {
+                let unknown = || failure!(NotFound, "there is no job {job}; see `rota jobs --all`");
+                reply.send(self.jobs.get(job).cloned().ok_or_else(unknown));
+            }
+            ToDirectory::LastJob(user, reply) => reply.send(self.jobs.last_of(&user)),
+            ToDirectory::Jobs(query, reply) => reply.send(self.jobs.list(&query)),
+            ToDirectory::RunningTasks(jobs, reply) => reply.send(self.jobs.running_tasks(jobs)),
+            ToDirectory::JobCounts(reply) => reply.send(self.jobs.counts()),
+            ToDirectory::PendingTasks(reply) => reply.send(self.jobs.pending_tasks()),
+            ToDirectory::Nodes(query, reply) => reply.send(self.nodes.list(query)),
+            ToDirectory::NodeTotals(reply) => reply.send(self.nodes.totals()),
+            ToDirectory::Events(after, job, reply) => reply.send(self.events.after(after, job)),
+            ToDirectory::AwaitEvent(cursor, job, reply) => {
+                if cursor == self.events.cursor() {
+                    self.event_waiters.entry(job).or_default().add(reply);
+                } else {
+                    reply.send(());
+                }
+            }
+            ToDirectory::AwaitEnd(job, reply) => {
+                if self.jobs.get(job).is_some_and(|view| !view.state.is_finished()) {
+                    self.end_waiters.entry(job).or_default().add(reply);
+                } else {
+                    reply.send(());
+                }
+            }
+        }
+    }
+}
+
+impl DirectoryActor {
+    pub(crate) fn new(epoch: Epoch) -> Self {
+        Self {
+            jobs: JobList::default(),
+            nodes: NodeList::default(),
+            events: EventLog::new(epoch),
+            event_waiters: HashMap::new(),
+            end_waiters: HashMap::new(),
+        }
+    }
+
+    fn publish_job(&mut self, job: JobView, tasks: Vec<TaskView>) {
+        let id = job.id;
+        for task in tasks {
+            self.jobs.put_task(id, &task);
+            self.events.push(Event::Task { job: id, task });
+        }
+        let job = self.jobs.put(job);
+        if job.state.is_finished() {
+            wake(self.end_waiters.remove(&id));
+        }
+        self.events.push(Event::Job { job });
+        wake(self.event_waiters.remove(&Some(id)));
+        wake(self.event_waiters.remove(&None));
+    }
+
+    fn publish_node(&mut self, view: NodeView) {
+        let node = view.name.clone();
+        let state = view.state;
+        let earlier_state = self.nodes.put(view);
+        if earlier_state != Some(state) {
+            self.events.push(Event::Node { node, state });
+            wake(self.event_waiters.remove(&None));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Waiters(Vec<Reply<()>>);
+
+impl Waiters {
+    /// Drops those who have stopped waiting whenever the list would have to grow.
+    fn add(&mut self, reply: Reply<()>) {
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|waiter| !waiter.is_abandoned());
+        }
+        self.0.push(reply);
+    }
+}
+
+fn wake(waiters: Option<Waiters>) {
+    for waiter in waiters.unwrap_or_default().0 {
+        waiter.send(());
+    }
+}

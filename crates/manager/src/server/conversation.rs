@@ -1,0 +1,99 @@
+//! A connection whose peer is known: calls, a framework's session, or an agent.
+
+use std::io;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rota_model::Name;
+use rota_protocol::agent::{FromAgent, ToAgent};
+use rota_protocol::calls::{Request, Response};
+use rota_protocol::handshake::{Caller, Hello, Purpose, VERSION, Welcome};
+use rota_protocol::session::FromFramework;
+use rota_protocol::{Failure, Wire};
+use tokio::time::{Instant, timeout};
+
+use super::accepting::GREETING_TIME;
+use crate::calls::route;
+use crate::manager::Manager;
+
+/// A connection that is owed this many replies is not read until it has taken some.
+const CALLS_IN_FLIGHT: usize = 64;
+
+/// Welcomes or refuses the peer, and then serves it until the connection ends.
+pub(super) async fn converse(
+    manager: &Manager,
+    mut wire: Wire,
+    hello: Hello,
+    caller: Result<Caller, Failure>,
+) -> io::Result<()> {
+    let most_connections = manager.config().connections_per_user;
+    let admitted = caller.and_then(|caller| {
+        let counted = manager.0.connections.add(&caller, most_connections)?;
+        Ok((caller, counted))
+    });
+    let (caller, _counted) = match admitted {
+        Ok(admitted) => admitted,
+        Err(refusal) => return wire.writer.send(&Err::<Welcome, _>(refusal)).await,
+    };
+    let welcome = Welcome { version: hello.version.min(VERSION), caller: caller.clone() };
+    wire.writer.send(&Ok::<_, Failure>(welcome)).await?;
+    match hello.purpose {
+        Purpose::Calls => answer_calls(manager, wire, &caller).await,
+        Purpose::Session => serve_framework(manager, wire, caller).await,
+        Purpose::Agent { node } => serve_agent(manager, wire, node).await,
+    }
+}
+
+async fn answer_calls(manager: &Manager, mut wire: Wire, caller: &Caller) -> io::Result<()> {
+    let answer = async |Request { id, name, body }| Response {
+        id,
+        body: route(manager, caller, &name, body).await,
+    };
+    let mut in_flight = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(response) = in_flight.next() => wire.writer.send::<Response>(&response).await?,
+            request = wire.reader.receive(), if in_flight.len() < CALLS_IN_FLIGHT => {
+                in_flight.push(answer(request?));
+            }
+        }
+    }
+}
+
+async fn serve_framework(manager: &Manager, mut wire: Wire, caller: Caller) -> io::Result<()> {
+    let FromFramework::Attach(attach) = timeout(GREETING_TIME, wire.reader.receive()).await??
+    else {
+        return Ok(());
+    };
+    let attach = attach.read().map_err(io::Error::other)?;
+    manager.0.backend.serve_framework(wire, caller, attach).await
+}
+
+async fn serve_agent(manager: &Manager, mut wire: Wire, node: Name) -> io::Result<()> {
+    wire.writer.send(&ToAgent::Settings(manager.0.settings.for_agents())).await?;
+    let FromAgent::Report(report) = timeout(GREETING_TIME, wire.reader.receive()).await?? else {
+        return Ok(());
+    };
+    let joined = async { manager.join_agent(node, report.read()?).await };
+    let (link, mut orders) = match joined.await {
+        Ok(joined) => joined,
+        Err(refusal) => return wire.writer.send(&ToAgent::Refused(refusal)).await,
+    };
+    let listen = async {
+        loop {
+            let message = wire.reader.receive().await?;
+            let read_at = Instant::now();
+            let is_beat = matches!(message, FromAgent::Beat);
+            link.deliver_and_wait(message).await;
+            if is_beat {
+                manager.0.metrics.heartbeat.observe(read_at.elapsed().as_secs_f64());
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        ended = listen => ended,
+        ended = wire.writer.drain(&mut orders) => ended,
+    }
+}

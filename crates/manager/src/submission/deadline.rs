@@ -1,0 +1,52 @@
+//! The reservation that a deadline calls for.
+
+use rota_lifecycle::registry::key_digest;
+use rota_model::job::{Command, JobSpec};
+use rota_model::reservation::{ReservationRequest, ReservationView, Stage};
+use rota_protocol::{Failure, failure};
+use uuid::Uuid;
+
+/// A reservation that is about to be asked for, on behalf of jobs.
+pub(crate) struct Promise {
+    pub(crate) request: ReservationRequest,
+    /// The submission's key, so that a repeat of it finds the same reservation.
+    pub(super) key: Option<blake3::Hash>,
+    /// What is run if the reservation is moved, dropped or at risk.
+    pub(super) hook: Option<Command>,
+}
+
+/// Turns a user's idempotency key into the nonce of a reservation.
+pub fn reservation_nonce(user: &str, key: &str) -> Uuid {
+    let digest = key_digest(user, "reservation", key.as_bytes());
+    Uuid::from_bytes(*digest.as_bytes().first_chunk().expect("a digest is longer than a nonce"))
+}
+
+/// Room for each of a job's tasks, and for their retries.
+pub(super) fn stage_for(job: &JobSpec, tasks: u32) -> Result<Stage, Failure> {
+    let Some(limit) = job.shape.time_limit else {
+        return Err(failure!(Invalid, "--deadline needs --time, to know how much to reserve"));
+    };
+    let has_parents = !job.after.is_empty() || !job.after_any.is_empty();
+    let limits_itself = job.max_running.is_some_and(|most| most < tasks);
+    if job.hold || has_parents || limits_itself || job.reservation.is_some() {
+        return Err(failure!(
+            Invalid,
+            "a deadline cannot be promised with --max-running, --hold, --after or --reservation; use `rota reserve`"
+        ));
+    }
+    let gang = job.gang.map_or(1, |gang| u64::from(gang.size));
+    let count = if job.leader_only { gang * u64::from(tasks) } else { u64::from(tasks) };
+    let duration = limit.saturating_mul(job.retries.saturating_add(1));
+    Ok(Stage { container: job.shape.resources.amount, count, gang, duration })
+}
+
+/// Tells a job's owner why its reservation was refused, and what would work.
+pub(super) fn refusal(view: ReservationView) -> Failure {
+    let advice = match view.earliest_deadline {
+        Some(time) => format!("the earliest deadline is {time} as of now, so add a margin"),
+        None => "no deadline would do".to_owned(),
+    };
+    let reason = view.reason.map(|reason| reason.to_string()).unwrap_or_default();
+    let message = view.message.unwrap_or_default();
+    failure!(Refused, "the deadline cannot be promised ({reason}): {message}; {advice}")
+}

@@ -1,0 +1,154 @@
+//! Submitting the jobs of a pipeline together.
+
+use std::collections::HashMap;
+
+use rota_lifecycle::job::Dependency;
+use rota_lifecycle::registry::{NewJob, blob_id};
+use rota_model::config::PlanningAgent;
+use rota_model::job::{Command, validate_snapshot};
+use rota_model::pipeline::{Pipeline, PipelineJob};
+use rota_model::reservation::{ReservationRequest, Stage};
+use rota_model::{JobId, ReservationId, Timestamp};
+use rota_protocol::calls::SubmitPipeline;
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Failure, failure};
+
+use super::deadline::{Promise, stage_for};
+use super::submitter::{Submitter, submission_key};
+use crate::tags;
+
+/// A pipeline whose jobs have all been admitted, and are not stored yet.
+pub(crate) struct AdmittedPipeline {
+    name: String,
+    /// Level by level, so parents come before their dependants.
+    pub(crate) jobs: Vec<NewJob>,
+    /// How many of the jobs are in each level.
+    level_sizes: Vec<usize>,
+    hook: Option<Command>,
+}
+
+impl Submitter {
+    /// Gives each job's name and id.
+    pub(crate) async fn submit_pipeline(
+        &self,
+        caller: &Caller,
+        call: SubmitPipeline,
+    ) -> Result<Vec<(String, JobId)>, Failure> {
+        let key = submission_key(caller, call.key.as_deref(), call.nonce);
+        let first = match self.submitted_before(key).await? {
+            Some(first) => first,
+            None => {
+                let mut admitted = self.admit_pipeline(caller, &call.pipeline).await?;
+                if let Some(deadline) = call.deadline {
+                    let reservation = self.book(caller, admitted.promise(deadline, key)?).await?;
+                    admitted.set_deadline(deadline, Some(reservation));
+                }
+                self.store(caller, admitted.jobs, key).await?
+            }
+        };
+        let names = call.pipeline.levels()?.into_iter().flatten().map(|job| job.name().to_owned());
+        Ok(names.zip((first.0..).map(JobId)).collect())
+    }
+
+    pub(crate) async fn admit_pipeline(
+        &self,
+        caller: &Caller,
+        pipeline: &Pipeline,
+    ) -> Result<AdmittedPipeline, Failure> {
+        let levels = pipeline.levels()?;
+        validate_snapshot(pipeline.snapshot.as_ref())?;
+        let snapshot = pipeline.snapshot.as_ref().map(|content| (blob_id(content), content));
+
+        let mut jobs = Vec::new();
+        let mut places = HashMap::new();
+        for step in levels.iter().flatten() {
+            let mut job = self.admit_step(caller, step).await?;
+            for (parent, must_succeed) in step.parents() {
+                let dependency = if must_succeed { Dependency::Succeeds } else { Dependency::Ends };
+                job.siblings.push((places[parent], dependency));
+            }
+            if let Some((id, content)) = snapshot {
+                job.share_snapshot(id, content.clone());
+            }
+            places.insert(step.name(), jobs.len());
+            jobs.push(job);
+        }
+        let mut admitted = AdmittedPipeline {
+            name: pipeline.name.clone(),
+            jobs,
+            level_sizes: levels.iter().map(Vec::len).collect(),
+            hook: pipeline.hook(),
+        };
+        admitted.tag(tags::PIPELINE, &pipeline.name);
+        Ok(admitted)
+    }
+
+    async fn admit_step(&self, caller: &Caller, step: &PipelineJob) -> Result<NewJob, Failure> {
+        let named = |failure| naming_job(step.name(), failure);
+        if step.job.spec.deadline.is_some() {
+            return Err(named(failure!(
+                Invalid,
+                "the deadline is the whole pipeline's; set it there"
+            )));
+        }
+        if let Some(id) = step.job.spec.reservation {
+            self.check_reservation(caller, id).await.map_err(named)?;
+        }
+        let tasks = step.job.validate()?;
+        self.admit(caller, step.job.clone(), tasks).await.map_err(named)
+    }
+}
+
+impl AdmittedPipeline {
+    /// One stage for each level. They are booked early, which leaves the most room to move them.
+    pub(crate) fn promise(
+        &self,
+        deadline: Timestamp,
+        key: Option<blake3::Hash>,
+    ) -> Result<Promise, Failure> {
+        let mut records = self.jobs.iter().map(|job| &job.record);
+        let mut stages = Vec::new();
+        for &size in &self.level_sizes {
+            let mut level = Stage::default();
+            for record in records.by_ref().take(size) {
+                let stage = stage_for(&record.spec, record.tasks.count());
+                level =
+                    level.covering(stage.map_err(|cause| naming_job(&record.spec.name, cause))?);
+            }
+            stages.push(level);
+        }
+        let request = ReservationRequest {
+            name: self.name.clone(),
+            stages,
+            deadline,
+            pool: self.jobs[0].record.spec.pool.clone(),
+            agent: Some(PlanningAgent::GreedyEarly),
+            ..ReservationRequest::default()
+        };
+        Ok(Promise { request, key, hook: self.hook.clone() })
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Timestamp, reservation: Option<ReservationId>) {
+        for job in &mut self.jobs {
+            job.record.spec.deadline = Some(deadline);
+            job.record.spec.reservation = reservation;
+        }
+    }
+
+    pub(crate) fn tag(&mut self, name: &str, text: &str) {
+        for job in &mut self.jobs {
+            job.record.spec.tags.insert(name.into(), text.to_owned());
+        }
+    }
+
+    /// Makes its first level wait for these jobs to end.
+    pub(crate) fn wait_for(&mut self, others: &[JobId]) {
+        for job in &mut self.jobs[..self.level_sizes[0]] {
+            job.record.spec.after_any.extend(others);
+        }
+    }
+}
+
+fn naming_job(name: &str, failure: Failure) -> Failure {
+    Failure::new(failure.code, format!("job {name:?}: {failure}"))
+}

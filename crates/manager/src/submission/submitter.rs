@@ -1,0 +1,159 @@
+//! Admitting a job, booking its deadline, and storing it.
+
+use std::sync::Arc;
+
+use actix::Recipient;
+use rota_lifecycle::registry::{self, NewJob, key_digest};
+use rota_model::job::Submission;
+use rota_model::reservation::ReservationRequest;
+use rota_model::view::JobKind;
+use rota_model::{JobId, ReservationId, TaskSet};
+use rota_protocol::calls::{Reserve, Submit};
+use rota_protocol::handshake::Caller;
+use rota_protocol::{Failure, failure};
+use uuid::Uuid;
+
+use super::deadline::{self, Promise, reservation_nonce, stage_for};
+use crate::backend::Backend;
+use crate::clock::Clock;
+use crate::messages::{ToJobs, ToScheduler};
+use crate::request::request;
+use crate::store::Storage;
+
+/// The addresses that a submission passes through, and the steps that it takes.
+#[derive(Clone)]
+pub(crate) struct Submitter {
+    pub(crate) clock: Clock,
+    pub(crate) storage: Storage,
+    pub(crate) scheduler: Recipient<ToScheduler>,
+    pub(crate) jobs: Recipient<ToJobs>,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+impl Submitter {
+    pub(crate) async fn submit(&self, caller: &Caller, call: Submit) -> Result<JobId, Failure> {
+        let tasks = call.job.validate()?;
+        let hook = call.job.hook();
+        let key = submission_key(caller, call.job.spec.key.as_deref(), call.nonce);
+        if let Some(first) = self.submitted_before(key).await? {
+            return Ok(first);
+        }
+        let mut job = self.admit(caller, call.job, tasks).await?;
+        let spec = &mut job.record.spec;
+        match (spec.reservation, spec.deadline) {
+            (Some(_), Some(_)) => {
+                return Err(failure!(
+                    Invalid,
+                    "--deadline makes its own reservation; leave out --reservation"
+                ));
+            }
+            (Some(id), None) => self.check_reservation(caller, id).await?,
+            (None, Some(deadline)) => {
+                let request = ReservationRequest {
+                    name: spec.name.clone(),
+                    deadline,
+                    stages: vec![stage_for(spec, job.record.tasks.count())?],
+                    pool: spec.pool.clone(),
+                    ..ReservationRequest::default()
+                };
+                spec.reservation = Some(self.book(caller, Promise { request, key, hook }).await?);
+            }
+            (None, None) => {}
+        }
+        self.store(caller, vec![job], key).await
+    }
+
+    /// The job that has this key. A repeat gets its id, even if it would be refused now.
+    pub(crate) async fn submitted_before(
+        &self,
+        key: Option<blake3::Hash>,
+    ) -> Result<Option<JobId>, Failure> {
+        let Some(key) = key else { return Ok(None) };
+        request(&self.jobs, |reply| ToJobs::Registry(registry::Input::FindKey(key, reply))).await
+    }
+
+    /// Gives the job its pool's defaults, or refuses it.
+    pub(super) async fn admit(
+        &self,
+        caller: &Caller,
+        mut job: Submission,
+        tasks: TaskSet,
+    ) -> Result<NewJob, Failure> {
+        if self.storage.is_crowded() {
+            return Err(failure!(
+                Unavailable,
+                "etcd is past three quarters of --etcd-quota; lower keep_jobs, or raise the quota"
+            ));
+        }
+        let spec = Box::new(job.spec);
+        let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Batch, spec, reply);
+        job.spec = request(&self.scheduler, admit).await??;
+        Ok(NewJob::batch(caller, self.clock.wall(), job, tasks))
+    }
+
+    /// Stores all of the jobs or none, with ids that count on from the one that it returns.
+    pub(crate) async fn store(
+        &self,
+        caller: &Caller,
+        mut jobs: Vec<NewJob>,
+        key: Option<blake3::Hash>,
+    ) -> Result<JobId, Failure> {
+        jobs[0].record.key = key;
+        let own_reservation = jobs[0].record.own_reservation();
+        let submit = |reply| ToJobs::Registry(registry::Input::Submit(jobs, reply));
+        let stored = request(&self.jobs, submit).await?;
+        if let (Err(_), Some(id)) = (&stored, own_reservation) {
+            self.cancel_booking(caller, id).await;
+        }
+        stored
+    }
+
+    /// Checks that the caller may run jobs in a reservation.
+    pub(crate) async fn check_reservation(
+        &self,
+        caller: &Caller,
+        id: ReservationId,
+    ) -> Result<(), Failure> {
+        let (view, _) = self.backend.reservation(id).await?;
+        caller.may_act_on(format_args!("reservation {id}"), &view.user)?;
+        if !view.is_live() {
+            return Err(failure!(Refused, "reservation {id} is over; make a new one"));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn book(
+        &self,
+        caller: &Caller,
+        promise: Promise,
+    ) -> Result<ReservationId, Failure> {
+        let Promise { request, key, hook } = promise;
+        let nonce = key.map(|key| reservation_nonce(&caller.user, &key.to_hex()));
+        let call = Reserve { request, nonce, notify: hook, ..Reserve::default() };
+        let mut view = self.backend.reserve(caller, call.clone()).await?;
+        // An earlier try may have booked it, and then cancelled it because its jobs were not stored.
+        if view.accepted && !view.is_live() {
+            view = self.backend.reserve(caller, Reserve { nonce: None, ..call }).await?;
+        }
+        view.id.ok_or_else(|| deadline::refusal(view))
+    }
+
+    /// Cancels a reservation that no job will use. If that fails, it ends at its deadline.
+    pub(crate) async fn cancel_booking(&self, caller: &Caller, id: ReservationId) {
+        if let Err(failure) = self.backend.cancel_reservation(caller, id).await {
+            tracing::warn!(reservation = %id, %failure, "an unused reservation could not be cancelled");
+        }
+    }
+}
+
+/// The digest by which a repeat of a submission is known: of its key, or else of its nonce.
+pub(super) fn submission_key(
+    caller: &Caller,
+    key: Option<&str>,
+    nonce: Option<Uuid>,
+) -> Option<blake3::Hash> {
+    match key {
+        Some(key) => Some(key_digest(&caller.user, "key", key.as_bytes())),
+        None => nonce.map(|nonce| key_digest(&caller.user, "nonce", nonce.as_bytes())),
+    }
+}

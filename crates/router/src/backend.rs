@@ -1,0 +1,229 @@
+//! The router as the manager sees it.
+
+use std::io;
+use std::sync::Arc;
+
+use actix::{Actor, Recipient};
+use async_trait::async_trait;
+use bytes::Bytes;
+use rota_lifecycle::job::LiveJob;
+use rota_manager::backend::{Backend, Parts, StoredBackend};
+use rota_manager::messages::ToJob;
+use rota_manager::store::Storage;
+use rota_manager::{Manager, Setup};
+use rota_model::config::Config;
+use rota_model::reservation::{ReservationRequest, ReservationView};
+use rota_model::view::{Explanation, JobView, NodeView, Reason, State};
+use rota_model::{Amount, Name, ReservationId, TaskIndex};
+use rota_protocol::agent::Exit;
+use rota_protocol::calls::{
+    GetAllocation, ListNodes, ListReservations, MemberState, MemberView, ReadLog, Reserve,
+    SendInput, StartStep, Tunnel, WaitForStep, Why,
+};
+use rota_protocol::handshake::Caller;
+use rota_protocol::session::Attach;
+use rota_protocol::{Failure, Ticket, Wire};
+
+use crate::config::member_tickets;
+use crate::framework::{self, FrameworkPeers};
+use crate::job::{JobPeers, RoutedJobActor};
+use crate::members::Members;
+use crate::records::Spread;
+use crate::remote_task::RemoteTask;
+use crate::reservation_table::ReservationTableActor;
+use crate::reservations::Reservations;
+
+/// Starts a manager whose back end is a router. See [`rota_manager::start`].
+pub async fn start(setup: Setup) -> Result<Manager, Failure> {
+    rota_manager::start_with::<StoredRouter>(setup).await
+}
+
+struct StoredRouter {
+    tickets: Vec<(Name, Ticket)>,
+    reservation_table: ReservationTableActor,
+}
+
+impl StoredBackend for StoredRouter {
+    const IS_ROUTER: bool = true;
+
+    async fn read(storage: &Storage, config: &Config) -> Result<Self, Failure> {
+        let reservation_table = ReservationTableActor::read(storage).await?;
+        Ok(Self { tickets: member_tickets(config)?, reservation_table })
+    }
+
+    fn start(self, parts: Parts) -> Arc<dyn Backend> {
+        let members = Arc::new(Members::start(self.tickets, &parts));
+        let reservations = Reservations {
+            settings: parts.settings.clone(),
+            members: members.clone(),
+            table: self.reservation_table.start().recipient(),
+        };
+        let job_peers = Arc::new(JobPeers {
+            settings: parts.settings.clone(),
+            storage: parts.storage.clone(),
+            publisher: parts.publisher.clone(),
+            members: members.clone(),
+            reservations: reservations.clone(),
+        });
+        let framework_peers = FrameworkPeers {
+            settings: parts.settings,
+            storage: parts.storage.clone(),
+            publisher: parts.publisher,
+            frameworks: parts.frameworks,
+            members: members.clone(),
+        };
+        Arc::new(Router {
+            storage: parts.storage,
+            members,
+            reservations,
+            job_peers,
+            framework_peers,
+        })
+    }
+}
+
+struct Router {
+    storage: Storage,
+    members: Arc<Members>,
+    reservations: Reservations,
+    job_peers: Arc<JobPeers>,
+    framework_peers: FrameworkPeers,
+}
+
+impl Router {
+    async fn task(&self, job: &JobView, task: TaskIndex) -> Result<RemoteTask<'_>, Failure> {
+        RemoteTask::locate(&self.members, &self.storage, job, task.into(), "").await
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Router {
+    fn start_job(&self, job: LiveJob) -> Recipient<ToJob> {
+        RoutedJobActor::start(job, self.job_peers.clone()).recipient()
+    }
+
+    async fn serve_framework(&self, wire: Wire, caller: Caller, attach: Attach) -> io::Result<()> {
+        framework::serve(&self.framework_peers, wire, caller, attach).await
+    }
+
+    /// Its members cannot change, and it reads its policies at each use.
+    fn reconfigured(&self) {}
+
+    fn has_own_nodes(&self) -> bool {
+        false
+    }
+
+    fn members(&self) -> Option<Vec<MemberView>> {
+        Some(self.members.views())
+    }
+
+    /// A member would refuse a job that asks for nothing.
+    fn least_amount(&self) -> Amount {
+        Amount { cpu_milli: 1, ..Amount::ZERO }
+    }
+
+    async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
+        self.members.list_nodes(query).await
+    }
+
+    async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure> {
+        if job.tasks.pending == 0 {
+            return Ok(None);
+        }
+        for part in Spread::read(&self.storage, job.id).await?.parts.values() {
+            let member = self.members.get(&part.member)?;
+            let Some(remote) = part.job.filter(|_| member.state() == MemberState::Up) else {
+                continue;
+            };
+            let why = member.client.call(Some(&job.user), Why { job: remote }).await?;
+            if why.reason.is_some() {
+                let message = format!("at member {}, {}", part.member, why.message);
+                return Ok(Some(Explanation { message, ..why }));
+            }
+        }
+        Ok((job.state == State::Pending).then(|| Explanation {
+            reason: Some(Reason::NoNodeFits),
+            message: "no member has taken it yet".to_owned(),
+            advice: Some("see `rota members`".to_owned()),
+            estimated_start: None,
+        }))
+    }
+
+    async fn read_log(&self, job: &JobView, call: ReadLog) -> Result<Bytes, Failure> {
+        let remote =
+            RemoteTask::locate(&self.members, &self.storage, job, call.log.task, &call.node)
+                .await?;
+        let node = remote.client.localise(&call.node);
+        remote.call(ReadLog { log: remote.log(call.log), node, ..call }).await
+    }
+
+    async fn send_input(&self, job: &JobView, call: SendInput) -> Result<Option<usize>, Failure> {
+        let remote =
+            RemoteTask::locate(&self.members, &self.storage, job, call.log.task, &call.node)
+                .await?;
+        let node = remote.client.localise(&call.node);
+        remote.call(SendInput { log: remote.log(call.log), node, ..call }).await
+    }
+
+    async fn allocation(
+        &self,
+        job: &JobView,
+        call: GetAllocation,
+    ) -> Result<(u32, Vec<Name>), Failure> {
+        let remote = self.task(job, call.task).await?;
+        let (attempt, nodes) =
+            remote.call(GetAllocation { job: remote.origin.job, ..call }).await?;
+        let nodes = nodes.iter().map(|node| remote.client.qualify(node)).collect();
+        Ok((remote.origin.earlier_attempts + attempt, nodes))
+    }
+
+    async fn start_step(&self, job: &JobView, call: StartStep) -> Result<(), Failure> {
+        let remote = self.task(job, call.task).await?;
+        remote.call(StartStep { job: remote.origin.job, ..call }).await
+    }
+
+    async fn wait_for_step(
+        &self,
+        job: &JobView,
+        call: WaitForStep,
+    ) -> Result<Option<Exit>, Failure> {
+        let remote = self.task(job, call.task).await?;
+        remote.call(WaitForStep { job: remote.origin.job, ..call }).await
+    }
+
+    async fn tunnel(&self, job: &JobView, call: Tunnel) -> Result<Option<Bytes>, Failure> {
+        let remote = self.task(job, call.task).await?;
+        remote.call(Tunnel { job: remote.origin.job, ..call }).await
+    }
+
+    async fn reserve(&self, caller: &Caller, call: Reserve) -> Result<ReservationView, Failure> {
+        self.reservations.reserve(caller, call).await
+    }
+
+    async fn reservation(
+        &self,
+        id: ReservationId,
+    ) -> Result<(ReservationView, ReservationRequest), Failure> {
+        self.reservations.get(id).await
+    }
+
+    async fn list_reservations(
+        &self,
+        query: ListReservations,
+    ) -> Result<Vec<ReservationView>, Failure> {
+        self.reservations.list(query).await
+    }
+
+    async fn cancel_reservation(&self, caller: &Caller, id: ReservationId) -> Result<(), Failure> {
+        self.reservations.cancel(caller, id).await
+    }
+
+    fn end_reservation(&self, id: ReservationId) {
+        let reservations = self.reservations.clone();
+        actix_rt::spawn(async move {
+            if let Err(failure) = reservations.cancel(&reservations.settings.owner(), id).await {
+                tracing::warn!(reservation = %id, %failure, "it stands until its deadline");
+            }
+        });
+    }
+}
