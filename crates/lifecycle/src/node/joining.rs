@@ -133,6 +133,7 @@ impl Node {
             self.processes.insert(process, Process { job, state });
         }
         self.link = Some(joining.link);
+        self.expected_by = None;
         self.restart_silence_checks(world);
         self.reconcile(world, joining.held, effects);
         self.publish(world, effects);

@@ -1,5 +1,7 @@
 //! Where each of a node's inputs goes, and which must wait.
 
+use std::time::Duration;
+
 use rota_model::Moment;
 use rota_protocol::Document;
 use rota_protocol::agent::{Exit, FromAgent, ToAgent};
@@ -10,6 +12,8 @@ use crate::machine::{Machine, World};
 
 /// A partition may begin just before a heartbeat, and end just after an attempt to reconnect.
 const SPARE_CHECKS: u32 = 3;
+/// How long an agent is given to find a manager that has restarted, before questions for it fail.
+const RETURN_TIME: Duration = Duration::from_secs(5);
 
 impl Machine for Node {
     type Input = Input;
@@ -17,6 +21,9 @@ impl Machine for Node {
 
     fn start(&mut self, world: &World, effects: &mut Vec<Effect>) {
         self.restart_silence_checks(world);
+        if !self.record.is_gone() {
+            self.expected_by = Some(world.now + RETURN_TIME);
+        }
         if self.record.has_reported() {
             self.describe_to_scheduler(effects);
             self.publish(world, effects);
@@ -32,7 +39,10 @@ impl Machine for Node {
     }
 
     fn handle_deadline(&mut self, world: &World, effects: &mut Vec<Effect>) {
-        if self.next_deadline().is_none_or(|deadline| world.now < deadline) {
+        if self.expected_by.take_if(|moment| *moment <= world.now).is_some() {
+            self.apply_deferred(world, effects);
+        }
+        if self.phase_deadline().is_none_or(|deadline| world.now < deadline) {
             return;
         }
         if matches!(self.phase, Phase::Evicting { .. }) {
@@ -49,11 +59,7 @@ impl Machine for Node {
     }
 
     fn next_deadline(&self) -> Option<Moment> {
-        match self.phase {
-            Phase::Steady if !self.record.is_gone() => Some(self.next_check),
-            Phase::Evicting { until, .. } => Some(until),
-            _ => None,
-        }
+        [self.phase_deadline(), self.expected_by].into_iter().flatten().min()
     }
 
     fn check_invariants(&self) {
@@ -85,8 +91,17 @@ impl Node {
         self.next_check = world.now + period + period / 256 * offset;
     }
 
+    fn phase_deadline(&self) -> Option<Moment> {
+        match self.phase {
+            Phase::Steady if !self.record.is_gone() => Some(self.next_check),
+            Phase::Evicting { until, .. } => Some(until),
+            _ => None,
+        }
+    }
+
     fn must_wait(&self, input: &Input) -> bool {
         match (&self.phase, input) {
+            (_, Input::Query(..)) if self.expected_by.is_some() => true,
             (Phase::Steady | Phase::Removed, _) | (_, Input::Committed | Input::Adopted(_)) => {
                 false
             }

@@ -30,7 +30,7 @@ pub struct Node {
     pub(super) record: NodeRecord,
     pub(super) phase: Phase,
     pub(super) link: Option<Link<ToAgent>>,
-    /// Inputs that wait for the present phase to end.
+    /// Inputs that wait for the present phase to end, or for the agent to come back.
     pub(super) deferred: VecDeque<Input>,
     /// What follows each commit that is under way, oldest first.
     pub(super) commits: VecDeque<AfterCommit>,
@@ -41,6 +41,9 @@ pub struct Node {
     /// The questions that the agent has not answered, by number.
     pub(super) queries: BTreeMap<u64, Outcome<agent::Answer>>,
     pub(super) queries_sent: u64,
+    /// Set as the manager starts, when the agent is about to come back. Questions for it wait
+    /// until it has, or until this moment.
+    pub(super) expected_by: Option<Moment>,
     /// Silence is counted in checks and not in time, so that a paused manager loses no node.
     pub(super) silent_checks: u32,
     pub(super) next_check: Moment,
@@ -117,6 +120,7 @@ impl Node {
             stale: BTreeSet::new(),
             queries: BTreeMap::new(),
             queries_sent: 0,
+            expected_by: None,
             silent_checks: 0,
             next_check: Moment::NEVER,
             failed_launches: 0,

@@ -1,1 +1,7 @@
+//! The machines together, driven by a loop over a queue: no runtime, no threads and no sleep.
 
+mod harness;
+mod keeper;
+mod scenarios;
+mod seeded;
+mod store;

@@ -1,0 +1,473 @@
+//! A driver for all the machines of a manager, which checks their invariants after every step.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use rota_model::config::Config;
+use rota_model::job::{Command, JobSpec, List, Submission};
+use rota_model::node::NodeSpec;
+use rota_model::{Amount, Epoch, JobId, Moment, Name, ProcessId, TaskSet, Timestamp};
+use rota_protocol::agent::{self, Exit, FromAgent, Held, Query, Tag, ToAgent};
+use rota_protocol::calls::{Action, NodeChange, Retry};
+use rota_protocol::handshake::{Caller, Role};
+use rota_protocol::{Document, Failure};
+
+use super::keeper::Keeper;
+use super::store::Store;
+use crate::batch::BatchJob;
+use crate::broker::Broker;
+use crate::job::{self, Message, Payload, PayloadRead, Request};
+use crate::node::{self, Node, heartbeat_period};
+use crate::records::{NodeRecord, Write};
+use crate::recovery::Recovery;
+use crate::registry::{self, NewJob, Registry, Revival};
+use crate::{Link, Machine, Mode, Reply, Requester, World};
+
+/// Where a test finds the answer to a request, once there is one.
+pub(super) type Answered<T> = Receiver<Result<T, Failure>>;
+
+/// Something that is on its way. A restart loses all of these.
+enum Event {
+    Registry(registry::Input),
+    Job(JobId, job::Input),
+    Node(Name, node::Input),
+    /// Writes on their way to the store, and what says that they have arrived.
+    Commit(Vec<Write>, Box<Event>),
+    /// For the keeper of a node, on the link with this id.
+    Keeper(Name, u64, ToAgent),
+    /// The processes that a node has offered to their jobs, each with its job's answer.
+    Offered(Name, Vec<(Tag, Receiver<bool>)>),
+}
+
+/// All that a restart loses.
+struct Machines {
+    registry: Registry,
+    broker: Broker,
+    jobs: BTreeMap<JobId, BatchJob>,
+    nodes: BTreeMap<Name, Node>,
+    recovery: Option<Recovery>,
+    events: VecDeque<Event>,
+}
+
+/// A manager's machines, with a store and keepers. Time stands still unless the test moves it.
+pub(super) struct Harness {
+    pub(super) store: Store,
+    pub(super) keepers: BTreeMap<Name, Keeper>,
+    config: Arc<Config>,
+    now: Moment,
+    epoch: Epoch,
+    links_made: u64,
+    machines: Machines,
+}
+
+/// What a step of a machine is to do.
+enum Step<Input> {
+    Start,
+    Handle(Input),
+    Deadline,
+}
+
+impl Harness {
+    /// Nodes of these names and CPUs, which have all joined.
+    pub(super) fn new(nodes: &[(&str, u64)]) -> Self {
+        let config = Arc::new(Config::default());
+        let mut harness = Self {
+            machines: Machines::new(&config, Epoch(0), &Store::default()),
+            store: Store::default(),
+            keepers: BTreeMap::new(),
+            config,
+            now: Moment(0),
+            epoch: Epoch(0),
+            links_made: 0,
+        };
+        harness.restart();
+        for &(name, cpus) in nodes {
+            let mut spec = NodeSpec { name: name.into(), ..NodeSpec::default() };
+            spec.resources.amount = Amount::cpus(cpus).with_memory_mib(cpus * 4096);
+            harness.keepers.insert(name.into(), Keeper::new(spec));
+            harness.connect(name);
+        }
+        harness.settle();
+        harness
+    }
+
+    /// Kills the manager, and starts another from the store. No node is connected to that yet.
+    pub(super) fn restart(&mut self) {
+        self.epoch.0 += 1;
+        self.machines = Machines::new(&self.config, self.epoch, &self.store);
+        for keeper in self.keepers.values_mut() {
+            keeper.link = None;
+        }
+        self.step_registry(Step::Start);
+        for id in Vec::from_iter(self.store.jobs.keys().copied()) {
+            let job = self.store.job(id);
+            let backlog = self.store.backlog(&job);
+            self.step_registry(Step::Handle(registry::Input::Load(Box::new(job), backlog)));
+        }
+        for record in Vec::from_iter(self.store.nodes.values().cloned()) {
+            self.start_node(record);
+        }
+        self.end_recovery_if_complete();
+    }
+
+    pub(super) fn connect(&mut self, node: &str) {
+        let name = Name::from(node);
+        if !self.machines.nodes.contains_key(&name) {
+            self.start_node(NodeRecord::unreported(name.clone()));
+        }
+        self.links_made += 1;
+        let keeper = self.keepers.get_mut(&name).unwrap();
+        keeper.link = Some(self.links_made);
+        // The harness reads what is sent from the effects, so the link carries nothing itself.
+        let link = Link::new(self.links_made, |_| {});
+        let join = node::Input::Join { report: Box::new(keeper.report()), link, reply: reply().0 };
+        self.send(Event::Node(name, join));
+    }
+
+    /// Cuts a node off, with no word to either side.
+    pub(super) fn cut_off(&mut self, node: &str) {
+        self.keepers.get_mut(node).unwrap().link = None;
+    }
+
+    pub(super) fn submit(&mut self, spec: JobSpec, tasks: u32) -> Answered<JobId> {
+        let owner = Caller { user: "ann".into(), role: Role::User };
+        let submission = Submission { spec, ..Submission::default() };
+        let job = NewJob::batch(&owner, self.wall(), submission, TaskSet::counted(tasks));
+        let (reply, answered) = reply();
+        self.send(Event::Registry(registry::Input::Submit(vec![job], reply)));
+        answered
+    }
+
+    pub(super) fn control(
+        &mut self,
+        job: JobId,
+        task: Option<u32>,
+        action: Action,
+    ) -> Answered<()> {
+        let (reply, answered) = reply();
+        self.deliver(job, Message::Request(Request::Control { task, action, reply }));
+        answered
+    }
+
+    pub(super) fn retry(&mut self, retry: Retry) -> Answered<u64> {
+        let (reply, answered) = reply();
+        self.send(Event::Registry(registry::Input::Retry(retry, reply)));
+        answered
+    }
+
+    pub(super) fn change_node(&mut self, node: &str, change: NodeChange) -> Answered<()> {
+        let (reply, answered) = reply();
+        self.send(Event::Node(node.into(), node::Input::Change(change, reply)));
+        answered
+    }
+
+    pub(super) fn ask_agent(&mut self, node: &str) -> Answered<agent::Answer> {
+        let (reply, answered) = reply();
+        self.send(Event::Node(node.into(), node::Input::Query(Query::FreePort, reply)));
+        answered
+    }
+
+    /// Every process that runs, with its node.
+    pub(super) fn running(&self) -> Vec<(Name, Tag)> {
+        let mut running = Vec::new();
+        for (node, keeper) in &self.keepers {
+            running.extend(keeper.running().map(|held| (node.clone(), held.tag.clone())));
+        }
+        running
+    }
+
+    pub(super) fn exit(&mut self, node: &Name, process: ProcessId, code: i32) {
+        let exit = Exit { code: Some(code), ..Exit::default() };
+        let message = self.keepers.get_mut(node).unwrap().end(process, exit);
+        self.say(node, message.expect("the process runs"));
+    }
+
+    /// Lets time pass, a heartbeat at a time, and the machines do all that they have to.
+    pub(super) fn wait(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        while self.now < end {
+            self.settle();
+            self.now = end.min(self.now + heartbeat_period(&self.config));
+            for name in Vec::from_iter(self.keepers.keys().cloned()) {
+                self.say(&name, FromAgent::Beat);
+            }
+            for name in Vec::from_iter(self.machines.nodes.keys().cloned()) {
+                self.step_node(&name, Step::Deadline);
+            }
+            for job in Vec::from_iter(self.machines.jobs.keys().copied()) {
+                self.step_job(job, Step::Deadline);
+            }
+        }
+        self.settle();
+    }
+
+    /// Runs until nothing is on its way.
+    pub(super) fn settle(&mut self) {
+        while self.step() {}
+    }
+
+    /// Delivers the oldest event, if there is one.
+    pub(super) fn step(&mut self) -> bool {
+        self.schedule();
+        let Some(event) = self.machines.events.pop_front() else { return false };
+        match event {
+            Event::Registry(input) => self.step_registry(Step::Handle(input)),
+            Event::Job(job, input) => self.step_job(job, Step::Handle(input)),
+            Event::Node(node, input) => self.step_node(&node, Step::Handle(input)),
+            Event::Commit(writes, committed) => {
+                for write in writes {
+                    self.store.apply(write);
+                }
+                self.send(*committed);
+            }
+            Event::Keeper(node, link, message) => self.tell_keeper(&node, link, message),
+            Event::Offered(node, offers) => self.collect_adoptions(node, offers),
+        }
+        true
+    }
+
+    fn wall(&self) -> Timestamp {
+        Timestamp(self.now.0)
+    }
+
+    fn send(&mut self, event: Event) {
+        self.machines.events.push_back(event);
+    }
+
+    fn deliver(&mut self, job: JobId, message: Message) {
+        self.send(Event::Registry(registry::Input::Deliver(job, message)));
+    }
+
+    fn commit(&mut self, writes: Vec<Write>, committed: Event) {
+        self.send(Event::Commit(writes, Box::new(committed)));
+    }
+
+    fn schedule(&mut self) {
+        let broker = &mut self.machines.broker;
+        broker.pass(self.now, usize::MAX);
+        broker.check_invariants();
+        for (job, notice) in broker.take_notices() {
+            self.send(Event::Job(job, job::Input::Scheduler(notice)));
+        }
+    }
+
+    /// Runs one step of the machine that `select` picks, if there still is one.
+    fn run<M: Machine>(
+        &mut self,
+        select: impl FnOnce(&mut Machines) -> Option<&mut M>,
+        step: Step<M::Input>,
+    ) -> Vec<M::Effect> {
+        let mode = Mode { safe: false, recovering: self.machines.recovery.is_some() };
+        let config = &self.config;
+        let world = World { now: self.now, wall: self.wall(), epoch: self.epoch, mode, config };
+        let mut effects = Vec::new();
+        if let Some(machine) = select(&mut self.machines) {
+            match step {
+                Step::Start => machine.start(&world, &mut effects),
+                Step::Handle(input) => machine.handle(&world, input, &mut effects),
+                Step::Deadline => machine.handle_deadline(&world, &mut effects),
+            }
+            machine.check_invariants();
+        }
+        effects
+    }
+
+    fn step_registry(&mut self, step: Step<registry::Input>) {
+        use registry::{Effect, Input};
+        for effect in self.run(|machines| Some(&mut machines.registry), step) {
+            match effect {
+                Effect::Commit(job, writes) => {
+                    self.commit(writes, Event::Registry(Input::Committed(job, Ok(()))));
+                }
+                Effect::StartSession(live) => {
+                    let job = live.job.id;
+                    self.machines.jobs.insert(job, BatchJob::new(*live));
+                    self.step_job(job, Step::Start);
+                }
+                // At once, since the session may be closed before a queued message would reach it.
+                Effect::Deliver(job, message) => {
+                    self.step_job(job, Step::Handle(job::Input::Message(message)));
+                }
+                Effect::CloseSession(job) => {
+                    self.machines.jobs.remove(&job);
+                    self.machines
+                        .events
+                        .retain(|event| !matches!(event, Event::Job(id, _) if *id == job));
+                }
+                Effect::PrepareRevival(retry) => {
+                    let mut revival = Revival::new(self.store.job(retry.job), &retry).unwrap();
+                    for task in self.store.tasks(retry.job) {
+                        revival.add_task(task);
+                    }
+                    let prepared = Input::RevivalPrepared(retry.job, Ok(Box::new(revival)));
+                    self.send(Event::Registry(prepared));
+                }
+                Effect::Answer(answer) => answer.send(),
+                Effect::ListEnded(_) | Effect::Unlist(_) | Effect::EndReservation(_) => {}
+                Effect::DeleteTasks(_) | Effect::Delete(_) => unreachable!("nothing expires"),
+            }
+        }
+    }
+
+    fn step_job(&mut self, job: JobId, step: Step<job::Input>) {
+        use job::{Effect, Input};
+        for effect in self.run(|machines| machines.jobs.get_mut(&job), step) {
+            match effect {
+                Effect::Scheduler(update) => {
+                    self.machines.broker.update_session(self.now, job, update)
+                }
+                Effect::Node(node, order) => {
+                    self.send(Event::Node(node, node::Input::Order(order)))
+                }
+                Effect::Commit(writes) => self.commit(writes, Event::Job(job, Input::Committed)),
+                Effect::Publish(view, _) if view.state.is_finished() => {
+                    assert_eq!(self.store.job(job).progress.state, view.state, "shown, not stored");
+                    self.send(Event::Registry(registry::Input::Ended(
+                        job,
+                        view.state,
+                        self.wall(),
+                    )));
+                }
+                Effect::ReadPayload => {
+                    let payload = Box::new(Payload::new(&Command::default(), List::default()));
+                    self.send(Event::Job(job, Input::PayloadRead(PayloadRead::Read(payload))));
+                }
+                Effect::FindPort(_, grant) => {
+                    let rendezvous = job::Rendezvous { address: None, port: 1 };
+                    self.send(Event::Job(job, Input::PortFound(grant, Some(rendezvous))));
+                }
+                Effect::Answer(answer) => answer.send(),
+                Effect::Publish(..) | Effect::Started(_) => {}
+                Effect::Push(..) => unreachable!("a batch job has no client"),
+            }
+        }
+    }
+
+    fn start_node(&mut self, record: NodeRecord) {
+        let name = record.spec.name.clone();
+        self.machines.nodes.insert(name.clone(), Node::new(record));
+        self.step_node(&name, Step::Start);
+    }
+
+    fn step_node(&mut self, name: &Name, step: Step<node::Input>) {
+        use node::{Effect, Input};
+        for effect in self.run(|machines| machines.nodes.get_mut(name), step) {
+            match effect {
+                Effect::Agent(link, message) => {
+                    self.send(Event::Keeper(name.clone(), link.id(), message))
+                }
+                Effect::Scheduler(update) => {
+                    self.machines.broker.update_node(self.now, name.clone(), update)
+                }
+                Effect::Exited(job, process, exit) => {
+                    self.deliver(job, Message::Exited(process, exit))
+                }
+                Effect::OfferForAdoption(held) => self.offer(name, held),
+                Effect::Commit(write) => {
+                    self.commit(vec![*write], Event::Node(name.clone(), Input::Committed));
+                }
+                Effect::AccountedFor(lost_work_in) => {
+                    if let Some(recovery) = &mut self.machines.recovery {
+                        recovery.account_for(name.clone(), lost_work_in);
+                    }
+                    self.end_recovery_if_complete();
+                }
+                Effect::Answer(answer) => answer.send(),
+                Effect::Publish(_) | Effect::Log { .. } => {}
+                Effect::SendChunk { .. } | Effect::Removed => unreachable!("no test asks for this"),
+            }
+        }
+    }
+
+    fn end_recovery_if_complete(&mut self) {
+        if let Some(recovery) = self.machines.recovery.take_if(|recovery| recovery.is_complete()) {
+            self.send(Event::Registry(registry::Input::Recovered(Arc::new(
+                recovery.into_losses(),
+            ))));
+        }
+    }
+
+    fn offer(&mut self, node: &Name, processes: Vec<Held>) {
+        let mut offers = Vec::new();
+        for held in processes {
+            let (reply, answered) = reply();
+            let tag = held.tag.clone();
+            let adopt = Request::Adopt { node: node.clone(), held: Box::new(held), reply };
+            self.deliver(tag.job, Message::Request(adopt));
+            offers.push((tag, answered));
+        }
+        self.send(Event::Offered(node.clone(), offers));
+    }
+
+    /// An offer to a job whose end is being stored is answered late, and the answer is then no.
+    fn collect_adoptions(&mut self, node: Name, offers: Vec<(Tag, Receiver<bool>)>) {
+        let mut adopted = Vec::new();
+        for (tag, answered) in offers {
+            if answered.try_recv() == Ok(true) {
+                adopted.push((tag.process, tag.job));
+            }
+        }
+        self.send(Event::Node(node, node::Input::Adopted(adopted)));
+    }
+
+    fn tell_keeper(&mut self, node: &Name, link: u64, message: ToAgent) {
+        let now = self.wall();
+        let keeper = self.keepers.get_mut(node).unwrap();
+        if keeper.link != Some(link) {
+            return;
+        }
+        match message {
+            ToAgent::Order(order) => {
+                if let Some(message) = keeper.obey(order, now) {
+                    self.say(node, message);
+                }
+            }
+            ToAgent::Query(number, _) => {
+                let port = Document::new(&agent::Answer::Port { address: None, port: 1 });
+                self.say(node, FromAgent::Answer(number, Ok(port)));
+            }
+            ToAgent::Refused(_) => keeper.link = None,
+            _ => {}
+        }
+    }
+
+    /// Sends a message from a node, if that is connected.
+    fn say(&mut self, node: &Name, message: FromAgent) {
+        if let Some(link) = self.keepers[node].link {
+            self.send(Event::Node(node.clone(), node::Input::Agent(link, message)));
+        }
+    }
+}
+
+impl Machines {
+    fn new(config: &Config, epoch: Epoch, store: &Store) -> Self {
+        let nodes = Vec::from_iter(store.nodes.values().cloned());
+        Self {
+            registry: Registry::new(store.last_job),
+            broker: Broker::new(config, epoch),
+            jobs: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            recovery: Some(Recovery::new(&nodes)),
+            events: VecDeque::new(),
+        }
+    }
+}
+
+/// A return address, and the place where its answer will be.
+fn reply<T: Send + 'static>() -> (Reply<T>, Receiver<T>) {
+    let (sender, receiver) = channel();
+    (Reply::new(sender), receiver)
+}
+
+impl<T: Send> Requester<T> for Sender<T> {
+    fn receive(self: Box<Self>, answer: T) {
+        // The test may have no use for the answer.
+        let _ = self.send(answer);
+    }
+
+    fn is_gone(&self) -> bool {
+        false
+    }
+}
