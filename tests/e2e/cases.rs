@@ -162,17 +162,37 @@ fn shared_cases(file: &str) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs the folder `shared` beside the checkout"]
-fn the_published_replays_are_matched_and_beaten() {
+fn the_published_replays_are_matched() {
     let trace = format!("{SHARED}/traces/swf/KTH-SP2.swf");
-    let runs = Rota::new().rows(&format!("simulate {trace} --policy fcfs,easy,default"));
-    let [fcfs, easy, default] = &runs[..] else { panic!("there are not three runs: {runs:?}") };
+    let runs = Rota::new().rows(&format!("simulate {trace} --policy fcfs,easy"));
+    let [fcfs, easy] = &runs[..] else { panic!("there are not two runs: {runs:?}") };
     let slowdown = |run: &Value| run["mean_bounded_slowdown"].as_f64().unwrap();
-    let longest_wait = |run: &Value| run["max_wait_s"].as_f64().unwrap();
     let is_close = |found: f64, published: f64| (found / published - 1.0).abs() < 0.005;
     assert!(is_close(slowdown(fcfs), 6814.97), "{fcfs}");
     assert!(is_close(slowdown(easy), 92.58), "{easy}");
-    assert!(slowdown(default) <= 50.0, "{default}");
-    assert!(longest_wait(default) <= 1.5 * longest_wait(easy), "{default} against {easy}");
     assert_eq!(fcfs["jobs"], 28_481);
     assert_eq!(fcfs["skipped"], 8);
+    assert_eq!(fcfs["cut_tasks"], 475);
+}
+
+/// EASY's figures are those of an independent replay, in `shared/traces/SOURCES.md`.
+#[test]
+#[ignore = "needs the folder `shared` beside the checkout"]
+fn the_default_policy_beats_easy_on_four_sites_logs() {
+    let logs = [
+        ("KTH-SP2.swf", 92.58, 6837.0, 262_194.0),
+        ("CTC-SP2-1996-3.1-cln.swf.gz", 48.83, 13_942.0, 303_954.0),
+        ("SDSC-BLUE-2000-4.2-cln.swf.gz", 37.41, 7870.0, 428_774.0),
+        ("RICC-2010-2.swf.gz", 207.34, 22_183.0, 445_901.0),
+    ];
+    let mut product = 1.0;
+    for (log, slowdown, mean_wait_s, max_wait_s) in logs {
+        let run = Rota::new().json(&format!("simulate {SHARED}/traces/swf/{log}"));
+        let figure = |name: &str| run[name].as_f64().unwrap();
+        assert!(figure("mean_wait_s") <= mean_wait_s, "{log}: {run}");
+        assert!(figure("max_wait_s") <= 1.5 * max_wait_s, "{log}: {run}");
+        product *= figure("mean_bounded_slowdown") / slowdown;
+    }
+    let geometric_mean = product.powf(1.0 / logs.len() as f64);
+    assert!(geometric_mean <= 0.40, "the slowdown is {geometric_mean} of EASY's");
 }

@@ -117,9 +117,7 @@ impl Simulate {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let summaries: Vec<_> = outcomes.into_iter().map(|outcome| outcome.summary).collect();
-        for (why, count) in &summaries[0].skipped_because {
-            output::note(format_args!("skipped {count}: {why}"));
-        }
+        note_departures(&summaries);
         match summaries.as_slice() {
             [only] if self.format.json => output::json(only),
             all => self.format.print(all, |all| table(HEADER, all.iter().map(row))),
@@ -184,6 +182,37 @@ impl Simulate {
         let read = |path: &PathBuf| Ok((format!("{} ", path.display()), read_config(path)?));
         self.config.iter().map(read).collect()
     }
+}
+
+/// Says how the replays departed from the trace. Where they differ in that, each is named.
+fn note_departures(summaries: &[Summary]) {
+    let notes: Vec<_> = summaries.iter().map(departures).collect();
+    for (number, (summary, own)) in summaries.iter().zip(&notes).enumerate() {
+        for note in own {
+            if !notes.iter().all(|others| others.contains(note)) {
+                output::note(format_args!("{}: {note}", summary.name));
+            } else if number == 0 {
+                output::note(format_args!("{note}"));
+            }
+        }
+    }
+}
+
+fn departures(summary: &Summary) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (why, count) in &summary.skipped_because {
+        notes.push(format!("skipped {count}: {why}"));
+    }
+    for (what, count) in &summary.assumed {
+        notes.push(format!("changed {count}: {what}"));
+    }
+    if summary.cut_tasks > 0 {
+        notes.push(format!(
+            "cut {} runs to their time limits, which removes {:.1}% of the work",
+            summary.cut_tasks, summary.cut_work_percent
+        ));
+    }
+    notes
 }
 
 fn row(summary: &Summary) -> [String; 8] {

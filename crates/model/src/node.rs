@@ -11,6 +11,9 @@ use crate::{Name, Resources};
 pub const GPU_MODEL_LABEL: &str = "gpu";
 /// A label that every node has, whose value is the node's name.
 pub const NAME_LABEL: &str = "node";
+/// A label that the manager gives every node, which says whose jobs its agent takes.
+#[doc(hidden)]
+pub const TRUST_LABEL: &str = "rota.runs";
 
 /// A node as its agent describes it on joining.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

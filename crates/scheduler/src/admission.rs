@@ -10,18 +10,16 @@ use crate::keys::{CounterId, NodeKey, PoolId};
 use crate::load::Load;
 use crate::room::Need;
 use crate::scheduler::Scheduler;
+use crate::state::accounts::User;
 use crate::state::demand::{GANG_OF_ONE, gang_fits};
-use crate::state::nodes::has_labels;
-use crate::state::pools::Pool;
+use crate::state::nodes::{Labels, has_labels};
+use crate::state::pools::{Pool, common_labels};
 
 /// How many pools an error suggests.
 const POOLS_SUGGESTED: usize = 30;
 
 /// Stands for a named resource that no node has.
 const UNKNOWN_COUNTER: CounterId = CounterId::MAX;
-
-/// In a pool's list of users, this is everyone.
-const EVERYONE: &str = "*";
 
 impl Scheduler {
     /// Gives the job its pool and that pool's defaults, or refuses it.
@@ -31,9 +29,10 @@ impl Scheduler {
         job.pool = Some(pool.name.clone());
         apply_time_limits(pool, job)?;
         apply_memory_limits(pool, job)?;
-        self.check_within_ceilings(id, job)?;
+        self.check_within_ceilings(id, user, job)?;
+        let labels = labels_in_pool(pool, job)?;
         if !job.wait_for_node {
-            self.check_fits_somewhere(job)?;
+            self.check_fits_somewhere(job, &labels)?;
         }
         Ok(())
     }
@@ -70,11 +69,7 @@ impl Scheduler {
             let others = others.join(", ");
             return Err(invalid!("there is no pool {name:?} that takes jobs; use one of {others}"));
         };
-        let is_listed =
-            |users: &Vec<Name>| users.iter().any(|name| name == user || name == EVERYONE);
-        let may_submit =
-            is_admin || self.pools.pools[id].config.users.as_ref().is_none_or(is_listed);
-        if !may_submit {
+        if !is_admin && !self.pools.pools[id].admits(user) {
             return Err(invalid!(
                 "{user} may not submit to pool {name}; choose another with --pool, or ask an admin"
             ));
@@ -82,8 +77,13 @@ impl Scheduler {
         Ok(id)
     }
 
-    /// Refuses a job of which one unit alone would pass a limit of its pool, or of one above.
-    fn check_within_ceilings(&self, pool: PoolId, job: &JobSpec) -> Result<(), Invalid> {
+    /// Refuses a job of which one unit alone would pass a limit of its user, its pool, or one above.
+    fn check_within_ceilings(
+        &self,
+        pool: PoolId,
+        user: &Name,
+        job: &JobSpec,
+    ) -> Result<(), Invalid> {
         let ranks = job.gang.unwrap_or(GANG_OF_ONE).size;
         let needed = job.shape.resources.amount.times(ranks.into());
         let load = Load::new(needed, 0);
@@ -98,41 +98,53 @@ impl Scheduler {
                 ));
             }
         }
-        Ok(())
+        match User::new(self.config.users.get(user)).max {
+            Some(ceiling) if !load.fits_in(ceiling) => Err(invalid!(
+                "the job needs {needed} at once, and {user} may use {} in all; ask for less, or ask an admin",
+                binding_part(load, ceiling, ceiling)
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a job that the empty cluster could not run. Lost and drained nodes count, since
     /// they may come back.
-    fn check_fits_somewhere(&self, job: &JobSpec) -> Result<(), Invalid> {
+    fn check_fits_somewhere(&self, job: &JobSpec, labels: &Labels) -> Result<(), Invalid> {
         let counter_id = |name: &Name| self.nodes.known_counter(name).unwrap_or(UNKNOWN_COUNTER);
         let need = Need::new(&job.shape.resources, counter_id);
-        let copies = self.nodes_allowed(job).map(|node| self.nodes.total(node).copies(&need));
+        let copies =
+            self.nodes_allowed(job, labels).map(|node| self.nodes.total(node).copies(&need));
         if self.nodes.count() == 0 || gang_fits(job.gang.unwrap_or(GANG_OF_ONE), copies) {
             return Ok(());
         }
-        let cause = self.describe_misfit(job);
+        let cause = self.describe_misfit(job, labels);
         Err(invalid!("the job could never run: {cause}; ask for less, or add --wait-for-node"))
     }
 
-    /// The nodes that have the labels that the job requires, and that it does not exclude.
-    fn nodes_allowed(&self, job: &JobSpec) -> impl Iterator<Item = NodeKey> {
+    /// The nodes that have the labels, and that the job does not exclude.
+    fn nodes_allowed(&self, job: &JobSpec, labels: &Labels) -> impl Iterator<Item = NodeKey> {
         self.nodes.keys().filter(|&node| {
             let spec = self.nodes.spec(node);
             let is_excluded = |place: &Name| *place == spec.name || *place == spec.rack();
-            has_labels(spec, &job.shape.require) && !job.exclude.iter().any(is_excluded)
+            has_labels(spec, labels) && !job.exclude.iter().any(is_excluded)
         })
     }
 
     /// Sets what the job needs beside the node that comes nearest to it.
-    fn describe_misfit(&self, job: &JobSpec) -> String {
+    fn describe_misfit(&self, job: &JobSpec, labels: &Labels) -> String {
         let resources = &job.shape.resources;
-        let largest = self.nodes_allowed(job).max_by_key(|&node| {
+        let largest = self.nodes_allowed(job, labels).max_by_key(|&node| {
             let total = self.nodes.total(node);
             let useful = resources.amount.zip(total.amount(), u64::min);
             (useful.gpu_milli, useful.cpu_milli, useful.memory_mib, total.cpu_milli)
         });
         let Some(node) = largest else {
-            return "no node has the labels that it requires and is not excluded".to_owned();
+            let who = if *labels == job.shape.require {
+                "it requires"
+            } else {
+                "it and its pool require"
+            };
+            return format!("no node has the labels that {who} and is not excluded");
         };
         let mut needs = resources.to_string();
         if let Some(gang) = job.gang {
@@ -145,6 +157,21 @@ impl Scheduler {
         let offered = self.nodes.resources(self.nodes.total(node));
         format!("it needs {needs}, and the largest node, {name}, has {offered}")
     }
+}
+
+/// The labels that the job's nodes need in this pool.
+fn labels_in_pool(pool: &Pool, job: &JobSpec) -> Result<Labels, Invalid> {
+    let labels = common_labels(&job.shape.require, &pool.config.require);
+    for (key, allowed) in &pool.config.require {
+        if let Some(asked) = job.shape.require.get(key).filter(|_| labels[key].is_empty()) {
+            return Err(invalid!(
+                "--require {key}={asked} rules out the nodes of pool {}, which have {key}={allowed}; \
+                 leave it out, or use another pool",
+                pool.name
+            ));
+        }
+    }
+    Ok(labels)
 }
 
 /// Gives the job the pool's default time limit if it has none, and holds it to the pool's maximum.

@@ -1,13 +1,14 @@
-//! Making and removing demands, and keeping each in its place in the order.
+//! Making, regrouping and removing demands.
 
-use rota_model::ask::Locality;
-use rota_model::{Moment, Name};
+use rota_model::Name;
+use rota_model::ask::{Locality, Shape};
 
-use crate::keys::{DemandKey, PlaceId, SessionKey};
-use crate::order::{self, JobFacts, SortKey};
+use crate::keys::{AccountId, ClassKey, DemandKey, PlaceId, SessionKey, ShapeKey};
 use crate::scheduler::Scheduler;
 use crate::state::ask_queue::AskQueue;
 use crate::state::demand::{Demand, DemandClass, Request};
+use crate::state::pools::common_labels;
+use crate::state::waits::Wait;
 
 /// The most units that one call adds. It is far more than any array has tasks.
 const MOST_UNITS_AT_ONCE: u64 = u32::MAX as u64;
@@ -39,12 +40,11 @@ impl Scheduler {
             time_limit,
             gang: request.gang,
             pinned: self.sessions[key].spec.no_requeue && time_limit.is_some(),
+            is_of_running_job: false,
         };
         let known = &self.sessions[key].demands;
-        let position = known.iter().position(|&other| {
-            let other = &self.demands[other];
-            other.class == class && other.prefer == prefer
-        });
+        let position =
+            known.iter().position(|&other| self.demands[other].was_asked_as(&class, &prefer));
         match position {
             Some(position) => {
                 self.shapes.release(class.shape);
@@ -64,27 +64,90 @@ impl Scheduler {
         class: DemandClass,
         prefer: Box<[PlaceId]>,
     ) -> SessionDemand {
-        self.gpu_mix.record(&self.shapes[class.shape].fit);
-        let session = &mut self.sessions[session_key];
-        let class_vertex = self.pools.join_class(session.account, &class);
+        let account = self.sessions[session_key].account;
+        let class_key = self.join_class(account, &class);
         let key = self.demands.insert_with_key(|key| Demand {
             session: session_key,
-            account: session.account,
+            account,
             class,
+            class_key,
+            own_shape: None,
             prefer,
             queue: AskQueue::default(),
             pending: 0,
             reach: Locality::Node,
             missed_since: None,
-            vertex: self.pools.tree.add(class_vertex, Some(key)),
-            class_vertex,
+            waits_for_locality: false,
+            has_held: false,
+            vertex: self.pools.tree.add(self.classes[class_key].vertex, Some(key)),
             counted: 0,
-            unserved_since: (session.running == 0).then_some(session.waiting_since),
+            wait: Wait::Unlisted,
             is_stale: false,
         });
-        let position = session.demands.len() as u32;
-        session.demands.push(key);
-        SessionDemand { key, position }
+        self.apply_pool_labels(key);
+        self.gpu_mix.record(&self.shapes[self.demands[key].class.shape].fit);
+        let demands = &mut self.sessions[session_key].demands;
+        demands.push(key);
+        SessionDemand { key, position: demands.len() as u32 - 1 }
+    }
+
+    fn join_class(&mut self, account: AccountId, class: &DemandClass) -> ClassKey {
+        let account_vertex = self.pools.accounts[account].vertex;
+        self.classes.join(account, class, account_vertex, &mut self.pools.tree)
+    }
+
+    /// Gives the demand the shape that it asked for, with the labels that its pool requires now.
+    pub(crate) fn apply_pool_labels(&mut self, key: DemandKey) {
+        let demand = &self.demands[key];
+        let required = &self.pools.pool_of(demand.account).config.require;
+        if required.is_empty() && demand.own_shape.is_none() {
+            return;
+        }
+        let old = demand.class.shape;
+        let own = demand.own_shape.unwrap_or(old);
+        let asked = &self.shapes[own].asked;
+        let require = common_labels(&asked.require, required);
+        if require == self.shapes[old].asked.require {
+            return;
+        }
+        let shape = Shape { resources: asked.resources.clone(), require, time_limit: None };
+        let new = self.shapes.acquire(&shape, &mut self.nodes);
+        self.change_shape(key, new);
+
+        // The demand keeps one count in its own shape, and one in its class's if that is another.
+        if old != own {
+            self.shapes.release(old);
+        }
+        if new == own {
+            self.shapes.release(own);
+        }
+        self.demands[key].own_shape = (new != own).then_some(own);
+    }
+
+    /// Gives the demand a shape of the same size as its present one.
+    fn change_shape(&mut self, key: DemandKey, shape: ShapeKey) {
+        let demand = &self.demands[key];
+        if demand.counted > 0 {
+            self.shapes.count_waiting(demand.class.shape, false);
+            self.shapes.count_waiting(shape, true);
+        }
+        self.change_class(key, DemandClass { shape, ..demand.class.clone() });
+    }
+
+    /// Moves a demand to another class, and keeps its place in the queue.
+    pub(crate) fn change_class(&mut self, key: DemandKey, class: DemandClass) {
+        let new_key = self.join_class(self.demands[key].account, &class);
+        let demand = &mut self.demands[key];
+        let old_key = std::mem::replace(&mut demand.class_key, new_key);
+        let old_class = std::mem::replace(&mut demand.class, class);
+        let sort_key = self.pools.tree.key(demand.vertex);
+        self.pools.tree.move_leaf(demand.vertex, self.classes[new_key].vertex);
+        self.pools.tree.set_key(demand.vertex, sort_key);
+
+        let account = demand.account;
+        self.reorder_class(old_key, account);
+        self.reorder_class(new_key, account);
+        self.classes.leave(old_key, account, old_class, &mut self.pools.tree);
     }
 
     /// Removes a demand that has nothing pending or granted.
@@ -92,8 +155,11 @@ impl Scheduler {
         self.reorder(key);
         let demand = self.demands.remove(key).expect("a session's demands last as long as it does");
         self.pools.tree.remove(demand.vertex);
-        self.pools.leave_class(demand.account, &demand.class);
         self.shapes.release(demand.class.shape);
+        if let Some(own) = demand.own_shape {
+            self.shapes.release(own);
+        }
+        self.classes.leave(demand.class_key, demand.account, demand.class, &mut self.pools.tree);
     }
 
     /// Changes how many units a demand waits for, other than by granting one.
@@ -104,88 +170,5 @@ impl Scheduler {
         let need = &self.shapes[demand.class.shape].fit.need;
         self.nodes.count_runnable(need, more_units * i128::from(demand.width()));
         self.mark_stale(key);
-    }
-
-    /// Brings the whole order up to date. A thousand releases cost one reordering.
-    pub(crate) fn refresh_order(&mut self, now: Moment) {
-        self.pools.refresh(now, self.nodes.capacity());
-        while let Some(key) = self.stale.pop() {
-            if let Some(demand) = self.demands.get_mut(key) {
-                demand.is_stale = false;
-                self.reorder(key);
-            }
-        }
-    }
-
-    /// How many of its pending units the demand's own session would let it start now.
-    #[inline]
-    pub(crate) fn usable(&self, demand: &Demand) -> u64 {
-        let session = self.session(demand);
-        if session.is_early {
-            return 0;
-        }
-        let Some(most) = session.spec.max_running else { return demand.pending };
-        // Adopted grants may take a session past its limit.
-        let allowed = u64::from(most).saturating_sub(session.running.div_ceil(demand.width()));
-        demand.pending.min(allowed)
-    }
-
-    /// Where the demand stands among its account's.
-    #[inline]
-    pub(crate) fn sort_key(&self, demand: &Demand) -> SortKey {
-        let session = self.session(demand);
-        let facts = JobFacts {
-            id: session.spec.job,
-            priority: session.spec.priority,
-            submitted: session.spec.since,
-            waiting_since: session.waiting_since,
-            deadline: session.spec.deadline,
-            time_limit: demand.class.time_limit,
-            running: session.running,
-        };
-        order::job(self.pools.pool_of(demand.account).order, &facts)
-    }
-
-    /// Puts a demand in its place in the order, or takes it out if it can use nothing.
-    #[inline]
-    pub(crate) fn reorder(&mut self, key: DemandKey) {
-        let demand = &self.demands[key];
-        let usable = self.usable(demand);
-        let sort_key = (usable > 0).then(|| self.sort_key(demand));
-        if usable != demand.counted {
-            self.count_as_waiting(key, usable);
-        }
-        let demand = &self.demands[key];
-        let tree = &mut self.pools.tree;
-        tree.set_key(demand.vertex, sort_key);
-        tree.set_key(demand.class_vertex, tree.first_key(demand.class_vertex));
-        self.pools.reorder(demand.account);
-    }
-
-    /// Counts `units` of the demand, in place of those counted before, in all the sums of what waits.
-    #[inline]
-    fn count_as_waiting(&mut self, key: DemandKey, units: u64) {
-        let unit = self.unit_load(&self.demands[key]);
-        let demand = &mut self.demands[key];
-        let before = demand.counted;
-        demand.counted = units;
-        let waiting = &mut self.pools.accounts[demand.account].waiting;
-        if units > before {
-            waiting.add(unit, units - before);
-        } else {
-            waiting.subtract(unit, before - units);
-        }
-
-        let waits = units > 0;
-        if waits == (before > 0) {
-            return;
-        }
-        self.shapes.count_waiting(demand.class.shape, waits);
-        let Some(since) = demand.unserved_since else { return };
-        if waits {
-            self.unserved.insert((since, key));
-        } else {
-            self.unserved.remove(&(since, key));
-        }
     }
 }

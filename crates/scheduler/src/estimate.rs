@@ -4,7 +4,6 @@ use foldhash::HashMap;
 use rota_model::{Amount, Moment, Run, Timeline};
 
 use crate::keys::{DemandKey, SessionKey};
-use crate::order;
 use crate::scheduler::Scheduler;
 use crate::state::demand::Demand;
 
@@ -24,7 +23,7 @@ impl Scheduler {
             let demand = &self.demands[key];
             let kind = (demand.class.shape, demand.class.gang);
             if openings.len() < OPENINGS {
-                openings.entry(kind).or_insert_with(|| self.opening(now, demand, |_| true)?.start);
+                openings.entry(kind).or_insert_with(|| self.opening(now, key, |_| true)?.start);
             }
             let earliest = openings.get(&kind).copied().unwrap_or(Some(now));
             let start = earliest.and_then(|earliest| self.book(&mut busy, demand, earliest));
@@ -40,18 +39,24 @@ impl Scheduler {
             if self.usable(demand) == 0 {
                 continue;
             }
-            let pool = self.pools.pool_of(demand.account);
-            let used = self.pools.accounts[demand.account].used;
-            let share = order::for_weight(self.pools.cluster.dominant(used), pool.config.weight);
-            let job_key = self.sort_key(demand);
-            queue.push((order::user(pool.order, share, job_key), job_key, key));
+            let job_key =
+                self.key_in_account(self.sort_key(demand), demand.class_key, demand.account);
+            let account_key = self.pools.account_key(demand.account, job_key);
+            let is_firm = self.firm_holds.since(key).is_some();
+            queue.push((
+                !is_firm,
+                self.pools.top_standing(demand.account),
+                account_key,
+                job_key,
+                key,
+            ));
         }
         if queue.len() > QUEUE_DEPTH {
             queue.select_nth_unstable(QUEUE_DEPTH);
             queue.truncate(QUEUE_DEPTH);
         }
         queue.sort_unstable();
-        queue.into_iter().map(|(_, _, key)| key).collect()
+        queue.into_iter().map(|(.., key)| key).collect()
     }
 
     /// How much of the cluster is granted or promised to reservations, from `now` on.

@@ -32,7 +32,7 @@ pub fn entitlements(config: &Config, capacity: Amount) -> Vec<(Name, Amount)> {
 fn pool_contender(pool: &Pool, demand: Load) -> Contender {
     Contender {
         parent: pool.parent,
-        weight: pool.config.weight,
+        weight: pool.weight,
         priority: pool.config.priority,
         min: Load::new(pool.config.min.floor(), 0),
         max: pool.max,
@@ -73,13 +73,20 @@ impl Scheduler {
 
     fn account_contender(&self, id: AccountId) -> Contender {
         let account = &self.pools.accounts[id];
-        let mut limits = self.pools.pools_above(id).map(|pool| self.pools.pools[pool].max_per_user);
+        let user = &self.pools.users[account.user_id];
+        let mut max = Load::UNBOUNDED;
+        if let Some(limit) = user.max {
+            max = limit.excess_over(user.used - account.used);
+        }
+        for pool in self.pools.pools_above(id) {
+            max = self.pools.pools[pool].max_per_user.map_or(max, |limit| limit.zip(max, u64::min));
+        }
         Contender {
             parent: Some(account.pool),
-            weight: 1.0,
+            weight: account.weight,
             priority: 0,
             min: Load::ZERO,
-            max: limits.find_map(|limit| limit).unwrap_or(Load::UNBOUNDED),
+            max,
             demand: account.used + self.without_absent_resources(account.waiting.load()),
         }
     }

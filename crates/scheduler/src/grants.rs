@@ -14,8 +14,9 @@ use crate::scheduler::Scheduler;
 use crate::state::ask_queue::AskQueue;
 use crate::state::demand::Request;
 use crate::state::ledger::LedgerEntry;
-use crate::state::session::AskState;
+use crate::state::session::{AskState, Session};
 use crate::state::shapes::Asked;
+use crate::state::waits::Wait;
 
 /// The smallest step of the clock.
 const INSTANT: Duration = Duration::from_millis(1);
@@ -35,16 +36,52 @@ impl Scheduler {
     /// Frees a grant, or withdraws an ask that still waits. An unknown id is ignored.
     #[inline]
     pub fn release(&mut self, now: Moment, key: SessionKey, ask: AskId) {
-        let Some(session) = self.sessions.get_mut(key) else { return };
-        match session.asks.remove(&ask) {
-            Some(AskState::Granted(grant)) => self.free_grant(now, grant),
-            Some(AskState::Waiting(position)) => {
+        if let Some(entry) = self.drop_ask(now, key, ask) {
+            self.learn_from(now, &entry);
+        }
+    }
+
+    /// The same, without learning how long the task ran. Returns the grant that was freed.
+    #[inline]
+    pub(crate) fn drop_ask(
+        &mut self,
+        now: Moment,
+        key: SessionKey,
+        ask: AskId,
+    ) -> Option<LedgerEntry> {
+        let session = self.sessions.get_mut(key)?;
+        match session.asks.remove(&ask)? {
+            AskState::Granted(grant) => Some(self.free_grant(now, grant)),
+            AskState::Waiting(position) => {
                 let demand = session.demands[position as usize];
                 let still_waiting = self.demands[demand].pending - 1;
                 self.set_pending(demand, still_waiting);
                 self.demands[demand].queue.withdraw(ask, still_waiting);
+                None
             }
-            None => {}
+        }
+    }
+
+    /// Remembers how long a grant that has just been freed was kept, unless it was cut short.
+    #[inline]
+    fn learn_from(&mut self, now: Moment, entry: &LedgerEntry) {
+        let demand = &self.demands[entry.demand];
+        if entry.is_revoked {
+            self.sessions[demand.session].was_preempted = true;
+            return;
+        }
+        // A gang is one run, which is counted when its last rank ends.
+        if demand.class.gang.is_some()
+            && !self.session(demand).running.is_multiple_of(demand.width())
+        {
+            return;
+        }
+        let kind = self.task_kind(demand);
+        let run_ms = (now.0 - entry.since.0).max(0) as u64;
+        let is_news = self.pools.accounts[demand.account].runs.record(kind, run_ms);
+        if is_news {
+            self.pools.mark_unsaved(demand.account);
+            self.classes[demand.class_key].needs_prediction = true;
         }
     }
 
@@ -61,7 +98,8 @@ impl Scheduler {
     /// What a grant was asked for.
     pub fn shape_of(&self, grant: GrantKey) -> Option<Shape> {
         let demand = &self.demands[self.ledger.entries.get(grant)?.demand];
-        let Asked { resources, require } = self.shape(demand).asked.clone();
+        let Asked { resources, require } =
+            self.shapes[demand.own_shape.unwrap_or(demand.class.shape)].asked.clone();
         Some(Shape { resources, require, time_limit: demand.class.time_limit })
     }
 
@@ -77,7 +115,7 @@ impl Scheduler {
             return None;
         }
         if let Some(ask) = found.ask {
-            self.release(now, session, ask);
+            self.drop_ask(now, session, ask);
         }
         let key = self.demand_for(session, request).key;
         let need = &self.shapes[self.demands[key].class.shape].fit.need;
@@ -99,7 +137,7 @@ impl Scheduler {
         let revocations: Vec<_> =
             on_lost_nodes.map(|entry| self.revocation(entry, RevokeReason::NodeLost)).collect();
         for revocation in &revocations {
-            self.release(now, revocation.session, revocation.ask);
+            self.drop_ask(now, revocation.session, revocation.ask);
         }
         decisions.revocations.extend(revocations);
     }
@@ -118,6 +156,15 @@ impl Scheduler {
         decisions: &mut Decisions,
     ) {
         let demand = &mut self.demands[key];
+        if demand.has_held {
+            demand.has_held = false;
+            self.pools.note_drain(demand.account);
+        }
+        self.firm_holds.remove(key);
+        if demand.wait.is_overdue() {
+            self.waits.relist(key, demand.account, demand.wait, Wait::Since(now));
+            demand.wait = Wait::Since(now);
+        }
         let ask = demand.queue.pop();
         demand.pending -= 1;
         let had_preference =
@@ -132,19 +179,25 @@ impl Scheduler {
         }
 
         let session = demand.session;
+        self.pools.note_grant(demand.account, now);
         let ask = ask.map(|ask| ask.id);
         for &placement in placements {
             decisions.grants.push(self.enter_grant(now, now, key, ask, placement));
         }
         let session = &self.sessions[session];
-        if session.spec.max_running.is_none() {
+        if !self.binds_demands_together(session) {
             self.reorder(key);
             return;
         }
-        // `max_running` binds all of a session's demands together.
         for demand in session.demands.clone() {
             self.reorder(demand);
         }
+    }
+
+    /// Whether a grant to one of the session's demands changes what its others may have.
+    #[inline]
+    fn binds_demands_together(&self, session: &Session) -> bool {
+        session.spec.max_running.is_some() || self.pools.limits_jobs(session.account)
     }
 
     /// Records one grant, made at `since`, whose room has been taken from its node.
@@ -158,18 +211,18 @@ impl Scheduler {
         placement: Placement,
     ) -> Grant {
         let Placement { node, gpus, locality } = placement;
-        let demand = &mut self.demands[key];
-        if let Some(unserved_since) = demand.unserved_since {
-            self.unserved.remove(&(unserved_since, key));
-            demand.unserved_since = None;
-        }
-
+        let demand = &self.demands[key];
         let session = &mut self.sessions[demand.session];
         let ask = ask.unwrap_or_else(|| session.take_ask_id());
         let entry = LedgerEntry { demand: key, ask, gpus, since, node, is_revoked: false };
         let grant = self.ledger.entries.insert(entry);
         session.asks.insert(ask, AskState::Granted(grant));
         session.running += 1;
+        session.has_been_served = true;
+        session.was_preempted = false;
+        if session.running == 1 {
+            self.pools.count_running_job(demand.account, true);
+        }
         // It now stands behind a job that began to wait at the moment of this grant.
         session.waiting_since = since + INSTANT;
 
@@ -189,7 +242,7 @@ impl Scheduler {
 
     /// Undoes [`Self::enter_grant`], and gives the room back to the node.
     #[inline]
-    fn free_grant(&mut self, now: Moment, grant: GrantKey) {
+    fn free_grant(&mut self, now: Moment, grant: GrantKey) -> LedgerEntry {
         let entry = self.ledger.entries.remove(grant).expect("a granted ask is in the ledger");
         let LedgerEntry { demand: key, gpus, since, node, .. } = entry;
         let demand = &self.demands[key];
@@ -197,7 +250,11 @@ impl Scheduler {
         let shape = &self.shapes[demand.class.shape];
         let load = shape.load;
 
+        self.pools.note_release(demand.account, now, since, load);
         session.running -= 1;
+        if session.running == 0 {
+            self.pools.count_running_job(demand.account, false);
+        }
         self.nodes.give(node, &shape.fit.need, gpus);
         self.nodes.count_runnable(&shape.fit.need, -1);
         self.pools.change_use(demand.account, now, |used| *used -= load);
@@ -211,11 +268,11 @@ impl Scheduler {
             self.guarantees.entry(id).used -= load;
         }
 
-        // `max_running` binds all of a session's demands together.
-        if session.spec.max_running.is_some() {
+        if self.binds_demands_together(self.session(demand)) {
             self.mark_session_stale(demand.session);
         } else {
             self.mark_stale(key);
         }
+        entry
     }
 }

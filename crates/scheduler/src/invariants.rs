@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashSet};
 use rota_model::{Run, Timeline};
 
-use crate::keys::{SessionKey, ShapeKey};
+use crate::keys::{ClassKey, SessionKey, ShapeKey};
 use crate::load::{Load, WaitingLoad};
 use crate::scheduler::Scheduler;
 use crate::state::session::AskState;
 use crate::state::shapes::ShapeCounts;
+use crate::state::waits::{Wait, Waits};
 
 impl Scheduler {
     /// Panics if the ledger, the nodes, the indexes and the pools' sums disagree.
@@ -18,12 +19,14 @@ impl Scheduler {
     /// It may be called between any two other calls. It reads everything, so it is meant for tests.
     pub fn check_invariants(&self) {
         self.nodes.check_invariants();
-        self.pools.check_invariants();
+        self.pools.check_sums();
+        self.pools.check_tree();
         self.check_free_room();
         self.check_time_limits();
         self.check_sessions();
         self.check_accounts();
         self.check_order();
+        self.check_classes();
         self.check_shapes();
         self.check_runnable();
         self.check_guarantees();
@@ -96,10 +99,18 @@ impl Scheduler {
             used[demand.account] += self.shape(demand).load;
         }
         let mut waiting = vec![WaitingLoad::default(); self.pools.accounts.len()];
+        let mut waiting_demands = vec![0; self.pools.accounts.len()];
         for demand in self.demands.values() {
             waiting[demand.account].add(self.unit_load(demand), demand.counted);
+            waiting_demands[demand.account] += u32::from(demand.counted > 0);
+        }
+        let mut running_jobs = vec![0; self.pools.accounts.len()];
+        for session in self.sessions.values() {
+            running_jobs[session.account] += u32::from(session.running > 0);
         }
         for (id, account) in self.pools.accounts.iter().enumerate() {
+            assert_eq!(account.waiting_demands, waiting_demands[id], "demands are miscounted");
+            assert_eq!(account.running_jobs, running_jobs[id], "running jobs are miscounted");
             assert_eq!(account.used, used[id], "the use of {} is wrong", account.user);
             assert_eq!(account.waiting, waiting[id], "the demand of {} is wrong", account.user);
         }
@@ -108,7 +119,7 @@ impl Scheduler {
     /// A demand that can use something is in the queue, or is marked to be put there.
     fn check_order(&self) {
         let stale: HashSet<_> = self.stale.iter().collect();
-        let mut unserved = BTreeSet::new();
+        let mut waits = Waits::default();
         for (key, demand) in &self.demands {
             let job = self.job(demand);
             assert_eq!(demand.is_stale, stale.contains(&key), "job {job} is wrongly marked stale");
@@ -117,11 +128,27 @@ impl Scheduler {
             }
             let is_queued = self.pools.tree.key(demand.vertex).is_some();
             assert_eq!(is_queued, demand.counted > 0, "job {job} must be queued just if it waits");
-            if let Some(since) = demand.unserved_since.filter(|_| is_queued) {
-                unserved.insert((since, key));
-            }
+            assert_eq!(is_queued, demand.wait != Wait::Unlisted, "job {job} is wrongly listed");
+            waits.relist(key, demand.account, Wait::Unlisted, demand.wait);
         }
-        assert_eq!(self.unserved, unserved, "the list of unserved demands is wrong");
+        assert_eq!(self.waits, waits, "the lists of waiting demands are wrong");
+        for holder in &self.firm_holds.holders {
+            assert!(self.demands[holder.demand].counted > 0, "a firm holder waits for nothing");
+        }
+    }
+
+    /// Each demand is counted in the class that it belongs to.
+    fn check_classes(&self) {
+        let mut counts: HashMap<ClassKey, usize> = HashMap::default();
+        for demand in self.demands.values() {
+            let found = self.classes.find(demand.account, &demand.class);
+            assert_eq!(found, Some(demand.class_key), "a demand is in the wrong class");
+            *counts.entry(demand.class_key).or_default() += 1;
+        }
+        for (key, class) in &self.classes.all {
+            assert_eq!(Some(&class.demands), counts.get(&key), "a class miscounts its demands");
+            self.pools.tree.check_queued_with_children(class.vertex);
+        }
     }
 
     fn check_shapes(&self) {
@@ -130,6 +157,9 @@ impl Scheduler {
             let counts = expected.entry(demand.class.shape).or_default();
             counts.demands += 1;
             counts.waiting += usize::from(demand.counted > 0);
+            if let Some(own) = demand.own_shape {
+                expected.entry(own).or_default().demands += 1;
+            }
         }
         self.shapes.check_invariants(&expected, &self.nodes);
     }

@@ -7,6 +7,8 @@ slotmap::new_key_type! {
     pub struct GrantKey;
     /// Names a demand until its session is closed.
     pub(crate) struct DemandKey;
+    /// Names a class for as long as any demand is in it.
+    pub(crate) struct ClassKey;
     /// Names a shape for as long as any demand has it.
     pub(crate) struct ShapeKey;
 }
@@ -31,6 +33,9 @@ impl NodeKey {
 
 /// The position of a pool in the list of pools.
 pub(crate) type PoolId = usize;
+
+/// The position of a user in the list of users.
+pub(crate) type UserId = usize;
 
 /// The position of an account, which is one user in one pool, in the list of accounts.
 pub(crate) type AccountId = usize;

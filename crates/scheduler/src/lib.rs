@@ -4,7 +4,7 @@
 //!
 //! The crate has four layers, and each imports only from those before it:
 //!
-//! 1. Values: `keys`, `load`, `room`, `decisions`, `order` and `shares`.
+//! 1. Values: `keys`, `load`, `room`, `decisions`, `order`, `credit`, `prediction` and `shares`.
 //! 2. `state`: the tables of nodes, pools, sessions, demands and grants. Each keeps its own
 //!    sums, and none knows the scheduler.
 //! 3. Choosing a node: `packing` and `placement`.
@@ -14,6 +14,7 @@
 
 mod admission;
 mod asks;
+mod credit;
 mod decisions;
 mod demands;
 mod estimate;
@@ -23,13 +24,16 @@ mod grants;
 mod holds;
 mod invariants;
 mod keys;
+mod learned;
 mod load;
 mod locality;
 mod order;
 mod packing;
 mod pass;
 mod placement;
+mod prediction;
 mod preemption;
+mod queue;
 mod reservations;
 mod room;
 mod scheduler;
@@ -44,6 +48,7 @@ pub use decisions::{Decisions, Grant, Revocation};
 pub use fairness::entitlements;
 pub use grants::Adoption;
 pub use keys::{GrantKey, NodeKey, SessionKey};
+pub use learned::Learned;
 pub use room::GpuSet;
 pub use scheduler::Scheduler;
 pub use state::demand::Request;

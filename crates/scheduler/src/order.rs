@@ -1,4 +1,7 @@
-//! The order of jobs, users and pools. Changing who goes first means changing this file alone.
+//! The order of jobs, users and pools, and the constants that tune it.
+//!
+//! Shares come first: pools and users are ordered by what they use. How long a job is expected to
+//! run orders one user's jobs, and breaks ties between users who are not in debt: see `credit`.
 
 use std::time::Duration;
 
@@ -6,36 +9,69 @@ use rota_model::config::Order;
 use rota_model::job::Priority;
 use rota_model::{JobId, Moment};
 
-/// Later jobs with shorter limits may pass a job for this many times its own limit.
-const PATIENCE_PER_LIMIT: u32 = 12;
+use crate::credit::Turn;
 
-/// A job that has had nothing for this long is overdue, and goes ahead of every job and share.
-pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(60 * 60 * 60);
+const HOUR: Duration = Duration::from_secs(60 * 60);
 
-/// Each user starts one overdue job in this long, so that a flood of them cannot undo the shares.
-pub(crate) const OVERDUE_PERIOD: Duration = Duration::from_secs(60 * 60);
+/// A job of one CPU lets shorter ones pass for this many times its expected run time.
+const PATIENCE: f64 = 12.0;
+
+/// The longest that a task is expected to run while nothing is known of its user's.
+pub(crate) const UNKNOWN_RUN: Duration = HOUR;
+
+/// A job that has been granted nothing for this long is overdue. It goes first among its user's
+/// jobs of the same priority, and its user wins ties.
+pub(crate) const OVERDUE_AFTER: Duration = HOUR.saturating_mul(30);
+
+/// After twice as long it goes ahead of the other users of its pool, while its user has less than
+/// their part of the pool. Each user with such a job has a part, and all others have one together.
+pub(crate) const LONG_OVERDUE_AFTER: Duration = OVERDUE_AFTER.saturating_mul(2);
+
+/// After twice as long again it goes ahead of every pool and priority, as a last resort.
+pub(crate) const LAST_RESORT_AFTER: Duration = LONG_OVERDUE_AFTER.saturating_mul(2);
+
+/// Each account starts one job as a last resort in this long, so that a flood cannot undo the shares.
+pub(crate) const LAST_RESORT_PERIOD: Duration = HOUR;
 
 /// The tier of a pool that is under its minimum.
 const UNDER_MINIMUM: u32 = 0;
+/// The tier of a user whose job is long overdue.
+const LONG_OVERDUE: u32 = 0;
 /// The tier of everything else, before its priority is counted.
 const ORDINARY: u32 = 1 << 16;
 
 /// Where a job, a user or a pool stands among its siblings. The lowest goes first.
 ///
-/// A user's key is that of their first job with another `standing`, and so is a pool's. So a tie
-/// between users or pools goes to the job that is due first.
+/// A user's key is that of their first job with another standing, and so is a pool's. So a tie
+/// between users or pools goes to whoever has the turn, and then to the job that is due first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SortKey {
-    /// A tier in the high half, and a measure of what is in use already in the low half.
-    standing: u128,
+    standing: Standing,
+    /// Of a user, their [`Turn`] as a number. Of a pool, the number of its last grant.
+    turn: u64,
     due: Moment,
     job: u64,
 }
 
+/// The part of a [`SortKey`] that shares decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Standing {
+    /// Minimums and priorities.
+    pub(crate) tier: u32,
+    /// A measure of what is in use already. Of a job, it is 0 just if the job is overdue.
+    in_use: u64,
+}
+
 impl SortKey {
+    /// The same key for a job that is due `patience` later. An overdue job has none left.
     #[inline]
-    fn with_standing(self, tier: u32, in_use: u64) -> Self {
-        Self { standing: u128::from(tier) << u64::BITS | u128::from(in_use), ..self }
+    pub(crate) fn with_patience(self, patience: Duration) -> Self {
+        if self.is_overdue_job() { self } else { Self { due: self.due + patience, ..self } }
+    }
+
+    #[inline]
+    fn is_overdue_job(self) -> bool {
+        self.standing.in_use == 0
     }
 }
 
@@ -45,7 +81,7 @@ pub(crate) fn sortable(value: f64) -> u64 {
     value.to_bits()
 }
 
-/// All that the order of jobs depends on.
+/// All that the order of jobs depends on, apart from their [`patience`].
 pub(crate) struct JobFacts {
     pub(crate) id: JobId,
     pub(crate) priority: Priority,
@@ -53,36 +89,75 @@ pub(crate) struct JobFacts {
     /// When it was last granted anything, or else when it began to wait.
     pub(crate) waiting_since: Moment,
     pub(crate) deadline: Option<Moment>,
-    pub(crate) time_limit: Option<Duration>,
     /// How many grants it has.
     pub(crate) running: u64,
+    pub(crate) is_overdue: bool,
 }
 
 /// A job's key among one user's jobs, or among a whole pool's if the pool's order is not fair.
 #[inline]
 pub(crate) fn job(order: Order, job: &JobFacts) -> SortKey {
     let due = match order {
-        Order::Fair => job.waiting_since + patience(job.time_limit),
+        Order::Fair => job.waiting_since,
         Order::Fifo => job.submitted,
         Order::Deadline => job.deadline.unwrap_or(Moment::NEVER),
     };
-    let in_use = if order == Order::Fair { job.running } else { 0 };
+    let in_use = match order {
+        Order::Fair if job.is_overdue => 0,
+        Order::Fair => 1 + job.running,
+        Order::Fifo | Order::Deadline => 1,
+    };
     let tier = ORDINARY + Priority::VeryHigh as u32 - job.priority as u32;
-    SortKey { standing: 0, due, job: job.id.0 }.with_standing(tier, in_use)
+    SortKey { standing: Standing { tier, in_use }, turn: 0, due, job: job.id.0 }
 }
 
-/// A job with no limit cannot be told from a short one, so nothing passes it.
-fn patience(limit: Option<Duration>) -> Duration {
-    limit.unwrap_or_default().saturating_mul(PATIENCE_PER_LIMIT)
+/// How long a job in a fair pool lets later ones pass. Long and wide jobs are the most patient.
+///
+/// A job with no limit, whose like has not run before, cannot be told from a short one, so nothing
+/// passes it.
+pub(crate) fn patience(
+    predicted: Option<Duration>,
+    time_limit: Option<Duration>,
+    cpu_milli: u64,
+) -> Duration {
+    let guessed = time_limit.map(|limit| limit.min(UNKNOWN_RUN));
+    let expected = predicted.or(guessed).unwrap_or_default();
+    let cpus = (cpu_milli as f64 / 1000.0).max(1.0);
+    Duration::from_millis((expected.as_millis() as f64 * PATIENCE * cpus.sqrt()) as u64)
 }
 
-/// A user's key in a pool. In a fair pool, whoever uses the least goes first.
+/// All that the order of a pool's users depends on.
+pub(crate) struct UserFacts {
+    /// What the user has in this pool, with any past use, as a dominant share of the cluster.
+    pub(crate) dominant_share: f64,
+    pub(crate) weight: f64,
+    /// Whether they use less for their weight than the pool's users do together.
+    pub(crate) is_below_mean: bool,
+    pub(crate) turn: Turn,
+    /// The dominant share up to which a long overdue job puts its user first.
+    pub(crate) overdue_part: f64,
+    pub(crate) now: Moment,
+}
+
+/// A user's key in a fair pool. In any other, it is that of their first job.
+///
+/// Whoever uses the least for their weight goes first. Those who use less than the
+/// mean and are not in debt all count as using nothing, so that the shortest of their jobs is next.
 #[inline]
-pub(crate) fn user(order: Order, dominant_share: f64, first_job: SortKey) -> SortKey {
-    match order {
-        Order::Fair => first_job.with_standing(ORDINARY, sortable(dominant_share)),
-        Order::Fifo | Order::Deadline => first_job,
+pub(crate) fn user(user: &UserFacts, first_job: SortKey) -> SortKey {
+    let is_overdue = first_job.is_overdue_job();
+    let is_long_overdue = is_overdue && first_job.due + LONG_OVERDUE_AFTER <= user.now;
+    if is_long_overdue && user.dominant_share < user.overdue_part {
+        return SortKey { standing: Standing { tier: LONG_OVERDUE, in_use: 0 }, ..first_job };
     }
+    let (turn, is_in_debt) = match user.turn {
+        Turn::PassedOver => (0, false),
+        Turn::InDebtUntil(paid) if !is_overdue => (2 + sortable(paid), true),
+        Turn::Clear | Turn::InDebtUntil(_) => (1, false),
+    };
+    let counts_as_idle = user.is_below_mean && !is_in_debt;
+    let in_use = if counts_as_idle { 0.0 } else { for_weight(user.dominant_share, user.weight) };
+    SortKey { standing: Standing { tier: ORDINARY, in_use: sortable(in_use) }, turn, ..first_job }
 }
 
 /// All that the order of pools depends on.
@@ -94,15 +169,22 @@ pub(crate) struct PoolFacts {
     pub(crate) weight: f64,
 }
 
-/// A pool's key among its siblings: those under their minimum go first, then the higher priority,
-/// then the lower use for the weight.
+/// A pool's key among its siblings. A tie goes to the one whose `last_grant` has the lowest number.
 #[inline]
-pub(crate) fn pool(pool: &PoolFacts, first_job: SortKey) -> SortKey {
+pub(crate) fn pool(pool: &PoolFacts, last_grant: u64, first_job: SortKey) -> SortKey {
+    SortKey { standing: pool_standing(pool), turn: last_grant, ..first_job }
+}
+
+/// Pools under their minimum go first, then the higher priority, then the lower use for the weight.
+#[inline]
+pub(crate) fn pool_standing(pool: &PoolFacts) -> Standing {
     if let Some(met) = pool.minimum_met.filter(|&met| met < 1.0) {
-        return first_job.with_standing(UNDER_MINIMUM, sortable(met));
+        return Standing { tier: UNDER_MINIMUM, in_use: sortable(met) };
     }
-    let tier = (ORDINARY as i32 - i32::from(pool.priority)) as u32;
-    first_job.with_standing(tier, sortable(for_weight(pool.dominant_share, pool.weight)))
+    Standing {
+        tier: (ORDINARY as i32 - i32::from(pool.priority)) as u32,
+        in_use: sortable(for_weight(pool.dominant_share, pool.weight)),
+    }
 }
 
 /// A share divided by its weight. Weight 0 comes after everything else.

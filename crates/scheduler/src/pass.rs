@@ -1,5 +1,7 @@
 //! One scheduling pass: serve demands in order until nothing more fits.
 
+use std::collections::VecDeque;
+
 use rota_model::Moment;
 use rota_model::config::Policy;
 use smallvec::smallvec;
@@ -7,24 +9,26 @@ use smallvec::smallvec;
 use crate::decisions::Decisions;
 use crate::keys::DemandKey;
 use crate::locality::LOCALITY_LOOKAHEAD;
-use crate::order::{OVERDUE_AFTER, OVERDUE_PERIOD};
+use crate::order::{LAST_RESORT_AFTER, LAST_RESORT_PERIOD, UNKNOWN_RUN};
 use crate::placement::{Placements, Search, first_with_room};
 use crate::scheduler::Scheduler;
-use crate::state::holds::Holds;
+use crate::state::holds::{Holds, Lifetime};
+use crate::state::obstacle::Obstacle;
 use crate::state::order_tree::ROOT;
+use crate::state::waits::Wait;
 
-/// How many overdue demands, from the oldest, are looked at in one pass.
-const OVERDUE_PER_PASS: usize = 4096;
+/// How many of one account's overdue demands, from the oldest, are looked at for one that can start.
+const OVERDUE_PER_ACCOUNT: usize = 64;
 
-/// Why a demand was not granted a unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
-    PoolLimit,
-    /// It cannot be preempted, and would still be running when a reservation needs the room.
-    Reservation,
-    NoRoom,
-    /// There is room, but not where its asks will go yet.
-    Locality,
+/// What one pass keeps while it runs.
+struct Pass<'a> {
+    now: Moment,
+    holds: Holds,
+    /// The demands with firm holds that have yet to be tried, in order.
+    firm_holders: VecDeque<DemandKey>,
+    /// The demands that were taken out of the order, and go back in when the pass ends.
+    skipped: Vec<DemandKey>,
+    decisions: &'a mut Decisions,
 }
 
 impl Scheduler {
@@ -36,92 +40,153 @@ impl Scheduler {
         self.serve_claims(now, decisions);
         self.refresh_order(now);
         self.shapes.begin_pass(&self.nodes.take_gained());
+        self.look_for_long_lived(now);
 
         let mut holds = Holds::new(self.config.policy);
         self.serve_reservations(now, &mut holds, decisions);
-        self.serve_overdue(now, &mut holds, decisions);
-        let is_unfinished = self.serve_in_order(now, budget, &mut holds, decisions);
+        let is_unfinished = self.serve_queue(now, budget, holds, decisions);
         if !is_unfinished {
             self.preempt_for_shares(now, decisions);
         }
         is_unfinished
     }
 
-    /// Lets the demands that have waited too long go first, oldest first.
-    fn serve_overdue(&mut self, now: Moment, holds: &mut Holds, decisions: &mut Decisions) {
-        if self.config.policy != Policy::Default || !self.shapes.any_worth_trying() {
-            return;
-        }
-        let overdue = self.unserved.iter().take_while(|&&(since, _)| since + OVERDUE_AFTER <= now);
-        let overdue: Vec<_> = overdue.take(OVERDUE_PER_PASS).map(|&(_, key)| key).collect();
-        for key in overdue {
-            let account = self.demands[key].account;
-            if now < self.pools.accounts[account].next_overdue_start {
-                continue;
-            }
-            match self.serve_unit(now, key, holds, decisions) {
-                Ok(()) => self.pools.accounts[account].next_overdue_start = now + OVERDUE_PERIOD,
-                Err(Obstacle::NoRoom) => holds.request(key),
-                Err(Obstacle::PoolLimit | Obstacle::Reservation | Obstacle::Locality) => {}
-            }
-        }
-    }
-
-    /// Serves whoever is first, again and again. Returns true if it stopped at the budget.
-    fn serve_in_order(
+    /// Serves the firm holders, then overdue jobs, and then whoever is first, again and again.
+    /// Returns true if it stopped at the budget.
+    fn serve_queue(
         &mut self,
         now: Moment,
         budget: usize,
-        holds: &mut Holds,
+        holds: Holds,
         decisions: &mut Decisions,
     ) -> bool {
         let stop_at = decisions.grants.len().saturating_add(budget);
-        let mut skipped = Vec::new();
-        while decisions.grants.len() < stop_at && self.shapes.any_worth_trying() {
-            let Some(key) = self.pools.tree.first_demand(ROOT) else { break };
-            let Err(obstacle) = self.serve_unit(now, key, holds, decisions) else { continue };
-            if obstacle == Obstacle::NoRoom {
-                if self.config.policy == Policy::Fcfs && self.could_ever_fit(&self.demands[key]) {
-                    break;
-                }
-                holds.request(key);
-            }
-            self.skip_for_this_pass(key, obstacle);
-            skipped.push(key);
+        let firm_holders = self.firm_holds.holders.iter().map(|holder| holder.demand).collect();
+        let mut pass = Pass { now, holds, firm_holders, skipped: Vec::new(), decisions };
+        self.fcfs_stopped_at = None;
+        if self.shapes.any_worth_trying() {
+            self.serve_firm_holders(&mut pass);
+            self.serve_overdue(&mut pass);
         }
-        for key in skipped {
+        while pass.decisions.grants.len() < stop_at && self.shapes.any_worth_trying() {
+            if !pass.firm_holders.is_empty() {
+                self.serve_firm_holders(&mut pass);
+            }
+            let Some(key) = self.pools.tree.first_demand(ROOT) else { break };
+            let Err(obstacle) = self.serve(&mut pass, key) else { continue };
+            let demand = &self.demands[key];
+            let stops_all = self.config.policy == Policy::Fcfs && obstacle.is_lack_of_room();
+            if stops_all && self.could_ever_fit(demand) {
+                self.fcfs_stopped_at = Some(self.job(demand));
+                break;
+            }
+        }
+        for key in pass.skipped {
             self.reorder(key);
         }
-        decisions.grants.len() >= stop_at
-    }
-
-    /// Takes a demand out of the order until it is reordered. Its whole class goes with it, unless
-    /// the obstacle lies in the demand's own asks.
-    fn skip_for_this_pass(&mut self, key: DemandKey, obstacle: Obstacle) {
-        let demand = &self.demands[key];
-        let tree = &mut self.pools.tree;
-        if obstacle == Obstacle::Locality {
-            tree.set_key(demand.vertex, None);
-            tree.set_key(demand.class_vertex, tree.first_key(demand.class_vertex));
-        } else {
-            tree.set_key(demand.class_vertex, None);
+        for holder in pass.holds.holders() {
+            self.demands[holder.demand].has_held = true;
         }
-        self.pools.reorder(demand.account);
+        self.firm_holds.holders.retain(|holder| !pass.holds.found_no_place(holder.demand));
+        pass.decisions.grants.len() >= stop_at
     }
 
-    /// Grants the demand one unit, if it can have one.
+    /// Serves the firm holders, up to one that the first demand in the order outranks.
+    fn serve_firm_holders(&mut self, pass: &mut Pass) {
+        while let Some(&holder) = pass.firm_holders.front() {
+            // It may have been granted what it held for, out of its turn.
+            let is_still_firm = self.firm_holds.since(holder).is_some();
+            let first = self.pools.tree.first_demand(ROOT);
+            if is_still_firm && first.is_some_and(|first| self.outranks_holder(first, holder)) {
+                return;
+            }
+            pass.firm_holders.pop_front();
+            if is_still_firm {
+                self.serve_out_of_order(pass, holder);
+            }
+        }
+    }
+
+    /// Lets each account that has not done so lately put its oldest job first, if that has waited
+    /// long enough.
+    fn serve_overdue(&mut self, pass: &mut Pass) {
+        if self.config.policy != Policy::Default || self.waits.overdue.is_empty() {
+            return;
+        }
+        let mut oldest = Vec::new();
+        for (&account, overdue) in &self.waits.overdue {
+            if self.pools.accounts[account].next_last_resort <= pass.now {
+                let could_start = |&&(_, key): &&(Moment, DemandKey)| {
+                    self.check_limits(pass.now, key).is_ok()
+                        && self.could_ever_fit(&self.demands[key])
+                };
+                let old_enough =
+                    overdue.iter().take_while(|&&(since, _)| since + LAST_RESORT_AFTER <= pass.now);
+                oldest.extend(old_enough.take(OVERDUE_PER_ACCOUNT).find(could_start).copied());
+            }
+        }
+        oldest.sort_unstable();
+        for (_, key) in oldest {
+            if self.firm_holds.since(key).is_none() && self.demands[key].wait.is_overdue() {
+                self.serve_out_of_order(pass, key);
+            }
+        }
+    }
+
+    /// Tries a demand ahead of its place. If it starts as a last resort, its account must wait
+    /// before another does.
+    fn serve_out_of_order(&mut self, pass: &mut Pass, key: DemandKey) {
+        let is_old = |since| since + LAST_RESORT_AFTER <= pass.now;
+        let was_last_resort =
+            matches!(self.demands[key].wait, Wait::Overdue(since) if is_old(since));
+        let outcome = self.serve(pass, key);
+        if outcome.is_ok() && was_last_resort {
+            let account = self.demands[key].account;
+            self.pools.accounts[account].next_last_resort = pass.now + LAST_RESORT_PERIOD;
+        }
+    }
+
+    /// Grants the demand one unit, or else records why not and skips it for the rest of the pass.
     #[inline]
-    fn serve_unit(
-        &mut self,
-        now: Moment,
-        key: DemandKey,
-        holds: &mut Holds,
-        decisions: &mut Decisions,
-    ) -> Result<(), Obstacle> {
-        self.check_limits(now, key)?;
-        let placements = self.take_room(now, key, holds)?;
-        self.grant_unit(now, key, &placements, decisions);
-        Ok(())
+    fn serve(&mut self, pass: &mut Pass, key: DemandKey) -> Result<(), Obstacle> {
+        let Pass { now, holds, decisions, .. } = pass;
+        match self.check_limits(*now, key).and_then(|()| self.take_room(*now, key, holds)) {
+            Ok(placements) => {
+                self.grant_unit(*now, key, &placements, decisions);
+                Ok(())
+            }
+            Err(obstacle) => {
+                self.skip(pass, key, obstacle);
+                Err(obstacle)
+            }
+        }
+    }
+
+    /// Takes a demand out of the order until the pass ends. Its whole class goes with it, unless
+    /// the obstacle lies in the demand's own asks.
+    fn skip(&mut self, pass: &mut Pass, key: DemandKey, obstacle: Obstacle) {
+        if obstacle.is_lack_of_room() {
+            pass.holds.request(key);
+        } else {
+            self.firm_holds.remove(key);
+        }
+        if let Obstacle::Held { .. } = obstacle {
+            self.make_holds_firm(pass.now, &pass.holds);
+        }
+        pass.skipped.push(key);
+
+        let demand = &mut self.demands[key];
+        demand.waits_for_locality = obstacle == Obstacle::Locality;
+        if demand.waits_for_locality {
+            self.pools.tree.set_key(demand.vertex, None);
+            let demand = &self.demands[key];
+            self.reorder_class(demand.class_key, demand.account);
+        } else {
+            let class = &mut self.classes[demand.class_key];
+            class.obstacle = Some(obstacle);
+            self.pools.tree.set_key(class.vertex, None);
+            self.pools.reorder(demand.account);
+        }
     }
 
     /// Checks that the demand is allowed one more unit, whether or not there is room for it.
@@ -129,6 +194,11 @@ impl Scheduler {
     pub(crate) fn check_limits(&self, now: Moment, key: DemandKey) -> Result<(), Obstacle> {
         let demand = &self.demands[key];
         if self.pools.ceiling_passed(demand.account, self.unit_load(demand)).is_some() {
+            return Err(Obstacle::PoolLimit);
+        }
+        if self.pools.job_limit_reached(demand.account).is_some()
+            && self.session(demand).running == 0
+        {
             return Err(Obstacle::PoolLimit);
         }
         if demand.class.pinned && !self.fits_around_plan(now, demand) {
@@ -154,12 +224,17 @@ impl Scheduler {
             self.check_room_anywhere(key)?;
             self.place_holds(now, holds);
         }
-        match self.demands[key].class.gang {
+        holds.begin_search();
+        let taken = match self.demands[key].class.gang {
             Some(gang) => {
                 self.check_room_anywhere(key)?;
                 self.search(now, key, holds).take_gang(gang).ok_or(Obstacle::NoRoom)
             }
             None => self.take_room_for_one(now, key, holds),
+        };
+        match taken {
+            Err(Obstacle::NoRoom) => Err(self.blame_hold(key, holds).unwrap_or(Obstacle::NoRoom)),
+            taken => taken,
         }
     }
 
@@ -223,7 +298,11 @@ impl Scheduler {
             prefer: wishes.prefer,
             exclude: wishes.exclude,
             exclusions_are_one_asks: !demand.queue.is_empty() && !wishes.exclude.is_empty(),
-            ends: demand.end_if_started(now),
+            lifetime: Lifetime {
+                start: now,
+                time_limit: demand.class.time_limit,
+                expected: self.classes[demand.class_key].predicted.unwrap_or(UNKNOWN_RUN),
+            },
         }
     }
 }

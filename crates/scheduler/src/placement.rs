@@ -1,7 +1,6 @@
 //! Where a grant goes: a preferred node, then its rack, then the best of the rest.
 
 use foldhash::HashSet;
-use rota_model::Moment;
 use rota_model::ask::{Gang, Locality};
 use smallvec::SmallVec;
 
@@ -9,7 +8,7 @@ use crate::keys::{CounterId, NodeKey, PlaceId, RackId, ShapeKey};
 use crate::packing::GpuMix;
 use crate::room::GpuSet;
 use crate::state::demand::ranks_on_node;
-use crate::state::holds::Holds;
+use crate::state::holds::{Holds, Lifetime};
 use crate::state::index::{RoomSummary, flags};
 use crate::state::nodes::Nodes;
 use crate::state::shapes::ShapeEntry;
@@ -39,8 +38,7 @@ pub(crate) struct Search<'a> {
     pub(crate) exclude: &'a [PlaceId],
     /// The exclusions are those of one ask, so the demand's other asks may fare better.
     pub(crate) exclusions_are_one_asks: bool,
-    /// When the grant's time limit would run out.
-    pub(crate) ends: Moment,
+    pub(crate) lifetime: Lifetime,
     /// The number of the present pass.
     pub(crate) pass: u64,
 }
@@ -108,7 +106,7 @@ impl Search<'_> {
             return 0;
         }
         let need = &self.shape.fit.need;
-        self.nodes.free(node).copies(need).min(self.holds.copies_allowed(node, need, self.ends))
+        self.holds.copies_allowed(node, need, self.lifetime, self.nodes.free(node))
     }
 
     #[inline]
@@ -239,7 +237,7 @@ impl Search<'_> {
     #[inline]
     fn is_allowed(&self, node: NodeKey) -> bool {
         !self.nodes.is_among(node, self.exclude)
-            && self.holds.copies_allowed(node, &self.shape.fit.need, self.ends) > 0
+            && self.holds.allows(node, &self.shape.fit.need, self.lifetime)
     }
 
     /// The load cap: of a type of slot, a node fills no larger a part than the cluster needs to.
@@ -267,7 +265,7 @@ impl Search<'_> {
     fn take(&mut self, node: NodeKey, gpus: Option<GpuSet>, locality: Locality) -> Placement {
         let need = &self.shape.fit.need;
         let free = self.nodes.free(node);
-        let beside_hold = self.holds.use_spare(node, need, self.ends, free);
+        let beside_hold = self.holds.use_spare(node, need, self.lifetime, free);
         let gpus = beside_hold.or(gpus).unwrap_or_else(|| free.pick_devices(need));
         self.nodes.take(node, need, gpus);
         Placement { node, gpus, locality }

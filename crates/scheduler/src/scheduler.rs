@@ -1,7 +1,5 @@
 //! The scheduler itself: its tables, and the calls that concern nodes and the configuration.
 
-use std::collections::BTreeSet;
-
 use rota_model::config::{Config, Slots};
 use rota_model::node::NodeSpec;
 use rota_model::view::ResourcesView;
@@ -13,13 +11,16 @@ use crate::load::Load;
 use crate::packing::GpuMix;
 use crate::room::Need;
 use crate::state::claims::Claims;
+use crate::state::classes::Classes;
 use crate::state::demand::Demand;
 use crate::state::guarantees::Guarantees;
+use crate::state::holds::FirmHolds;
 use crate::state::ledger::Ledger;
 use crate::state::nodes::Nodes;
 use crate::state::pools::Pools;
 use crate::state::session::Session;
 use crate::state::shapes::{ShapeEntry, Shapes};
+use crate::state::waits::Waits;
 
 /// Decides which waiting work is granted room next, on which node, and what is preempted for it.
 ///
@@ -41,7 +42,8 @@ use crate::state::shapes::{ShapeEntry, Shapes};
 /// 3. **Run another pass** at [`next_wakeup`](Self::next_wakeup), even if nothing has changed.
 ///
 /// Questions may come at any time: [`admit`](Self::admit), [`explain`](Self::explain),
-/// [`estimates`](Self::estimates), [`pools`](Self::pools).
+/// [`estimates`](Self::estimates), [`pools`](Self::pools). What it has learned of its users
+/// outlasts it through [`take_learned`](Self::take_learned).
 ///
 /// A call that names a closed session does nothing, since a driver's messages may cross. A broken
 /// invariant panics, and [`check_invariants`](Self::check_invariants) looks for one.
@@ -58,12 +60,15 @@ pub struct Scheduler {
     pub(crate) pools: Pools,
     pub(crate) sessions: SlotMap<SessionKey, Session>,
     pub(crate) demands: SlotMap<DemandKey, Demand>,
+    pub(crate) classes: Classes,
     pub(crate) ledger: Ledger,
     pub(crate) gpu_mix: GpuMix,
     pub(crate) guarantees: Guarantees,
     pub(crate) claims: Claims,
-    /// The demands that wait and have had no grant, by when they began to wait.
-    pub(crate) unserved: BTreeSet<(Moment, DemandKey)>,
+    pub(crate) firm_holds: FirmHolds,
+    pub(crate) waits: Waits,
+    /// Under `fcfs`, the job at which the last pass stopped.
+    pub(crate) fcfs_stopped_at: Option<JobId>,
     /// The demands whose place in the order is out of date. Some may have been removed since.
     pub(crate) stale: Vec<DemandKey>,
     /// When a demand will next accept a place further from those that it prefers.
@@ -84,7 +89,10 @@ impl Scheduler {
             gpu_mix: GpuMix::default(),
             guarantees: Guarantees::default(),
             claims: Claims::default(),
-            unserved: BTreeSet::new(),
+            classes: Classes::default(),
+            firm_holds: FirmHolds::default(),
+            waits: Waits::default(),
+            fcfs_stopped_at: None,
             stale: Vec::new(),
             locality_wakeup: None,
         }
@@ -95,9 +103,11 @@ impl Scheduler {
     pub fn reconfigure(&mut self, config: &Config) {
         self.config = config.clone();
         self.pools.configure(config);
+        self.pools.recount_users();
         self.nodes.apply_slot_table(&config.slots);
         let demands: Vec<_> = self.demands.keys().collect();
         for demand in demands {
+            self.apply_pool_labels(demand);
             self.mark_stale(demand);
         }
     }
@@ -133,7 +143,10 @@ impl Scheduler {
 
     /// When to call [`Self::schedule`] even if nothing happens.
     pub fn next_wakeup(&self) -> Option<Moment> {
-        self.locality_wakeup.into_iter().chain(self.claims.wakeup).min()
+        [self.locality_wakeup, self.claims.wakeup, self.firm_holds.next_look]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Notes that a demand's place in the order must be worked out again before the next pass.

@@ -9,11 +9,13 @@ use crate::scheduler::Scheduler;
 use crate::state::ask_map::AskMap;
 use crate::state::ask_queue::AskQueue;
 use crate::state::session::{AskState, Session, SessionSpec};
+use crate::state::waits::Wait;
 
 impl Scheduler {
     /// Opens a session, which waits for nothing until it calls [`Self::want`] or [`Self::ask`].
     pub fn open_session(&mut self, spec: SessionSpec) -> SessionKey {
         let account = self.pools.account_id(&spec.pool, &spec.user, spec.since);
+        self.pools.note_arrival(account, spec.since);
         let key = self.sessions.insert(Session {
             waiting_since: spec.since,
             spec,
@@ -22,6 +24,8 @@ impl Scheduler {
             asks: AskMap::default(),
             next_ask: 0,
             running: 0,
+            has_been_served: false,
+            was_preempted: false,
             is_early: false,
         });
         self.join_reservation(key);
@@ -33,13 +37,10 @@ impl Scheduler {
     pub fn restart_wait(&mut self, now: Moment, key: SessionKey) {
         let Some(session) = self.sessions.get_mut(key) else { return };
         session.waiting_since = now;
+        self.pools.note_arrival(session.account, now);
         for demand in session.demands.clone() {
-            if let Some(since) = self.demands[demand].unserved_since {
-                self.demands[demand].unserved_since = Some(now);
-                let was_listed = self.unserved.remove(&(since, demand));
-                if was_listed {
-                    self.unserved.insert((now, demand));
-                }
+            if self.demands[demand].wait != Wait::Unlisted {
+                self.set_wait(demand, Wait::Since(now));
             }
             self.mark_stale(demand);
         }
@@ -56,15 +57,23 @@ impl Scheduler {
     }
 
     /// Drops what the session waits for, and frees its grants but for those that `keep` accepts.
+    ///
+    /// This is for grants that are found to be gone, so nothing is learned from how long they were.
     pub fn retain(&mut self, now: Moment, key: SessionKey, keep: impl Fn(AskId) -> bool) {
         self.withdraw(key);
-        let Some(session) = self.sessions.get(key) else { return };
-        let mut freed: Vec<_> = session.asks.keys().copied().filter(|&ask| !keep(ask)).collect();
-        // The map's order differs from run to run, and decisions must not.
-        freed.sort_unstable();
-        for ask in freed {
-            self.release(now, key, ask);
+        for ask in self.ask_ids(key) {
+            if !keep(ask) {
+                self.drop_ask(now, key, ask);
+            }
         }
+    }
+
+    /// The ids of the session's asks, in order, since decisions must not depend on a map's.
+    fn ask_ids(&self, key: SessionKey) -> Vec<AskId> {
+        let Some(session) = self.sessions.get(key) else { return Vec::new() };
+        let mut ids: Vec<_> = session.asks.keys().copied().collect();
+        ids.sort_unstable();
+        ids
     }
 
     /// Frees all the session's grants, and forgets it. Its processes must be gone.
@@ -72,7 +81,10 @@ impl Scheduler {
         if !self.sessions.contains_key(key) {
             return;
         }
-        self.retain(now, key, |_| false);
+        self.withdraw(key);
+        for ask in self.ask_ids(key) {
+            self.release(now, key, ask);
+        }
         self.leave_reservation(key);
         for demand in self.sessions[key].demands.clone() {
             self.remove_demand(demand);

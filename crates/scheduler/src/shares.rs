@@ -1,8 +1,11 @@
 //! Fair shares of a tree of pools, by dominant resource fairness (Ghodsi et al., NSDI 2011).
 //!
-//! A contender's *want* is its demand, shrunk in proportion until it is within its maximum. Its
-//! share is a fraction of its want. Siblings start at their minimums, and then rise together, so
-//! that each has the same dominant share for its weight, until a resource runs out.
+//! Each contender has a *want*, and its share is a fraction of that. Siblings start at their
+//! minimums, and then rise together, so that each has the same dominant share for its weight, until
+//! a resource runs out.
+//!
+//! A parent wants what its children would take if they had the cluster to themselves. Their plain
+//! sum would not do: one child's endless demand for CPUs would drown another's for a few GPUs.
 
 use std::array;
 
@@ -32,53 +35,124 @@ pub struct Contender {
 /// A [`Load`] that can hold fractions.
 type Vector = [f64; RESOURCES];
 
+const NOTHING: Vector = [0.0; RESOURCES];
+
 /// Each contender's share of `total`.
 pub fn shares(total: Load, contenders: &[Contender]) -> Vec<Load> {
-    let total = vector(total);
-    let wants = wants(total, contenders);
-    let mut top_level = Vec::new();
-    let mut children = vec![Vec::new(); contenders.len()];
-    for (position, contender) in contenders.iter().enumerate() {
-        match contender.parent {
-            Some(parent) => children[parent].push(position),
-            None => top_level.push(position),
-        }
+    let mut division = Division::new(vector(total), contenders);
+    for position in (0..contenders.len()).rev() {
+        division.work_out_want(position);
     }
-
-    let divide_among = |family: &[usize], room: Vector, shares: &mut [Vector]| {
-        let sibling =
-            |&position: &usize| Sibling::new(&contenders[position], wants[position], total);
-        let mut siblings: Vec<_> = family.iter().map(sibling).collect();
-        divide(room, &mut siblings);
-        for (&position, sibling) in family.iter().zip(siblings) {
-            shares[position] = scaled(sibling.want, sibling.fraction);
-        }
-    };
-    let mut shares = vec![[0.0; RESOURCES]; contenders.len()];
-    divide_among(&top_level, total, &mut shares);
-    for (parent, family) in children.iter().enumerate() {
-        divide_among(family, shares[parent], &mut shares);
+    division.share_out_top_level();
+    for position in 0..contenders.len() {
+        division.share_out_below(position);
     }
-
     let round_down = |part: f64| (part * (1.0 + RELATIVE_NUDGE) + ABSOLUTE_NUDGE) as u64;
-    shares.into_iter().map(|share| Load::from_array(share.map(round_down))).collect()
+    division.shares.into_iter().map(|share| Load::from_array(share.map(round_down))).collect()
 }
 
-/// Each contender's want, its children's included.
-fn wants(total: Vector, contenders: &[Contender]) -> Vec<Vector> {
-    let mut wants: Vec<_> = contenders.iter().map(|contender| vector(contender.demand)).collect();
-    for (position, contender) in contenders.iter().enumerate().rev() {
-        let demand = wants[position];
-        let mut want = scaled(demand, largest_fraction(demand, vector(contender.max)));
-        if contender.weight == 0.0 {
-            want = scaled(want, fraction_at_min(want, contender, total));
+/// The work of [`shares`]. Wants go up the tree, and then shares come down it.
+struct Division<'a> {
+    total: Vector,
+    contenders: &'a [Contender],
+    top_level: Vec<usize>,
+    children: Vec<Vec<usize>>,
+    wants: Vec<Vector>,
+    shares: Vec<Vector>,
+    /// What is in nobody's share so far.
+    unassigned: Vector,
+}
+
+impl<'a> Division<'a> {
+    fn new(total: Vector, contenders: &'a [Contender]) -> Self {
+        let mut top_level = Vec::new();
+        let mut children = vec![Vec::new(); contenders.len()];
+        for (position, contender) in contenders.iter().enumerate() {
+            match contender.parent {
+                Some(parent) => children[parent].push(position),
+                None => top_level.push(position),
+            }
         }
-        wants[position] = want;
-        if let Some(parent) = contender.parent {
-            wants[parent] = added(wants[parent], want);
+        let zeros = vec![NOTHING; contenders.len()];
+        Self {
+            total,
+            contenders,
+            top_level,
+            children,
+            wants: zeros.clone(),
+            shares: zeros,
+            unassigned: total,
         }
     }
-    wants
+
+    /// Sets a contender's want. Its children's must have been set.
+    fn work_out_want(&mut self, position: usize) {
+        let contender = &self.contenders[position];
+        let max = vector(contender.max);
+        let if_alone = self.divided(least(self.total, max), &self.children[position]);
+        let demand = if_alone.into_iter().fold(vector(contender.demand), added);
+        let want = scaled(demand, largest_fraction(demand, max));
+        let is_only_min = contender.weight == 0.0;
+        let fraction = if is_only_min { fraction_at_min(want, contender, self.total) } else { 1.0 };
+        self.wants[position] = scaled(want, fraction);
+    }
+
+    fn share_out_top_level(&mut self) {
+        for (&position, share) in
+            self.top_level.iter().zip(self.divided(self.total, &self.top_level))
+        {
+            self.shares[position] = share;
+            self.unassigned = less(self.unassigned, share);
+        }
+    }
+
+    /// Divides a parent's share among its children.
+    ///
+    /// At this size they may want the resources in other proportions than they would alone. So they
+    /// may also take what is unassigned, and the parent's share becomes the sum of theirs.
+    fn share_out_below(&mut self, parent: usize) {
+        if self.children[parent].is_empty() {
+            return;
+        }
+        let before = self.shares[parent];
+        let mut extra = self.unassigned;
+        for position in self.lineage(parent) {
+            let contender = &self.contenders[position];
+            let headroom = less(vector(contender.max), self.shares[position]);
+            extra = if contender.weight == 0.0 { NOTHING } else { least(extra, headroom) };
+        }
+        let mut after = NOTHING;
+        let family = &self.children[parent];
+        for (&child, share) in family.iter().zip(self.divided(added(before, extra), family)) {
+            self.shares[child] = share;
+            after = added(after, share);
+        }
+
+        // A parent that has a demand of its own keeps what its children leave.
+        if self.contenders[parent].demand != Load::ZERO {
+            after = added(after, less(before, after));
+        }
+        self.unassigned = less(added(self.unassigned, before), after);
+        for position in self.lineage(parent) {
+            self.shares[position] = less(added(self.shares[position], after), before);
+        }
+    }
+
+    /// The contender, then its ancestors.
+    fn lineage(&self, position: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let contenders = self.contenders;
+        std::iter::successors(Some(position), move |&child| contenders[child].parent)
+    }
+
+    /// The share of `room` that each of a family gets.
+    fn divided(&self, room: Vector, family: &[usize]) -> Vec<Vector> {
+        let sibling = |&position: &usize| {
+            Sibling::new(&self.contenders[position], self.wants[position], self.total)
+        };
+        let mut siblings: Vec<_> = family.iter().map(sibling).collect();
+        divide(room, &mut siblings);
+        siblings.iter().map(|sibling| scaled(sibling.want, sibling.fraction)).collect()
+    }
 }
 
 /// One of the contenders among whom a parent's share is being divided.
@@ -154,6 +228,9 @@ fn raise(room: Vector, siblings: &mut [Sibling], is_rising: impl Fn(&Sibling) ->
     // Positive floats sort as their bits do, so this finds the level to the last place.
     let mut low = 0;
     let mut high = (2.0 * all_satisfied_at).to_bits();
+    if fits(f64::from_bits(high)) {
+        low = high;
+    }
     while low < high {
         let middle = low + (high - low).div_ceil(2);
         if fits(f64::from_bits(middle)) {
@@ -191,11 +268,20 @@ fn largest_fraction(want: Vector, room: Vector) -> f64 {
 /// What the siblings use together, if each has the given fraction of its want.
 fn sum(siblings: &[Sibling], fraction: impl Fn(&Sibling) -> f64) -> Vector {
     let shares = siblings.iter().map(|sibling| scaled(sibling.want, fraction(sibling)));
-    shares.fold([0.0; RESOURCES], added)
+    shares.fold(NOTHING, added)
 }
 
 fn added(first: Vector, second: Vector) -> Vector {
     array::from_fn(|part| first[part] + second[part])
+}
+
+/// What `first` has beyond `second`, of each resource.
+fn less(first: Vector, second: Vector) -> Vector {
+    array::from_fn(|part| (first[part] - second[part]).max(0.0))
+}
+
+fn least(first: Vector, second: Vector) -> Vector {
+    array::from_fn(|part| first[part].min(second[part]))
 }
 
 fn scaled(vector: Vector, by: f64) -> Vector {

@@ -5,6 +5,7 @@
 
 pub mod capacity;
 mod nodes;
+mod outcome;
 mod pack;
 mod replay;
 mod report;
@@ -14,7 +15,8 @@ mod trace;
 pub mod what_if;
 
 pub use nodes::read_nodes;
+pub use outcome::{Outcome, Summary};
 pub use pack::pack;
-pub use replay::{Deadlines, Outcome, Summary, replay};
+pub use replay::{Deadlines, replay};
 pub use report::report;
 pub use trace::{EXPORT_HEADER, Trace};

@@ -2,19 +2,21 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::ops::Range;
 
 use rota_model::ask::{AskId, Gang};
 use rota_model::config::Config;
 use rota_model::job::JobSpec;
 use rota_model::{Amount, JobId, Moment, Name, ReservationId};
-use rota_scheduler::{Decisions, Request, Scheduler, SessionKey, SessionSpec};
-use serde::Serialize;
+use rota_scheduler::{Decisions, Request, Revocation, Scheduler, SessionKey, SessionSpec};
 
+use crate::outcome::{Finished, Outcome, Summary};
 use crate::reserver::{DeadlineJob, Reserver};
 use crate::trace::{Job, Trace};
 
-/// A job shorter than this counts as this long in its slowdown.
-const SHORTEST_MS: i64 = 10_000;
+const MILLI_PER_CPU: u64 = 1000;
+/// Progress is reported once for this many arrivals.
+const ARRIVALS_PER_REPORT: usize = 4096;
 
 /// Gives some jobs a deadline.
 #[derive(Clone, Copy)]
@@ -23,57 +25,36 @@ pub struct Deadlines {
     pub every: usize,
     /// How many of its own time limits a job is given.
     pub slack: f64,
+    /// Whether each such job is given a reservation.
     pub reserve: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Summary {
-    pub name: String,
-    pub jobs: u64,
-    pub skipped: u64,
-    pub skipped_because: BTreeMap<&'static str, u64>,
-    pub mean_wait_s: f64,
-    pub max_wait_s: f64,
-    pub mean_bounded_slowdown: f64,
-    /// Of the CPUs, from the first arrival to the last end.
-    pub utilization: f64,
-    pub preemptions: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub deadlines: Option<DeadlineCounts>,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct DeadlineCounts {
-    pub asked: u64,
-    /// Without reservations, every deadline is taken on.
-    pub accepted: u64,
-    pub missed: u64,
-}
-
-pub struct Outcome {
-    pub summary: Summary,
-    pub(crate) capacity: Amount,
-    pub(crate) jobs: Vec<Finished>,
-}
-
-pub(crate) struct Finished {
-    pub(crate) user: Name,
-    pub(crate) cpu_milli: u64,
-    pub(crate) submit: i64,
-    /// Each task's last run.
-    pub(crate) runs: Vec<std::ops::Range<i64>>,
-}
-
+/// A job that has arrived and has not finished. Times are in milliseconds.
 struct Active<'a> {
     job: &'a Job,
     request: Request,
     /// The run times of the tasks that wait, last first.
     waiting: Vec<i64>,
-    /// By the ask of each turn's first grant: when it started, and how long it needs.
-    running: BTreeMap<AskId, (i64, i64)>,
-    runs: Vec<std::ops::Range<i64>>,
+    /// The tasks that run, by the ask of each one's first grant.
+    running: BTreeMap<AskId, RunningTask>,
+    /// The runs of the tasks that have finished.
+    runs: Vec<Range<i64>>,
     deadline: Option<i64>,
     reservation: Option<ReservationId>,
+}
+
+struct RunningTask {
+    start: i64,
+    /// How long it must run to finish.
+    length: i64,
+}
+
+/// The moment at which a task ends, by itself or because it was preempted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct End {
+    time: i64,
+    session: SessionKey,
+    ask: AskId,
 }
 
 struct Replay<'a> {
@@ -82,11 +63,11 @@ struct Replay<'a> {
     scheduler: Scheduler,
     reserver: Reserver,
     active: HashMap<SessionKey, Active<'a>>,
-    ends: BinaryHeap<Reverse<(i64, SessionKey, AskId)>>,
+    ends: BinaryHeap<Reverse<End>>,
     outcome: Outcome,
 }
 
-/// `progress` hears how many jobs have arrived, and how many there are.
+/// Runs the trace's jobs on its nodes. `progress` hears how many have arrived, and how many there are.
 pub fn replay(
     trace: &Trace,
     config: &Config,
@@ -97,34 +78,30 @@ pub fn replay(
     let mut arrivals = trace.jobs.iter().enumerate().peekable();
     let mut now = i64::MIN;
     loop {
-        let wakeups = [
+        let events = [
             arrivals.peek().map(|(_, job)| job.submit),
-            replay.ends.peek().map(|end| end.0.0),
+            replay.ends.peek().map(|Reverse(end)| end.time),
             replay.reserver.next_wakeup(),
             replay.scheduler.next_wakeup().map(|wakeup| wakeup.0),
         ];
-        let Some(next) = wakeups.into_iter().flatten().min() else { break };
+        let Some(next) = events.into_iter().flatten().min() else { break };
         now = now.max(next);
-        while let Some(&Reverse((_, session, ask))) =
-            replay.ends.peek().filter(|end| end.0.0 <= now)
-        {
+        while let Some(&Reverse(end)) = replay.ends.peek().filter(|Reverse(end)| end.time <= now) {
             replay.ends.pop();
-            replay.end(now, session, ask);
+            replay.end(now, end.session, end.ask);
         }
         while let Some((number, job)) = arrivals.next_if(|(_, job)| job.submit <= now) {
-            replay.arrive(
-                now,
-                number,
-                job,
-                deadlines.filter(|it| number % it.every == it.every - 1),
-            );
-            if number % 4096 == 0 {
+            let own_deadline = deadlines.filter(|deadlines| (number + 1) % deadlines.every == 0);
+            replay.arrive(now, number, job, own_deadline);
+            if number % ARRIVALS_PER_REPORT == 0 {
                 progress(number, trace.jobs.len());
             }
         }
         replay.schedule(now);
     }
-    replay.finish()
+    replay.outcome.skip("never started", replay.active.len() as u64);
+    replay.outcome.sum_up();
+    replay.outcome
 }
 
 impl<'a> Replay<'a> {
@@ -135,7 +112,11 @@ impl<'a> Replay<'a> {
             scheduler.set_open(node, true);
         }
         let capacity = scheduler.capacity();
-        let summary = Summary { skipped_because: trace.skipped.clone(), ..Summary::default() };
+        let summary = Summary {
+            skipped_because: trace.skipped.clone(),
+            assumed: trace.assumed.clone(),
+            ..Summary::default()
+        };
         Self {
             config,
             trace,
@@ -148,34 +129,10 @@ impl<'a> Replay<'a> {
     }
 
     fn arrive(&mut self, now: i64, number: usize, job: &'a Job, deadlines: Option<Deadlines>) {
-        let mut spec =
-            JobSpec { shape: job.shape.clone(), pool: self.pool_of(job), ..JobSpec::default() };
-        let amount = &mut spec.shape.resources.amount;
-        if self.outcome.capacity.memory_mib == 0 {
-            amount.memory_mib = 0;
-        }
-        if let Ok(size @ 2..) = u32::try_from(amount.cpu_milli / 1000)
-            && job.spans_nodes
-            && self.trace.nodes.len() > 1
-        {
-            *amount = Amount::cpus(1).with_memory_mib(amount.memory_mib / u64::from(size));
-            spec.gang = Some(Gang { size, per_node: None });
-        }
-        if spec
-            .shape
-            .validate()
-            .and_then(|()| self.scheduler.admit(&job.user, true, &mut spec))
-            .is_err()
-        {
-            *self
-                .outcome
-                .summary
-                .skipped_because
-                .entry("would be refused: too large, or past a limit")
-                .or_default() += 1;
+        let Some(spec) = self.admit(job) else {
+            self.outcome.skip("would be refused: too large, or past a limit", 1);
             return;
-        }
-
+        };
         let request = Request {
             shape: spec.shape,
             gang: spec.gang,
@@ -183,10 +140,11 @@ impl<'a> Replay<'a> {
             exclude: Vec::new(),
         };
         let limit = request.shape.time_limit;
-        let mut deadline =
-            deadlines.zip(limit).map(|(it, limit)| (Moment(now) + limit.mul_f64(it.slack)).0);
+        let mut deadline = deadlines
+            .zip(limit)
+            .map(|(deadlines, limit)| (Moment(now) + limit.mul_f64(deadlines.slack)).0);
         let mut reservation = None;
-        let reserves = deadlines.is_some_and(|it| it.reserve);
+        let reserves = deadlines.is_some_and(|deadlines| deadlines.reserve);
         if let Some(by) = deadline {
             if reserves {
                 let wanted = DeadlineJob {
@@ -200,8 +158,8 @@ impl<'a> Replay<'a> {
             }
             let accepted = !reserves || reservation.is_some();
             let counts = self.outcome.summary.deadlines.get_or_insert_default();
-            (counts.asked, counts.accepted) =
-                (counts.asked + 1, counts.accepted + u64::from(accepted));
+            counts.asked += 1;
+            counts.accepted += u64::from(accepted);
             deadline = deadline.filter(|_| accepted);
         }
         let session = self.scheduler.open_session(SessionSpec {
@@ -214,8 +172,7 @@ impl<'a> Replay<'a> {
             ..SessionSpec::default()
         });
         self.scheduler.want(session, &request, job.runs.len() as u64);
-        let cut = |&run: &i64| limit.map_or(run, |limit| run.min((Moment(0) + limit).0));
-        let waiting = job.runs.iter().rev().map(cut).collect();
+        let waiting = job.runs.iter().rev().map(|&run| run.min(limit_ms(&request))).collect();
         self.active.insert(
             session,
             Active {
@@ -228,6 +185,32 @@ impl<'a> Replay<'a> {
                 reservation,
             },
         );
+    }
+
+    /// The job as the scheduler takes it, unless a live cluster would refuse it.
+    fn admit(&mut self, job: &Job) -> Option<JobSpec> {
+        let mut spec =
+            JobSpec { shape: job.shape.clone(), pool: self.pool_of(job), ..JobSpec::default() };
+        let amount = &mut spec.shape.resources.amount;
+        if self.outcome.capacity.memory_mib == 0 && amount.memory_mib > 0 {
+            amount.memory_mib = 0;
+            *self
+                .outcome
+                .summary
+                .assumed
+                .entry("no node has memory, so it needs none")
+                .or_default() += 1;
+        }
+        if let Ok(size @ 2..) = u32::try_from(amount.cpu_milli / MILLI_PER_CPU)
+            && job.spans_nodes
+            && self.trace.nodes.len() > 1
+        {
+            *amount = Amount::cpus(1).with_memory_mib(amount.memory_mib / u64::from(size));
+            spec.gang = Some(Gang { size, per_node: None });
+        }
+        spec.shape.validate().ok()?;
+        self.scheduler.admit(&job.user, true, &mut spec).ok()?;
+        Some(spec)
     }
 
     /// A trace names a queue by its last part alone.
@@ -244,33 +227,37 @@ impl<'a> Replay<'a> {
         self.reserver.tick_if_due(now, &mut self.scheduler);
         let mut decisions = Decisions::default();
         self.scheduler.schedule(Moment(now), usize::MAX, &mut decisions);
-        let mut grants = &decisions.grants[..];
-        while let Some((first, active)) =
-            grants.first().and_then(|it| Some((it, self.active.get_mut(&it.session)?)))
-        {
-            let run = active.waiting.pop().unwrap_or(0);
-            active.running.insert(first.ask, (now, run));
-            self.ends.push(Reverse((now + run, first.session, first.ask)));
+        let mut grants = decisions.grants.as_slice();
+        while let Some(first) = grants.first() {
+            let active = self.active.get_mut(&first.session).expect("a session's job is active");
+            let length = active.waiting.pop().expect("a grant is for a task that waits");
+            active.running.insert(first.ask, RunningTask { start: now, length });
+            self.ends.push(Reverse(End {
+                time: now + length,
+                session: first.session,
+                ask: first.ask,
+            }));
             grants = &grants[active.width() as usize..];
         }
-        // A victim is taken to use all of its grace period.
-        let stopped_at = (Moment(now) + self.config.kill_grace.0).0;
-        for revocation in decisions.revocations {
-            let turn =
-                self.active[&revocation.session].running.range(..=revocation.ask).next_back();
-            self.ends.extend(turn.map(|(&ask, _)| Reverse((stopped_at, revocation.session, ask))));
+        // A victim is taken to use all of its grace period, and a gang ends with any of its ranks.
+        let time = (Moment(now) + self.config.kill_grace.0).0;
+        for Revocation { session, ask, .. } in decisions.revocations {
+            let task = self.active[&session].running.range(..=ask).next_back();
+            self.ends.extend(task.map(|(&ask, _)| Reverse(End { time, session, ask })));
         }
     }
 
     fn end(&mut self, now: i64, session: SessionKey, ask: AskId) {
         let Some(active) = self.active.get_mut(&session) else { return };
-        let Some((start, run)) = active.running.remove(&ask) else { return };
-        (ask..ask + active.width())
-            .for_each(|ask| self.scheduler.release(Moment(now), session, ask));
-        if now < start + run {
+        let Some(RunningTask { start, length }) = active.running.remove(&ask) else { return };
+        for rank in ask..ask + active.width() {
+            self.scheduler.release(Moment(now), session, rank);
+        }
+        if now < start + length {
             self.outcome.summary.preemptions += 1;
-            active.waiting.push(run);
-            return self.scheduler.want(session, &active.request, 1);
+            active.waiting.push(length);
+            self.scheduler.want(session, &active.request, 1);
+            return;
         }
         active.runs.push(start..now);
         if active.runs.len() < active.job.runs.len() {
@@ -285,36 +272,14 @@ impl<'a> Replay<'a> {
             self.outcome.summary.deadlines.get_or_insert_default().missed += 1;
         }
         let cpu_milli = active.request.shape.resources.amount.cpu_milli * active.width();
+        let overruns = active.job.runs.iter().map(|run| run - limit_ms(&active.request));
         self.outcome.jobs.push(Finished {
+            cuts: overruns.filter(|&overrun| overrun > 0).collect(),
             user: active.job.user.clone(),
             cpu_milli,
             submit: active.job.submit,
             runs: active.runs,
         });
-    }
-
-    fn finish(mut self) -> Outcome {
-        let Outcome { summary, capacity, jobs } = &mut self.outcome;
-        if !self.active.is_empty() {
-            summary.skipped_because.insert("never started", self.active.len() as u64);
-        }
-        let count = jobs.len().max(1) as f64;
-        let waits = jobs.iter().map(|job| job.wait() as f64 / 1000.0);
-        let length = jobs
-            .iter()
-            .map(Finished::end)
-            .max()
-            .zip(jobs.iter().map(|job| job.submit).min())
-            .map_or(1, |(end, start)| end - start);
-        (summary.jobs, summary.skipped) =
-            (jobs.len() as u64, summary.skipped_because.values().sum());
-        (summary.mean_wait_s, summary.max_wait_s) =
-            (waits.clone().sum::<f64>() / count, waits.fold(0.0, f64::max));
-        summary.mean_bounded_slowdown =
-            jobs.iter().map(Finished::bounded_slowdown).sum::<f64>() / count;
-        summary.utilization = jobs.iter().map(Finished::work).sum::<f64>()
-            / (capacity.cpu_milli.max(1) as f64 * length.max(1) as f64);
-        self.outcome
     }
 }
 
@@ -324,25 +289,9 @@ impl Active<'_> {
     }
 }
 
-impl Finished {
-    pub(crate) fn wait(&self) -> i64 {
-        self.runs.iter().map(|run| run.start).min().unwrap_or(self.submit) - self.submit
-    }
-
-    pub(crate) fn end(&self) -> i64 {
-        self.runs.iter().map(|run| run.end).max().unwrap_or(self.submit)
-    }
-
-    /// In milli-CPUs times milliseconds.
-    pub(crate) fn work(&self) -> f64 {
-        self.cpu_milli as f64
-            * self.runs.iter().map(|run| (run.end - run.start) as f64).sum::<f64>()
-    }
-
-    fn bounded_slowdown(&self) -> f64 {
-        let longest = self.runs.iter().map(|run| run.end - run.start).fold(SHORTEST_MS, i64::max);
-        ((self.end() - self.submit) as f64 / longest as f64).max(1.0)
-    }
+/// The request's time limit, or the longest time there is.
+fn limit_ms(request: &Request) -> i64 {
+    request.shape.time_limit.map_or(Moment::NEVER, |limit| Moment(0) + limit).0
 }
 
 #[cfg(test)]
@@ -378,6 +327,12 @@ mod tests {
             (easy.max_wait_s, easy.mean_bounded_slowdown, easy.utilization),
             (100.0, 4.0 / 3.0, 0.875)
         );
+    }
+
+    #[test]
+    fn work_that_is_cut_by_its_limit_is_reported() {
+        let cut = summary("default", &[(0, 150, 2, 100), (0, 100, 1, 100)], None);
+        assert_eq!((cut.cut_tasks, cut.cut_work_percent), (1, 25.0));
     }
 
     #[test]

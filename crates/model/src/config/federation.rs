@@ -1,11 +1,16 @@
 //! `[members.NAME]` and `[federation]`: a router's clusters, and how work is spread over them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Name, invalid};
 
+/// The weights that a member may have, besides 0.
+const WEIGHTS: RangeInclusive<f64> = 0.001..=1e6;
+
+/// How a router reaches one of its clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MemberConfig {
@@ -14,6 +19,7 @@ pub struct MemberConfig {
     pub ticket: String,
 }
 
+/// How a router spreads work over its members.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct FederationPolicy {
@@ -29,8 +35,10 @@ pub struct FederationPolicy {
     pub reroute_above: Option<u64>,
 }
 
+/// Each member's weight, by its name.
 pub type Weights = BTreeMap<Name, f64>;
 
+/// How a job's home member is chosen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Router {
@@ -40,6 +48,7 @@ pub enum Router {
     Locality,
 }
 
+/// How a framework's asks are divided among the members.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Splitter {
@@ -61,15 +70,15 @@ impl FederationPolicy {
             if let Some(name) = weights.keys().find(|name| !is_member(name)) {
                 return Err((key, invalid!("there is no member {name:?}; add [members.{name}]")));
             }
-            if !weights.values().all(|&it| it == 0.0 || (0.001..=1e6).contains(&it)) {
+            if !weights.values().all(|weight| *weight == 0.0 || WEIGHTS.contains(weight)) {
                 return Err((key, invalid!("each must be 0, or from 0.001 to a million")));
             }
-            if weights.values().all(|&it| it == 0.0) {
+            if weights.values().all(|&weight| weight == 0.0) {
                 return Err((key, invalid!("some member must have a weight above 0")));
             }
         }
         let mut routing = self.for_routing().into_iter().flat_map(Weights::values);
-        if self.router == Router::Load && routing.any(|&it| it != 0.0 && it != 1.0) {
+        if self.router == Router::Load && routing.any(|&weight| weight != 0.0 && weight != 1.0) {
             return Err((
                 "router",
                 invalid!("`load` takes only weights of 0 and 1; set routing_weights"),

@@ -4,20 +4,30 @@ mod federation;
 mod nodes;
 mod pools;
 mod reservations;
+mod users;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Mib, Span};
-use crate::{Invalid, Name, invalid};
+use crate::{Invalid, Name, invalid, limits};
 
 pub use federation::{FederationPolicy, MemberConfig, Router, Splitter, Weights};
 pub use nodes::{LocalityConfig, NodesConfig, Slots, SlotsConfig};
 pub use pools::{Bound, DEFAULT_POOL, Order, PoolConfig};
 pub use reservations::{PlanningAgent, Replanner, ReservationsConfig, SharingPolicy};
+pub use users::UserConfig;
 
+/// The shortest silence that may count as a loss.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// The path of a key in the file, and what is wrong with its value.
+type Fault<'a> = (Vec<&'a str>, Invalid);
+
+/// All the settings of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -51,6 +61,8 @@ pub struct Config {
     pub federation: FederationPolicy,
     /// `a.x` is a child of `a`.
     pub pools: BTreeMap<Name, PoolConfig>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub users: BTreeMap<Name, UserConfig>,
 }
 
 /// What goes first, and what may pass a job that does not fit.
@@ -89,6 +101,7 @@ impl Default for Config {
             members: BTreeMap::new(),
             federation: FederationPolicy::default(),
             pools: BTreeMap::new(),
+            users: BTreeMap::new(),
         }
     }
 }
@@ -106,6 +119,7 @@ impl FromStr for Config {
 }
 
 impl Config {
+    /// Reads a file in any encoding that an editor may have saved it in.
     pub fn from_bytes(file: &[u8]) -> Result<Self, Invalid> {
         crate::text::decode(file).parse()
     }
@@ -119,12 +133,31 @@ impl Config {
             .unwrap_or(&self.federation)
     }
 
-    fn validate_federation(&self) -> Result<(), (Vec<&str>, Invalid)> {
-        if self.members.len() > crate::limits::MEMBERS {
-            return Err((
-                vec!["members"],
-                invalid!("a router has at most {}", crate::limits::MEMBERS),
-            ));
+    fn validate(&self) -> Result<(), Fault<'_>> {
+        for (key, timeout) in [
+            ("node_timeout", self.node_timeout),
+            ("session_timeout", self.session_timeout),
+            ("member_timeout", self.member_timeout),
+        ] {
+            if timeout.0 < SHORTEST_TIMEOUT {
+                let least = Span(SHORTEST_TIMEOUT);
+                return Err((vec![key], invalid!("it is {timeout}, and must be at least {least}")));
+            }
+        }
+        self.reservations.validate().map_err(|fault| below(&["reservations"], fault))?;
+        self.validate_federation()?;
+        for (name, pool) in &self.pools {
+            pool.validate(name).map_err(|fault| below(&["pools", name], fault))?;
+        }
+        for (name, user) in &self.users {
+            user.validate().map_err(|fault| below(&["users", name], fault))?;
+        }
+        Ok(())
+    }
+
+    fn validate_federation(&self) -> Result<(), Fault<'_>> {
+        if self.members.len() > limits::MEMBERS {
+            return Err((vec!["members"], invalid!("a router has at most {}", limits::MEMBERS)));
         }
         if let Some(name) = self.members.keys().find(|name| name.is_empty() || name.contains('/')) {
             return Err((
@@ -132,36 +165,24 @@ impl Config {
                 invalid!("a member's name is a word with no slash"),
             ));
         }
-        let own = self
-            .pools
-            .iter()
-            .filter_map(|(name, it)| Some((vec!["pools", name], it.federation.as_ref()?)));
-        own.chain([(Vec::new(), &self.federation)]).try_for_each(|(path, policy)| {
-            let checked = policy.validate(|name| self.members.contains_key(name));
-            checked.map_err(|(key, cause)| ([path, vec!["federation", key]].concat(), cause))
-        })
-    }
-
-    /// An error comes with the path of the key at fault.
-    fn validate(&self) -> Result<(), (Vec<&str>, Invalid)> {
-        for (key, timeout) in [
-            ("node_timeout", self.node_timeout),
-            ("session_timeout", self.session_timeout),
-            ("member_timeout", self.member_timeout),
-        ] {
-            if timeout.0.as_millis() < 100 {
-                return Err((vec![key], invalid!("it is {timeout}, and must be at least 100ms")));
-            }
+        let is_member = |name: &Name| self.members.contains_key(name);
+        for (name, pool) in &self.pools {
+            let Some(policy) = &pool.federation else { continue };
+            policy
+                .validate(is_member)
+                .map_err(|fault| below(&["pools", name, "federation"], fault))?;
         }
-        self.reservations.validate().map_err(|(key, cause)| (vec!["reservations", key], cause))?;
-        self.validate_federation()?;
-        self.pools.iter().try_for_each(|(name, pool)| {
-            pool.validate(name).map_err(|(key, cause)| {
-                let path = ["pools", name, key].into_iter().filter(|part| !part.is_empty());
-                (path.collect(), cause)
-            })
-        })
+        self.federation.validate(is_member).map_err(|fault| below(&["federation"], fault))
     }
+}
+
+/// Puts the path of a table before the key at fault in it. An empty key means the table itself.
+fn below<'a>(table: &[&'a str], (key, cause): (&'a str, Invalid)) -> Fault<'a> {
+    let mut path = table.to_vec();
+    if !key.is_empty() {
+        path.push(key);
+    }
+    (path, cause)
 }
 
 /// The line of the value at `path`, or of as much of the path as the text has.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Name;
 use crate::units::Span;
 
+/// Which nodes may join.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodesConfig {
@@ -24,6 +25,7 @@ impl NodesConfig {
 /// Slots by type, such as `map = 8`.
 pub type Slots = BTreeMap<Name, u64>;
 
+/// How many slots of each type the nodes have, and may fill.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SlotsConfig {
@@ -53,6 +55,7 @@ impl SlotsConfig {
     }
 }
 
+/// How long an ask waits for a place that it prefers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LocalityConfig {

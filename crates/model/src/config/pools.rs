@@ -1,13 +1,20 @@
 //! `[pools.NAME]`: who shares the cluster, and in what proportions.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use crate::config::federation::FederationPolicy;
+use crate::config::reservations::ReservationsConfig;
 use crate::units::{Mib, Milli, Span};
 use crate::{Amount, Invalid, Name, invalid, limits};
 
 /// Takes the jobs that name no pool. It exists whether or not it is configured.
 pub const DEFAULT_POOL: &str = "default";
 
+const LARGEST_WEIGHT: f64 = 1e9;
+
+/// The settings of one pool. Those that are unset are inherited, where the manual says so.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PoolConfig {
@@ -17,6 +24,12 @@ pub struct PoolConfig {
     pub min: Bound,
     pub max: Bound,
     pub max_per_user: Bound,
+    /// How many jobs of one user may have tasks running at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_running_per_user: Option<u32>,
+    /// The labels of the nodes that its jobs may run on. A value may list several, joined by `|`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub require: BTreeMap<Name, Name>,
     /// Unset, it follows the cluster's `policy`.
     pub order: Option<Order>,
     /// Who may submit. Unset, it is whoever may submit to the parent.
@@ -31,9 +44,9 @@ pub struct PoolConfig {
     /// Counts its users' past use against them, fading at this rate.
     pub half_life: Option<Span>,
     /// Gives the pool a plan of its own, over its share of the cluster.
-    pub reservations: Option<super::ReservationsConfig>,
+    pub reservations: Option<ReservationsConfig>,
     /// At a router, in place of the policy above it.
-    pub federation: Option<super::FederationPolicy>,
+    pub federation: Option<FederationPolicy>,
 }
 
 impl Default for PoolConfig {
@@ -44,6 +57,8 @@ impl Default for PoolConfig {
             min: Bound::default(),
             max: Bound::default(),
             max_per_user: Bound::default(),
+            max_running_per_user: None,
+            require: BTreeMap::new(),
             order: None,
             users: None,
             default_time: None,
@@ -59,6 +74,7 @@ impl Default for PoolConfig {
     }
 }
 
+/// Which of a pool's jobs goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
@@ -77,10 +93,12 @@ pub struct Bound {
 }
 
 impl Bound {
+    /// The bound as a minimum, with none of a resource that is unset.
     pub fn floor(self) -> Amount {
         self.or(0)
     }
 
+    /// The bound as a maximum, with no limit on a resource that is unset.
     pub fn ceiling(self) -> Amount {
         self.or(u64::MAX)
     }
@@ -101,8 +119,18 @@ impl PoolConfig {
             let depth = limits::POOL_DEPTH;
             return Err(("", invalid!("a name is 1 to {depth} words, joined by single dots")));
         }
-        if !(0.0..=1e9).contains(&self.weight) {
-            return Err(("weight", invalid!("it must be a number from 0 to a billion")));
+        check_weight(self.weight)?;
+        if self.max_running_per_user == Some(0) {
+            return Err((
+                "max_running_per_user",
+                invalid!("it is zero, so no job could run; raise it"),
+            ));
+        }
+        if self.require.iter().any(|(key, value)| key.is_empty() || value.is_empty()) {
+            return Err((
+                "require",
+                invalid!("a label needs a name and a value, as in gpu = \"a100\""),
+            ));
         }
         if !self.min.floor().fits_in(self.max.ceiling()) {
             return Err(("min", invalid!("it is above max; lower it or raise max")));
@@ -113,7 +141,9 @@ impl PoolConfig {
         if self.default_memory.zip(self.max_memory).is_some_and(|(given, max)| given.0 > max.0) {
             return Err(("default_memory", invalid!("it is above max_memory; lower it")));
         }
-        if let Some(Err((key, cause))) = self.reservations.as_ref().map(|it| it.validate()) {
+        if let Some(Err((key, cause))) =
+            self.reservations.as_ref().map(ReservationsConfig::validate)
+        {
             return Err(("reservations", invalid!("{key}: {cause}")));
         }
         let spans = [
@@ -126,4 +156,11 @@ impl PoolConfig {
             None => Ok(()),
         }
     }
+}
+
+pub(super) fn check_weight(weight: f64) -> Result<(), (&'static str, Invalid)> {
+    if !(0.0..=LARGEST_WEIGHT).contains(&weight) {
+        return Err(("weight", invalid!("it must be a number from 0 to a billion")));
+    }
+    Ok(())
 }

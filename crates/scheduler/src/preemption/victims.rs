@@ -5,7 +5,8 @@ use std::collections::BinaryHeap;
 
 use rota_model::Moment;
 
-use crate::keys::{DemandKey, GrantKey, NodeKey};
+use crate::keys::{DemandKey, GrantKey, NodeKey, PoolId};
+use crate::order;
 use crate::preemption::projection::{ProjectedNode, Projection};
 use crate::room::Room;
 use crate::scheduler::Scheduler;
@@ -170,7 +171,7 @@ impl<'a> VictimSearch<'a> {
         }
         match self.cause {
             Cause::Reservation => true,
-            Cause::Share => self.is_above_share(victim),
+            Cause::Share => self.is_above_share(victim) && self.is_behind_claimant(victim),
         }
     }
 
@@ -197,6 +198,20 @@ impl<'a> VictimSearch<'a> {
         let is_common = |pool| pools.pools_above(self.claimant.account).any(|other| other == pool);
         let mut victims_own = pools.pools_above(victim.account).filter(|&pool| !is_common(pool));
         victims_own.all(|pool| !scheduler.is_within(uses.pools[pool], shares.pools[pool]))
+    }
+
+    /// Whether a pass would serve the claimant before the victim. Otherwise the victim would win
+    /// the room back, and lose it again, for ever.
+    fn is_behind_claimant(&self, victim: &Demand) -> bool {
+        let pools = &self.scheduler.pools;
+        let Some((own, other)) = pools.deciding_pools(self.claimant.account, victim.account) else {
+            return true;
+        };
+        let standing = |pool: PoolId| {
+            let used = self.projection.uses.pools[pool];
+            order::pool_standing(&pools.pools[pool].facts(used, &pools.cluster))
+        };
+        standing(own) < standing(other)
     }
 
     /// The work that is lost with a grant. A gang loses all its ranks' work with any one of them.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use rota_model::ask::{Gang, Locality, Shape};
 use rota_model::{Moment, Name};
 
-use crate::keys::{AccountId, PlaceId, SessionKey, ShapeKey};
+use crate::keys::{AccountId, ClassKey, PlaceId, SessionKey, ShapeKey};
 use crate::state::ask_queue::{AskQueue, PlaceWishes};
 use crate::state::order_tree::VertexId;
+use crate::state::waits::Wait;
 
 /// A lone grant, seen as a gang.
 pub(crate) const GANG_OF_ONE: Gang = Gang { size: 1, per_node: None };
@@ -29,6 +30,9 @@ pub(crate) struct Demand {
     pub(crate) session: SessionKey,
     pub(crate) account: AccountId,
     pub(crate) class: DemandClass,
+    pub(crate) class_key: ClassKey,
+    /// The shape that it asked for, if its pool's `require` makes that of its class another.
+    pub(crate) own_shape: Option<ShapeKey>,
     pub(crate) prefer: Box<[PlaceId]>,
     /// A framework's asks. A batch job has none.
     pub(crate) queue: AskQueue,
@@ -38,13 +42,15 @@ pub(crate) struct Demand {
     pub(crate) reach: Locality,
     /// Since when it has found nothing within its reach.
     pub(crate) missed_since: Option<Moment>,
-    /// Its own vertex in the order tree, and that of its class, which is the parent.
+    /// Whether its own places were what stopped it when a pass last tried it.
+    pub(crate) waits_for_locality: bool,
+    /// Whether a pass has held a place for its next unit.
+    pub(crate) has_held: bool,
+    /// Its vertex in the order tree, which is a child of its class's.
     pub(crate) vertex: VertexId,
-    pub(crate) class_vertex: VertexId,
     /// How many of its units are counted in its account's `waiting`.
     pub(crate) counted: u64,
-    /// Since when it has waited, until it gets its first grant.
-    pub(crate) unserved_since: Option<Moment>,
+    pub(crate) wait: Wait,
     /// Whether its place in the order, and `counted`, are out of date.
     pub(crate) is_stale: bool,
 }
@@ -61,6 +67,9 @@ pub(crate) struct DemandClass {
     pub(crate) exclude: Box<[PlaceId]>,
     /// Its grants cannot be preempted, so they must fit around the reservations.
     pub(crate) pinned: bool,
+    /// Its job runs already, so `max_running_per_user` cannot stop it. This is set only in pools
+    /// that have such a limit.
+    pub(crate) is_of_running_job: bool,
 }
 
 impl Demand {
@@ -79,6 +88,15 @@ impl Demand {
     #[inline]
     pub(crate) fn end_if_started(&self, start: Moment) -> Moment {
         self.class.time_limit.map_or(Moment::NEVER, |limit| start + limit)
+    }
+
+    /// Whether it is the demand for a request of this class, as that is before any pool has a say.
+    pub(crate) fn was_asked_as(&self, class: &DemandClass, prefer: &[PlaceId]) -> bool {
+        self.own_shape.unwrap_or(self.class.shape) == class.shape
+            && self.class.time_limit == class.time_limit
+            && self.class.gang == class.gang
+            && self.class.exclude == class.exclude
+            && *self.prefer == *prefer
     }
 
     /// The places of the next unit: those of a framework's first ask, or a batch job's own.

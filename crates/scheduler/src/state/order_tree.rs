@@ -157,6 +157,22 @@ impl OrderTree {
         &mut self.vertices[id.0 as usize]
     }
 
+    /// Moves a leaf below another parent. It leaves the queue until it is given a key again.
+    pub(crate) fn move_leaf(&mut self, id: VertexId, parent: VertexId) {
+        self.set_key(id, None);
+        self.vertex_mut(id).parent = parent;
+    }
+
+    /// Panics unless the vertex is in the queue just when a child of it is.
+    pub(crate) fn check_queued_with_children(&self, id: VertexId) {
+        let has_queued_child = self.first_key(id).is_some();
+        assert_eq!(
+            self.key(id).is_some(),
+            has_queued_child,
+            "a vertex is at odds with its children"
+        );
+    }
+
     /// Panics unless every heap is in order, and every child knows its place in it.
     pub(crate) fn check_invariants(&self) {
         for (vertex, number) in self.vertices.iter().zip(0..) {

@@ -39,6 +39,10 @@ pub(crate) struct Session {
     /// When it began to wait, or was last granted anything, so that a long array does not win
     /// every tie by its age.
     pub(crate) waiting_since: Moment,
+    /// Whether it has ever had a grant.
+    pub(crate) has_been_served: bool,
+    /// It has lost a grant to preemption, and has had none since.
+    pub(crate) was_preempted: bool,
     /// It waits for its reservation to begin.
     pub(crate) is_early: bool,
 }

@@ -131,6 +131,11 @@ impl Cluster {
         self.release(session, oldest.ask);
     }
 
+    /// Releases the oldest grant of all.
+    pub(super) fn release_oldest(&mut self) {
+        self.release_one(self.granted[0].session);
+    }
+
     /// Releases each grant that `ends` picks.
     pub(super) fn release_where(&mut self, mut ends: impl FnMut(&Grant) -> bool) {
         for grant in self.granted.clone() {
@@ -166,6 +171,12 @@ impl Cluster {
             *counts.entry(self.scheduler.node_name(grant.node).clone()).or_default() += 1;
         }
         counts
+    }
+
+    /// The explanation's message, and then any advice.
+    pub(super) fn why(&self, session: SessionKey) -> String {
+        let explanation = self.scheduler.explain(self.now, session).unwrap();
+        [explanation.message].into_iter().chain(explanation.advice).collect::<Vec<_>>().join("; ")
     }
 
     pub(super) fn reason(&self, session: SessionKey) -> Option<Reason> {

@@ -6,7 +6,7 @@ use rota_model::job::JobSpec;
 use rota_model::view::Reason;
 use rota_model::{Amount, Moment, ReservationId, Run};
 
-use super::cluster::{Cluster, cpus, lasting, request};
+use super::cluster::{Cluster, at_second, cpus, lasting, request};
 use crate::SessionSpec;
 
 const WEIGHTS: &str = "[pools.big]\nweight = 3\npreempt_after = '5s'\n[pools.small]";
@@ -54,13 +54,14 @@ fn nothing_is_killed_for_an_ask_that_still_would_not_fit() {
 
 #[test]
 fn past_use_counts_against_a_user_if_the_pool_says_so() {
-    for (config, winner) in [("", 1), ("[pools.default]\nhalf_life = '1h'", 2)] {
+    for (config, winner) in [("", 0), ("[pools.default]\nhalf_life = '1h'", 1)] {
         let mut cluster = Cluster::new(config, &[Amount::cpus(1)]);
-        let sessions = ["a", "a", "b"].map(|user| cluster.submit(user, cpus(1), 1));
+        let earlier = cluster.submit("a", cpus(1), 1);
         cluster.run();
-        cluster.run_at(600);
-        cluster.release_one(sessions[0]);
-        assert_eq!(cluster.run()[0].session, sessions[winner]);
+        cluster.now = at_second(600);
+        cluster.close(earlier);
+        let jobs = ["a", "b"].map(|user| cluster.submit(user, lasting(cpus(1), 9), 1));
+        assert_eq!(cluster.run()[0].session, jobs[winner], "{config}");
     }
 }
 
@@ -111,10 +112,37 @@ fn an_overdue_job_goes_first_but_a_flood_of_them_does_not() {
     let mut cluster = Cluster::new("", &[Amount::cpus(3)]);
     let flood: Vec<_> = (0..10).map(|_| cluster.submit("a", cpus(1), 1)).collect();
     cluster.run();
-    cluster.run_at(100 * 3600);
+    cluster.run_at(200 * 3600);
     let newcomer = cluster.submit("b", cpus(1), 1);
     for (ending, next) in [(flood[0], flood[3]), (flood[1], newcomer)] {
         cluster.release_one(ending);
         assert_eq!(cluster.run()[0].session, next);
+    }
+}
+
+#[test]
+fn a_few_gpu_tasks_are_not_preempted_for_a_siblings_endless_array() {
+    let config = "
+        [pools.research]
+        preempt_after = '1s'
+        [pools.'research.vision']
+        weight = 3
+        [pools.'research.nlp']
+        [pools.other]";
+    for has_rival in [false, true] {
+        let mut cluster = Cluster::new(config, &[Amount { gpu_milli: 8000, ..Amount::cpus(24) }]);
+        let gpu_task = request(Amount { gpu_milli: 1000, ..Amount::cpus(1) });
+        let vision = cluster.submit("research.vision/a", gpu_task, 4);
+        cluster.run();
+        cluster.submit("research.nlp/b", cpus(1), 10_000);
+        cluster.submit("other/c", cpus(1), if has_rival { 10_000 } else { 0 });
+        for second in 1..10 {
+            cluster.run_at(second);
+        }
+        cluster.obey();
+        assert_eq!(cluster.running(vision), 4);
+        let pools = cluster.scheduler.pools(cluster.now);
+        let view = pools.iter().find(|pool| pool.name == "research.vision").unwrap();
+        assert_eq!(view.share, view.used);
     }
 }

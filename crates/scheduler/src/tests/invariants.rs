@@ -11,8 +11,10 @@ use super::cluster::{Cluster, cpus, map_slots, request};
 use crate::{Adoption, Decisions, GpuSet, NodeKey, Request, SessionKey, SessionSpec};
 
 const NODES: u32 = 5;
-const CONFIGS: [&str; 4] = [
+const CONFIGS: [&str; 6] = [
     "",
+    "[pools.default]\nmax_running_per_user = 2\n[users.u]\nweight = 2\nmax = { cpus = 7 }",
+    "[pools.a]\nrequire = { zone = 'east' }\nmax_running_per_user = 1\n[pools.b]\nusers = ['u']",
     "policy = 'easy'\n[locality]\nnode_wait = '2s'",
     "[pools.a]\npreempt_after = '1s'\nmax_per_user = { cpus = 6 }\n[pools.'a.x']\n[pools.b]",
     "[pools.b]\npreempt_after = '2s'\nhalf_life = '5s'\n[slots]\ndefault_limit = { map = 2 }",
@@ -38,7 +40,9 @@ fn the_tables_agree_after_any_call() {
                 }
                 6 => change_cluster(&mut rng, &mut cluster),
                 _ => {
-                    cluster.now = cluster.now + Duration::from_millis(rng.u64(..1500));
+                    // Now and then, so much time passes that jobs become overdue.
+                    let longest_ms = if rng.u8(..20) == 0 { 100 * 3_600_000 } else { 1500 };
+                    cluster.now = cluster.now + Duration::from_millis(rng.u64(..longest_ms));
                     cluster.run();
                     ask_questions(&mut cluster, &sessions);
                 }
@@ -173,6 +177,7 @@ fn change_cluster(rng: &mut Rng, cluster: &mut Cluster) {
 fn ask_questions(cluster: &mut Cluster, sessions: &[SessionKey]) {
     cluster.scheduler.estimates(cluster.now);
     cluster.scheduler.borrowed();
+    cluster.scheduler.take_learned(cluster.now);
     for &session in sessions {
         let (waiting, _) = cluster.scheduler.session_counts(session);
         assert_eq!(cluster.scheduler.explain(cluster.now, session).is_some(), waiting > 0);

@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::replay::Outcome;
+use crate::outcome::Outcome;
 use crate::report::plot::{Style, colour, plot};
 use crate::report::series::{self, TimeAxis};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::replay::{Finished, Outcome};
+use crate::outcome::{Finished, Outcome};
 
 /// How many points a plot over time has.
 const POINTS: usize = 120;

@@ -1,0 +1,10 @@
+//! The tree of pools, their users' accounts, and the order among them.
+
+mod ordering;
+mod pool;
+mod table;
+mod usage;
+
+pub(crate) use pool::{Pool, common_labels};
+pub(crate) use table::Pools;
+pub(crate) use usage::{Ceiling, CeilingOwner};
