@@ -85,6 +85,9 @@ pub(crate) enum Command {
     /// Show, update or cancel a reservation
     #[command(subcommand, after_help = example!("reservation update 3 --by 07:00"))]
     Reservation(reservations::Reservation),
+    /// Keep nodes clear for a time
+    #[command(subcommand, after_help = example!("maintenance add --from 22:00 --to +12h"))]
+    Maintenance(reservations::Maintenance),
 
     /// Start a supervised manager and agent on this machine
     #[command(after_help = example!("up --detach --listen 0.0.0.0:7411"))]
@@ -200,6 +203,7 @@ impl Command {
             Self::Wait(wait) => return wait.run().await,
             Self::Reserve(reserve) => return reserve.run(None).await,
             Self::Reservation(reservation) => return reservation.run().await,
+            Self::Maintenance(maintenance) => return maintenance.run().await,
 
             Self::Reservations(reservations) => reservations.run().await,
             Self::Simulate(simulate) => simulate.run(),

@@ -5,6 +5,7 @@ mod chaos;
 mod cluster;
 mod compatibility;
 mod crashes;
+mod deadlines;
 mod differential;
 mod endings;
 mod failover;

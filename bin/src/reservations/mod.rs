@@ -1,5 +1,6 @@
 //! Booking ahead, and looking at what is booked.
 
+mod maintenance;
 mod request;
 mod tables;
 
@@ -7,12 +8,13 @@ use std::process::ExitCode;
 
 use rota_client::Client;
 use rota_model::ReservationId;
-use rota_model::reservation::ReservationView;
-use rota_protocol::calls;
+use rota_model::reservation::{IdOrName, ReservationView, only_one_named};
+use rota_protocol::{calls, failure};
 
 use crate::example::example;
 use crate::exit;
 use crate::output::{self, Format, Listing, local_time, or_dash};
+pub(crate) use maintenance::Maintenance;
 use request::RequestOptions;
 use tables::{describe, timeline};
 
@@ -90,7 +92,11 @@ pub(crate) struct Reservations {
 impl Reservations {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let fetch = async || Ok(client.reservations(self.all).await?);
+        let fetch = async || {
+            let mut reservations = client.reservations(self.all).await?;
+            reservations.retain(|view| !view.maintenance);
+            Ok(reservations)
+        };
         self.listing.show(fetch, |reservations| timeline(reservations)).await
     }
 }
@@ -101,31 +107,48 @@ pub(crate) enum Reservation {
     /// Show its allocation, and each time that it moved
     #[command(after_help = example!("reservation show 3"))]
     Show {
-        id: ReservationId,
+        /// Its id or its name
+        id: IdOrName,
         #[command(flatten)]
         format: Format,
     },
     /// Plan it again with these changes; if that is refused, it stays as it was
     #[command(after_help = example!("reservation update 3 --by 07:00"))]
     Update {
-        id: ReservationId,
+        /// Its id or its name
+        id: IdOrName,
         #[command(flatten)]
         changes: Box<Reserve>,
     },
     /// Give it up; its jobs go on as ordinary ones
     #[command(after_help = example!("reservation cancel 3"))]
-    Cancel { id: ReservationId },
+    Cancel {
+        /// Its id or its name
+        id: IdOrName,
+    },
 }
 
 impl Reservation {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        let mut client = Client::from_env()?;
+        let (Self::Show { id, .. } | Self::Update { id, .. } | Self::Cancel { id }) = &self;
+        let id = look_up(&mut client, id).await?;
         match self {
-            Self::Update { id, changes } => return changes.run(Some(id)).await,
-            Self::Show { id, format } => {
-                format.print(&Client::from_env()?.reservation(id).await?, describe)?
-            }
-            Self::Cancel { id } => Client::from_env()?.cancel_reservation(id).await?,
+            Self::Update { changes, .. } => return changes.run(Some(id)).await,
+            Self::Show { format, .. } => format.print(&client.reservation(id).await?, describe)?,
+            Self::Cancel { .. } => client.cancel_reservation(id).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn look_up(client: &mut Client, reservation: &IdOrName) -> anyhow::Result<ReservationId> {
+    let name = match reservation {
+        IdOrName::Id(id) => return Ok(*id),
+        IdOrName::Name(name) => name,
+    };
+    let live = client.reservations(false).await?;
+    let named = live.iter().filter(|view| view.name == *name && !view.maintenance);
+    let ids: Vec<ReservationId> = named.filter_map(|view| view.id).collect();
+    Ok(only_one_named(name, &ids).map_err(|invalid| failure!(NotFound, "{invalid}"))?)
 }

@@ -1,13 +1,15 @@
 //! A reservation's request, from flags or from a file.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rota_model::config::PlanningAgent;
-use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
+use rota_model::node::TRUST_LABEL;
+use rota_model::reservation::{Constraints, IdOrName, ReservationRequest, Stage, StageOrder};
 use rota_model::units::{Mib, Milli, Span};
 use rota_model::{Amount, Invalid, Name, Timestamp, invalid, text};
-use rota_submit::parse_time;
-use serde::Deserialize;
+use rota_submit::{key_and_value, parse_time};
+use serde::{Deserialize, Deserializer};
 
 use crate::input::read_with;
 
@@ -16,6 +18,9 @@ use crate::input::read_with;
 pub(super) struct RequestOptions {
     #[command(flatten)]
     stage: StageOptions,
+    /// A name that can stand for its id
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
     /// Not before this [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     from: Option<Timestamp>,
@@ -58,12 +63,25 @@ struct StageOptions {
     /// How long each container is needed
     #[arg(long, value_name = "DURATION")]
     duration: Option<Span>,
+    /// A named resource for each container
+    #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
+    #[serde(default, alias = "resources", deserialize_with = "pairs")]
+    resource: Vec<(Name, u64)>,
+    /// Only nodes with this label
+    #[arg(long, value_name = "K=V", value_parser = key_and_value::<Name>)]
+    #[serde(default, deserialize_with = "pairs")]
+    require: Vec<(Name, Name)>,
+    /// Never these nodes or racks
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    #[serde(default)]
+    exclude: Vec<Name>,
 }
 
 /// The file that `--file` names.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    name: Option<String>,
     from: Option<toml::Value>,
     #[serde(alias = "deadline")]
     by: Option<toml::Value>,
@@ -83,10 +101,12 @@ impl RequestOptions {
         old: Option<ReservationRequest>,
     ) -> Result<ReservationRequest, Invalid> {
         let mut request = old.unwrap_or_default();
+        let old_name = request.name.clone();
         if let Some(path) = &self.file {
             request = read_with(path, |file| read_file(&text::decode(file), request))?;
         } else if request.stages.len() <= 1 {
             request.stages = vec![self.stage.over(request.stages.pop())?];
+            request.constraints = vec![self.stage.constraints_over(request.constraints.pop())];
         } else if self.stage != StageOptions::default() {
             return Err(invalid!("the reservation has several stages; change them with --file"));
         }
@@ -95,6 +115,10 @@ impl RequestOptions {
         request.period = self.every.map(|period| period.0).or(request.period);
         request.pool = self.pool.or(request.pool);
         request.agent = self.agent.or(request.agent);
+        request.name = self.name.unwrap_or(request.name);
+        if is_renamed_to_a_number(&request.name, &old_name) {
+            return Err(invalid!("a name that is a number would be taken for an id; add a letter"));
+        }
         if request.deadline == Timestamp::default() {
             return Err(invalid!("there is no deadline; add --by TIME"));
         }
@@ -102,7 +126,34 @@ impl RequestOptions {
     }
 }
 
+fn is_renamed_to_a_number(name: &str, old_name: &str) -> bool {
+    name != old_name && matches!(name.parse(), Ok(IdOrName::Id(_)))
+}
+
+/// Reads a TOML table as the pairs that a repeated flag gives.
+fn pairs<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    table: D,
+) -> Result<Vec<(Name, T)>, D::Error> {
+    Ok(BTreeMap::deserialize(table)?.into_iter().collect())
+}
+
 impl StageOptions {
+    /// Each of these options that is given replaces all that the stage had of its kind.
+    fn constraints_over(&self, old: Option<Constraints>) -> Constraints {
+        let mut constraints = old.unwrap_or_default();
+        if !self.resource.is_empty() {
+            constraints.named = self.resource.iter().cloned().collect();
+        }
+        if !self.require.is_empty() {
+            constraints.require.retain(|key, _| key == TRUST_LABEL);
+            constraints.require.extend(self.require.iter().cloned());
+        }
+        if !self.exclude.is_empty() {
+            constraints.exclude = self.exclude.clone();
+        }
+        constraints
+    }
+
     /// These options win over the stage that is being updated.
     fn over(&self, old: Option<Stage>) -> Result<Stage, Invalid> {
         let duration = self.duration.map(|span| span.0).or(old.map(|old| old.duration));
@@ -132,7 +183,9 @@ fn read_file(text: &str, old: ReservationRequest) -> Result<ReservationRequest, 
         period: file.every.map(|period| period.0).or(old.period),
         pool: file.pool.or(old.pool),
         agent: file.agent.or(old.agent),
-        name: old.name,
+        name: file.name.unwrap_or(old.name),
+        constraints: file.stages.iter().map(|stage| stage.constraints_over(None)).collect(),
+        purpose: old.purpose,
     })
 }
 

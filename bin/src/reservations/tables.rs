@@ -15,6 +15,7 @@ const PERIODS_SHOWN: i64 = 2;
 pub(super) fn describe(view: &ReservationView) -> String {
     let mut facts = Facts::default();
     facts.add_if_some("reservation", view.id);
+    facts.add_if_some("name", Some(&view.name).filter(|name| !name.is_empty()));
     facts.add("user", &view.user);
     facts.add_if_some("pool", view.pool.as_ref());
     // A dry run has no id, and is in no state.
@@ -25,6 +26,9 @@ pub(super) fn describe(view: &ReservationView) -> String {
         let start = local_time(run.start);
         let end = local_time(run.end);
         facts.add("holds", format!("{} from {start} to {end}", amount_of(run)));
+    }
+    if !view.nodes.is_empty() {
+        facts.add("nodes", view.nodes.join(","));
     }
     for change in &view.history {
         facts.add(&local_time(change.at), &change.message);
@@ -41,7 +45,8 @@ pub(super) fn timeline(reservations: &[ReservationView]) -> String {
         [
             or_dash(view.id),
             view.user.to_string(),
-            or_dash(view.state),
+            or_dash(Some(&view.name).filter(|name| !name.is_empty())),
+            if view.at_risk { "at risk".to_owned() } else { or_dash(view.state) },
             or_dash(view.start.map(local_time)),
             or_dash(view.end.map(local_time)),
             peak(view).to_string(),
@@ -50,7 +55,10 @@ pub(super) fn timeline(reservations: &[ReservationView]) -> String {
     };
     let half = COLUMNS as usize / 2;
     let axis = format!("{:<half$}{:>half$}", "now", local_time(scale.end));
-    table(["ID", "USER", "STATE", "START", "END", "PEAK", &axis], reservations.iter().map(row))
+    table(
+        ["ID", "USER", "NAME", "STATE", "START", "END", "PEAK", &axis],
+        reservations.iter().map(row),
+    )
 }
 
 /// The time and the CPUs that the bars span.

@@ -1,14 +1,17 @@
-//! How long admission takes as the plan fills.
+//! How long admission takes as the plan fills: the survey, the times, the nodes, and entering it in
+//! the calendars of both the planner and the scheduler.
 
-use std::hint::black_box;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use fastrand::Rng;
-use rota_model::config::ReservationsConfig;
-use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
-use rota_model::{Amount, Name, ReservationId, Timeline, Timestamp};
-use rota_plan::{Plan, Reservation};
+use rota_model::config::Config;
+use rota_model::node::NodeSpec;
+use rota_model::reservation::{ReservationRequest, ReservationView, Stage, StageOrder};
+use rota_model::{Amount, Name, ReservationId, Run, Timeline, Timestamp};
+use rota_plan::{Application, Input, Planner, Requester, Role};
+use rota_scheduler::Scheduler;
 use serde::Serialize;
 
 use crate::samples::{Samples, milliseconds};
@@ -57,31 +60,34 @@ pub fn run(mut options: Options) -> anyhow::Result<Vec<Figures>> {
 
 /// A plan for one week, and the seeded stream of requests that fills it.
 struct Week {
-    plan: Plan,
+    planner: Planner,
+    scheduler: Scheduler,
     rng: Rng,
-    /// Nothing is unavailable, so this stays empty.
-    unavailable: Timeline,
     accepted: u64,
     tried: u64,
 }
 
 impl Week {
     fn new() -> Self {
-        let capacity = NODE.times(NODES);
-        let mut plan = Plan::new(ReservationsConfig::default(), capacity);
-        plan.set_capacity(capacity, vec![(NODE, NODES)]);
-        Self { plan, rng: Rng::with_seed(1), unavailable: Timeline::new(), accepted: 0, tried: 0 }
+        let config = Arc::new(Config::default());
+        let mut scheduler = Scheduler::new(&config);
+        for index in 0..NODES {
+            let spec = NodeSpec {
+                name: format!("node{index}").into(),
+                resources: NODE.into(),
+                ..NodeSpec::default()
+            };
+            let node = scheduler.put_node(&spec);
+            scheduler.set_open(node, true);
+        }
+        let planner = Planner::new(config, ReservationId(0), []);
+        Self { planner, scheduler, rng: Rng::with_seed(1), accepted: 0, tried: 0 }
     }
 
     fn fill_to(&mut self, reservations: u64) -> anyhow::Result<()> {
         while self.accepted < reservations {
             let (user, request) = random_request(&mut self.rng);
-            if let Ok(allocation) = self.plan.place(NOW, &user, &request, &self.unavailable)? {
-                self.accepted += 1;
-                let request = Some(request);
-                let reservation = Reservation { user, request, allocation, ..Default::default() };
-                self.plan.insert(ReservationId(self.accepted), reservation);
-            }
+            self.accepted += u64::from(self.reserve(user, request)?.accepted);
             self.tried += 1;
             ensure!(
                 self.tried < 2 * reservations,
@@ -96,9 +102,9 @@ impl Week {
         let mut samples = Samples::default();
         for _ in 0..SAMPLES {
             let (user, request) = random_request(&mut self.rng);
-            samples.add(self.time_admission(&user, &request)?.took);
+            samples.add(self.time_admission(user, request)?.took);
         }
-        let hardest = self.time_admission(&"user".into(), &whole_cluster_for_a_day())?;
+        let hardest = self.time_admission("user".into(), whole_cluster_for_a_day())?;
         ensure!(
             !hardest.is_accepted || self.accepted < CROWDED,
             "the whole cluster was promised twice"
@@ -112,18 +118,41 @@ impl Week {
         })
     }
 
-    /// Finds the request a place, and books nothing.
-    fn time_admission(&self, user: &Name, request: &ReservationRequest) -> anyhow::Result<Timed> {
+    fn reserve(
+        &mut self,
+        user: Name,
+        request: ReservationRequest,
+    ) -> anyhow::Result<Box<ReservationView>> {
+        let application = Application::new(Requester { user, role: Role::Admin }, request);
+        let answer =
+            self.planner.drive(NOW, Input::Reserve(Box::new(application)), &mut self.scheduler);
+        answer.expect("a request is answered").map_err(|denial| anyhow!("{denial:?}"))
+    }
+
+    /// Books the request, and then gives it back so that the plan keeps its size.
+    fn time_admission(&mut self, user: Name, request: ReservationRequest) -> anyhow::Result<Timed> {
         let began = Instant::now();
-        let answer = black_box(self.plan.place(NOW, user, request, &self.unavailable));
+        let view = self.reserve(user, request)?;
         let took = began.elapsed();
-        Ok(Timed { took, is_accepted: answer?.is_ok() })
+        if let Some(id) = view.id {
+            self.planner.drive(NOW, Input::GiveBack(id), &mut self.scheduler);
+        }
+        Ok(Timed { took, is_accepted: view.accepted })
     }
 
     /// The share of the week's CPU time that is booked.
     fn booked_percent(&self) -> anyhow::Result<f64> {
         let capacity = NODE.times(NODES);
-        let load = self.plan.load_in(0..WEEK_MS);
+        let runs =
+            self.planner.list(NOW, None, false).flat_map(|view| view.allocation).map(|run| {
+                let amount = Amount {
+                    cpu_milli: run.cpus.0,
+                    memory_mib: run.memory_mib,
+                    gpu_milli: run.gpus.0,
+                };
+                Run::new(run.start.0..run.end.0, amount)
+            });
+        let load: Timeline = runs.collect();
         ensure!(load.peak(0..WEEK_MS).fits_in(capacity), "the plan is overbooked");
         let mut booked = 0.0;
         for run in load.runs() {

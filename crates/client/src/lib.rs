@@ -31,8 +31,8 @@ pub use rota_model::job::{
     Command, Environment, JobSpec, List, Output, Priority, Submission, Warning,
 };
 pub use rota_model::reservation::{
-    ChangeKind, RefusalReason, ReservationChange, ReservationRequest, ReservationState,
-    ReservationView, RunView, Stage, StageOrder,
+    ChangeKind, Constraints, IdOrName, Purpose, RefusalReason, ReservationChange,
+    ReservationRequest, ReservationState, ReservationView, RunView, Stage, StageOrder,
 };
 pub use rota_model::units::Milli;
 pub use rota_model::view::{

@@ -28,7 +28,7 @@ pub mod registry;
 mod reply;
 #[cfg(test)]
 mod tests;
-mod trust;
+pub mod trust;
 
 pub use machine::{Machine, Mode, World};
 pub use reply::{Answer, Link, Outcome, Reply, Requester};

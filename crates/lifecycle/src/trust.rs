@@ -24,13 +24,18 @@ pub(crate) fn label_node(spec: &mut NodeSpec, runs: Runs) {
 
 /// Keeps a shape to the nodes whose agents take the work of this job's owner.
 pub(crate) fn restrict_shape(shape: &mut Shape, job: &JobRecord) {
-    let is_root = job.user == "root";
-    let also_allowed = match (is_root, job.by_admin) {
-        (false, true) => return,
+    shape.require.extend(required_label(&job.user, job.by_admin));
+}
+
+/// The label, and its allowed values, of the nodes whose agents take a user's work. An admin who
+/// is not root needs none.
+pub fn required_label(user: &str, by_admin: bool) -> Option<(Name, Name)> {
+    let also_allowed = match (user == "root", by_admin) {
+        (false, true) => return None,
         (true, true) => Runs::Admins,
         (false, false) => Runs::NotRoot,
         (true, false) => Runs::Everyone,
     };
     let allowed = format!("{}|{}", label_value(Runs::Everyone), label_value(also_allowed));
-    shape.require.insert(Name::new_static(LABEL), allowed.into());
+    Some((Name::new_static(LABEL), allowed.into()))
 }

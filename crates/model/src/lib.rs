@@ -9,6 +9,7 @@ mod enum_text;
 mod error;
 mod ids;
 pub mod job;
+pub mod layout;
 pub mod limits;
 pub mod node;
 pub mod pipeline;

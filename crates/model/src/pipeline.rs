@@ -6,7 +6,6 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Command, Submission};
-use crate::reservation::Stage;
 use crate::{Invalid, invalid, limits};
 
 /// Jobs that are submitted together, and wait for each other by name.
@@ -130,21 +129,6 @@ impl Graph {
             if job == start {
                 return Some(cycle);
             }
-        }
-    }
-}
-
-impl Stage {
-    /// A stage with room for two whose jobs may run side by side, in any order: all their tasks,
-    /// each as large and as long as the largest and longest.
-    #[doc(hidden)]
-    pub fn covering(self, other: Self) -> Self {
-        let gang = self.gang.max(other.gang);
-        Self {
-            container: self.container.zip(other.container, u64::max),
-            count: (self.count + other.count).next_multiple_of(gang),
-            gang,
-            duration: self.duration.max(other.duration),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Asking ahead of time for resources between an arrival and a deadline.
 
+use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::PlanningAgent;
 use crate::units::Milli;
-use crate::{Amount, Name, ReservationId, Run, Timestamp};
+use crate::{Amount, Invalid, Name, ReservationId, Run, Timestamp, invalid, limits};
 
 /// What a user asks to have reserved: some stages of work, within a window of time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,77 @@ pub struct ReservationRequest {
     pub pool: Option<Name>,
     /// The algorithm that chooses its times, in place of the plan's own.
     pub agent: Option<PlanningAgent>,
+    /// What each stage needs of its nodes, in the order of `stages`. A stage with none needs nothing.
+    pub constraints: Vec<Constraints>,
+    pub purpose: Purpose,
+}
+
+/// What one stage needs beyond the size of its containers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Constraints {
+    /// Named resources, for each container.
+    pub named: BTreeMap<Name, u64>,
+    /// Labels that its nodes must have. A value may list alternatives: `A100|H100`.
+    pub require: BTreeMap<Name, Name>,
+    /// Nodes and racks that it must not use.
+    pub exclude: Vec<Name>,
+    /// Exactly this many of a gang's containers on each node, and the remainder on the last.
+    pub per_node: Option<u32>,
+    /// The pool whose ceilings it counts against, in place of the request's.
+    pub pool: Option<Name>,
+    /// For a deadline, the number that the stage's jobs carry.
+    #[doc(hidden)]
+    pub group: u32,
+}
+
+/// A reservation as a user names it: by its id, or by the name of one that is live.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[serde(untagged)]
+pub enum IdOrName {
+    Id(ReservationId),
+    Name(String),
+}
+
+impl FromStr for IdOrName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.is_empty() || text.len() > limits::NAME_BYTES {
+            return Err(invalid!(
+                "give a reservation's id, or a name of 1 to {} bytes",
+                limits::NAME_BYTES
+            ));
+        }
+        Ok(text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Id))
+    }
+}
+
+/// The one reservation among `ids`, which are those of the live ones that have `name`.
+pub fn only_one_named(name: &str, ids: &[ReservationId]) -> Result<ReservationId, Invalid> {
+    match ids {
+        [] => Err(invalid!("no live reservation is named {name:?}; see `rota reservations`")),
+        [id] => Ok(*id),
+        [first, second, ..] => {
+            Err(invalid!("reservations {first} and {second} are both named {name:?}; give the id"))
+        }
+    }
+}
+
+/// What a reservation is for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Purpose {
+    /// Room for whichever jobs its owner submits to it.
+    #[default]
+    Room,
+    /// The deadline of one job or pipeline. With `retries`, its room stays clear while a task runs.
+    #[doc(hidden)]
+    Deadline { retries: bool },
+    /// Keeping nodes clear from the arrival to the deadline: those named, or with no names all of
+    /// them. The request has no stages, and its name is the reason.
+    Maintenance { nodes: Vec<Name> },
 }
 
 /// `count` containers of one size, each for `duration`. Those of a gang start together.
@@ -105,6 +178,12 @@ pub struct ReservationView {
     pub period_s: Option<f64>,
     /// What it holds over time. With a period, that is the first repeat.
     pub allocation: Vec<RunView>,
+    /// The nodes that it lies on. They may change until it begins. Maintenance of all nodes lists none.
+    pub nodes: Vec<Name>,
+    /// It keeps its nodes clear of all work, and its name is the reason.
+    pub maintenance: bool,
+    /// The cluster has changed so that it may not be kept. `message` says why.
+    pub at_risk: bool,
     pub reason: Option<RefusalReason>,
     pub message: Option<String>,
     /// For a refusal, the first deadline that would be accepted.
@@ -165,7 +244,7 @@ pub enum ChangeKind {
     #[default]
     Updated,
     Moved,
-    /// The cluster has shrunk below what is booked for its time, which is too far off to replan yet.
+    /// The cluster has changed so that some of it has no room, and it was neither moved nor dropped.
     AtRisk,
     Dropped,
     /// It was cancelled, or given back.

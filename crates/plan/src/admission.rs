@@ -27,7 +27,11 @@ impl Plan {
     }
 
     /// Checks a request, and that placing it would not write out too many repeats.
-    fn problem(&self, now: Timestamp, request: &ReservationRequest) -> Result<Problem, Invalid> {
+    pub(crate) fn problem(
+        &self,
+        now: Timestamp,
+        request: &ReservationRequest,
+    ) -> Result<Problem, Invalid> {
         let problem = Problem::new(self, now.0, request)?;
         let ahead = self.steady_from(problem.window.end).saturating_sub(problem.window.start);
         self.check_repeats(ahead.saturating_add(2 * self.quota_window()), problem.period)?;

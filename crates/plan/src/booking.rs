@@ -1,8 +1,13 @@
 //! A reservation as it is stored and shown.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
 use rota_model::job::Command;
+use rota_model::layout::Layout;
 use rota_model::reservation::{
-    ChangeKind, ReservationChange, ReservationRequest, ReservationState, ReservationView,
+    ChangeKind, Purpose, ReservationChange, ReservationRequest, ReservationState, ReservationView,
 };
 use rota_model::{Name, ReservationId, Timeline, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -20,6 +25,8 @@ pub struct Booking {
     pub(crate) reservation: Reservation,
     /// The request as its owner made it.
     pub(crate) request: ReservationRequest,
+    /// Where it lies on the nodes. One that is closed, or that an earlier release stored, has none.
+    pub(crate) layout: Option<Arc<Layout>>,
     /// How and when it was cut short.
     pub(crate) closed: Option<(ReservationState, Timestamp)>,
     pub(crate) history: Vec<ReservationChange>,
@@ -69,7 +76,24 @@ impl Booking {
         if self.reservation.period().is_some() {
             return None;
         }
-        self.reservation.allocation.amounts.span().map(|span| span.end)
+        self.span().map(|span| span.end)
+    }
+
+    /// From its start to its end; with a period, in its first repeat.
+    pub(crate) fn span(&self) -> Option<Range<i64>> {
+        match &self.layout {
+            Some(layout) if self.is_maintenance() => Some(layout.allotments.first()?.span()),
+            _ => self.reservation.allocation.amounts.span(),
+        }
+    }
+
+    /// Whether it is not closed, and lacks nodes for some or all of its time.
+    pub(crate) fn is_unplaced(&self) -> bool {
+        self.closed.is_none() && self.layout.as_ref().is_none_or(|layout| layout.is_partial)
+    }
+
+    pub(crate) fn is_maintenance(&self) -> bool {
+        matches!(self.request.purpose, Purpose::Maintenance { .. })
     }
 
     /// Whether it is planned or active.
@@ -78,6 +102,9 @@ impl Booking {
     }
 
     pub(crate) fn is_active(&self, now: Timestamp) -> bool {
+        if self.is_maintenance() {
+            return self.span().is_some_and(|span| span.contains(&now.0));
+        }
         self.reservation.holds_any_at(now.0)
     }
 
@@ -96,6 +123,7 @@ impl Booking {
         let mut closed = self.changed(now, kind, message);
         closed.reservation.request = None;
         closed.reservation.allocation = past.into();
+        closed.layout = None;
         closed.closed = Some((state, now));
         closed
     }
@@ -103,6 +131,10 @@ impl Booking {
     /// The booking with one more change in its history.
     pub(crate) fn changed(&self, now: Timestamp, kind: ChangeKind, message: String) -> Self {
         let mut changed = self.clone();
+        // Two moves in one tick are one move.
+        changed
+            .history
+            .pop_if(|last| last.at == now && last.kind == kind && kind == ChangeKind::Moved);
         changed.history.push(ReservationChange { at: now, kind, message });
         changed
     }
@@ -122,6 +154,16 @@ impl Booking {
         Some(Notice { event, message: change.message.clone(), view, hook, owner })
     }
 
+    fn node_names(&self) -> Vec<Name> {
+        if let Purpose::Maintenance { nodes } = &self.request.purpose {
+            return nodes.clone();
+        }
+        let allotments = self.layout.iter().flat_map(|layout| &layout.allotments);
+        let parts = allotments.flat_map(|allotment| &allotment.parts);
+        let names: BTreeSet<&Name> = parts.map(|part| &part.node).collect();
+        names.into_iter().cloned().collect()
+    }
+
     /// A dry run has no id.
     pub(crate) fn view(&self, id: Option<ReservationId>, now: Timestamp) -> ReservationView {
         let amounts = &self.reservation.allocation.amounts;
@@ -136,11 +178,13 @@ impl Booking {
             accepted: true,
             accepted_at: id.map(|_| self.reservation.accepted_at),
             state: Some(state),
-            start: amounts.span().map(|span| Timestamp(span.start)),
-            end: amounts.span().map(|span| Timestamp(span.end)),
+            start: self.span().map(|span| Timestamp(span.start)),
+            end: self.span().map(|span| Timestamp(span.end)),
             allocation: amounts.runs().map(Into::into).collect(),
             message: self.history.last().map(|change| change.message.clone()),
             history: self.history.clone(),
+            nodes: self.node_names(),
+            at_risk: self.is_live(now) && self.last_change() == Some(ChangeKind::AtRisk),
             ..view_of_request(self.reservation.user.clone(), &self.request)
         }
     }
@@ -165,6 +209,7 @@ fn view_of_request(user: Name, request: &ReservationRequest) -> ReservationView 
         name: request.name.clone(),
         pool: request.pool.clone(),
         deadline: request.deadline,
+        maintenance: matches!(request.purpose, Purpose::Maintenance { .. }),
         period_s: request.period.map(|period| period.as_secs_f64()),
         ..ReservationView::default()
     }

@@ -8,11 +8,11 @@ use crate::reservation::Reservation;
 
 /// What the scheduler owes one reservation's jobs now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Guarantee {
-    pub id: ReservationId,
-    pub amount: Amount,
+pub(crate) struct Guarantee {
+    pub(crate) id: ReservationId,
+    pub(crate) amount: Amount,
     /// It has nothing now, and will have later.
-    pub ahead: bool,
+    pub(crate) ahead: bool,
 }
 
 /// An agenda of the times at which guarantees change.

@@ -3,6 +3,8 @@
 //! A *pass* puts each gang at the earliest time that has room. A *sweep* repeats the pass from later
 //! and later starts until one succeeds.
 
+use std::ops::Range;
+
 use rota_model::reservation::StageOrder;
 use rota_model::{Amount, Run, Timeline};
 
@@ -17,6 +19,23 @@ const STRIDES: i64 = 64;
 /// What a pass costs apart from the runs that it looks at, counted in runs.
 const PASS_EFFORT: usize = 50;
 
+/// What one look at a node's calendar costs, counted in runs.
+const LOOK_EFFORT: usize = 4;
+
+/// A further test that every gang must pass: that there are nodes for it.
+pub(crate) trait Fitter {
+    /// Forgets what the last pass took.
+    fn begin_pass(&mut self);
+    /// Takes room for up to `gangs` gangs of a stage. Returns how many found some.
+    fn take(&mut self, stage: usize, span: Range<i64>, gangs: u64) -> u64;
+    /// The first start after `start` at which the stage may find more room.
+    fn next_chance(&self, stage: usize, start: i64) -> Option<i64>;
+    /// Every stage is placed. Returns whether the pass stands.
+    fn finish_pass(&mut self) -> bool;
+    /// How many times it has looked at a calendar.
+    fn looks(&self) -> usize;
+}
+
 /// One early sweep over a plan.
 pub(crate) struct Sweep<'a> {
     problem: &'a Problem,
@@ -25,6 +44,7 @@ pub(crate) struct Sweep<'a> {
     taken: &'a Timeline,
     /// The checks on a whole allocation.
     accept: &'a dyn Fn(&Allocation) -> bool,
+    fitter: Option<&'a mut dyn Fitter>,
     /// How many runs it has looked at.
     effort: usize,
 }
@@ -48,7 +68,11 @@ impl<'a> Sweep<'a> {
         taken: &'a Timeline,
         accept: &'a dyn Fn(&Allocation) -> bool,
     ) -> Self {
-        Self { problem, capacity, taken, accept, effort: 0 }
+        Self { problem, capacity, taken, accept, fitter: None, effort: 0 }
+    }
+
+    pub(crate) fn with(self, fitter: &'a mut dyn Fitter) -> Self {
+        Self { fitter: Some(fitter), ..self }
     }
 
     pub(crate) fn run(mut self) -> Option<Allocation> {
@@ -100,10 +124,13 @@ impl<'a> Sweep<'a> {
         let mut next_try = i64::MAX;
         for stages in problem.choices() {
             let mut allocation = Allocation::default();
+            if let Some(fitter) = &mut self.fitter {
+                fitter.begin_pass();
+            }
             let placed = self.place_stages(stages, from, &mut allocation);
             self.effort += PASS_EFFORT;
             let is_complete = placed == stages.len();
-            if is_complete && (self.accept)(&allocation) {
+            if is_complete && (self.accept)(&allocation) && self.fitter_accepts() {
                 return Pass::Placed(allocation);
             }
             // A stage that found no room may find some later only if earlier stages were in its way.
@@ -115,6 +142,14 @@ impl<'a> Sweep<'a> {
             }
         }
         Pass::FailsUntil(next_try)
+    }
+
+    fn fitter_accepts(&mut self) -> bool {
+        let Some(fitter) = &mut self.fitter else { return true };
+        let looks_before = fitter.looks();
+        let accepts = fitter.finish_pass();
+        self.effort += (fitter.looks() - looks_before) * LOOK_EFFORT;
+        accepts
     }
 
     /// Places stages until one finds no room. Returns how many were placed.
@@ -131,16 +166,37 @@ impl<'a> Sweep<'a> {
 
     /// At each start with room, places as many gangs as fit. Returns when the last one ends.
     fn place(&mut self, work: &Work, from: i64, allocation: &mut Allocation) -> Option<i64> {
-        let mut start = from;
+        let mut from = from;
         let mut left = work.gangs;
-        while left > 0 {
-            let opening = self.first_opening(work, start, &allocation.amounts)?;
-            let gangs = opening.gangs.min(left);
-            start = opening.start;
-            work.add_to(allocation, start, gangs);
-            left -= gangs;
+        loop {
+            let opening = self.first_opening(work, from, &allocation.amounts)?;
+            let span = opening.start..opening.start + work.duration;
+            let wanted = opening.gangs.min(left);
+            let looks_before = self.fitter.as_ref().map_or(0, |fitter| fitter.looks());
+            let gangs = match &mut self.fitter {
+                Some(fitter) => fitter.take(work.stage, span.clone(), wanted),
+                None => wanted,
+            };
+            if gangs > 0 {
+                work.add_to(allocation, span.start, gangs);
+                left -= gangs;
+            }
+            if left == 0 {
+                return Some(span.end);
+            }
+            from = span.start;
+            if let Some(fitter) = self.fitter.as_ref().filter(|_| gangs < wanted) {
+                from = round_up(fitter.next_chance(work.stage, span.start)?, self.problem.step);
+                if gangs == 0 {
+                    self.effort += (fitter.looks() - looks_before) * LOOK_EFFORT;
+                }
+                if gangs == 0 && self.effort > EXACT_EFFORT {
+                    let stride =
+                        round_up(self.problem.window_length() / STRIDES, self.problem.step);
+                    from = from.max(span.start + stride);
+                }
+            }
         }
-        Some(start + work.duration)
     }
 
     /// The first start from `from` on with room for a gang. `own` is what the request holds so far.

@@ -151,6 +151,11 @@ impl Work {
         allocation.pieces.push(Piece { stage: self.stage, start, end, gangs });
     }
 
+    /// Whether one gang would fit in an empty plan.
+    pub(crate) fn fits_at_all(&self, capacity: Amount) -> bool {
+        self.gang_amount.fits_in(capacity.zip(self.ceiling, u64::min))
+    }
+
     /// The room for this stage where `taken` is not the request's to use, and it holds `own`.
     #[inline]
     pub(crate) fn room(&self, capacity: Amount, taken: Amount, own: Amount) -> Amount {

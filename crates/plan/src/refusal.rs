@@ -21,6 +21,16 @@ pub struct Refusal {
 impl Refusal {
     /// Explains a problem for which `search` has found nothing.
     pub(crate) fn explain(search: &Search<'_>, now: i64, problem: &Problem) -> Self {
+        let early = Search { agent: PlanningAgent::GreedyEarly, ..*search };
+        let busy_until = search.unavailable.span().map_or(now, |span| span.end);
+        let last = last_useful_deadline(search, now, problem, busy_until);
+        let end_within = |longer: &Problem| Some(early.run(longer)?.amounts.span()?.end);
+        let earliest_deadline = earliest_deadline(problem, last, end_within);
+        Self { earliest_deadline, ..Self::by_totals(search, problem) }
+    }
+
+    /// The same, with no deadline on offer.
+    pub(crate) fn by_totals(search: &Search<'_>, problem: &Problem) -> Self {
         let config = &search.plan.config;
         let reason = first_reason(search, problem);
         let message = match reason {
@@ -35,11 +45,7 @@ impl Refusal {
             ),
             _ => describe_capacity(search.plan.capacity, problem),
         };
-        let early = Search { agent: PlanningAgent::GreedyEarly, ..*search };
-        let earliest_deadline = earliest_deadline(search, now, problem, |longer| {
-            Some(early.run(longer)?.amounts.span()?.end)
-        });
-        Self { reason, message, earliest_deadline }
+        Self { reason, message, earliest_deadline: None }
     }
 }
 
@@ -61,14 +67,12 @@ fn first_reason(search: &Search<'_>, problem: &Problem) -> RefusalReason {
 }
 
 /// The first answer of `end_within` as the window doubles, so that a near one is found cheaply.
-fn earliest_deadline(
-    search: &Search<'_>,
-    now: i64,
+pub(crate) fn earliest_deadline(
     problem: &Problem,
+    last: i64,
     mut end_within: impl FnMut(&Problem) -> Option<i64>,
 ) -> Option<Timestamp> {
     let start = problem.window.start;
-    let last = last_useful_deadline(search, now, problem);
     let mut length = problem.window_length().max(problem.least_length());
     loop {
         length = length.saturating_mul(2);
@@ -83,23 +87,26 @@ fn earliest_deadline(
 }
 
 /// A problem that cannot be placed by this time cannot be placed at all: it leaves time to run its
-/// gangs one by one, after everything else.
-fn last_useful_deadline(search: &Search<'_>, now: i64, problem: &Problem) -> i64 {
+/// gangs one by one, after the plan's reservations and `busy_until`.
+pub(crate) fn last_useful_deadline(
+    search: &Search<'_>,
+    now: i64,
+    problem: &Problem,
+    busy_until: i64,
+) -> i64 {
     let plan = search.plan;
     let start = problem.window.start;
     let furthest = problem.period.map_or(now + FURTHEST, |period| start + period);
     let lengths = problem.stages.iter().map(|work| work.duration.saturating_mul(work.gangs as i64));
     let one_by_one = lengths.fold(0, i64::saturating_add);
-    let unavailable_until = search.unavailable.span().map_or(start, |span| span.end);
     let margin = plan.quota_window() + plan.cycle(problem.period) + problem.least_length();
-    let after_everything = plan.steady_from(start.max(unavailable_until));
+    let after_everything = plan.steady_from(start.max(busy_until));
     let last = after_everything.saturating_add(one_by_one).saturating_add(margin);
     round_down(last.min(furthest), problem.step)
 }
 
 fn describe_capacity(capacity: Amount, problem: &Problem) -> String {
-    let is_too_large =
-        |work: &&Work| !work.gang_amount.fits_in(capacity.zip(work.ceiling, u64::min));
+    let is_too_large = |work: &&Work| !work.fits_at_all(capacity);
     let has_alternatives = problem.order == StageOrder::Any && problem.stages.len() > 1;
     let too_large = problem.stages.iter().find(is_too_large).filter(|_| !has_alternatives);
     match too_large.map(|work| work.gang_amount) {

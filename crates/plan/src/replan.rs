@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use rota_model::config::Replanner;
-use rota_model::reservation::{ReservationRequest, Stage, StageOrder};
+use rota_model::reservation::{Purpose, ReservationRequest, Stage, StageOrder};
 use rota_model::{ReservationId, Run, Timeline, Timestamp};
 
 use crate::plan::Plan;
-use crate::reservation::{Piece, Reservation};
+use crate::reservation::{Allocation, Piece, Reservation};
 use crate::time::{duration, millis, round_up};
 
 /// What [`Plan::replan`] changed. Both lists are oldest first.
@@ -105,45 +105,69 @@ impl Plan {
 
     /// Finds new times for what remains of a reservation that is not in the plan.
     fn place_again(&self, now: Timestamp, old: &Reservation) -> Result<Reservation, String> {
-        let request = what_remains(now.0, old).ok_or("it has no request to plan again")?;
+        let request = old.what_remains(now.0, &[]).ok_or("it has no request to plan again")?;
         let placed = self.place(now, &old.user, &request, &Timeline::new());
-        let mut allocation =
-            placed.map_err(|invalid| invalid.0)?.map_err(|refusal| refusal.message)?;
-        if request.period.is_none() && !old.allocation.pieces.is_empty() {
-            // What it has had still counts against its user's average.
-            let past = old.allocation.amounts.cover(i64::MIN..now.0);
-            allocation.amounts = allocation.amounts.runs().chain(past).collect();
-        }
-        Ok(Reservation { request: Some(request), allocation, ..old.clone() })
+        let allocation = placed.map_err(|invalid| invalid.0)?.map_err(|refusal| refusal.message)?;
+        Ok(old.moved(now.0, request, allocation))
     }
 }
 
-/// The request less the gangs that have had their time; with a period, its next whole window.
-fn what_remains(now: i64, reservation: &Reservation) -> Option<ReservationRequest> {
-    let mut request = reservation.request.clone()?;
-    let pieces = &reservation.allocation.pieces;
-    if let Some(period) = reservation.period() {
-        let shift = round_up(now - request.arrival.0, period).max(0);
-        request.arrival.0 += shift;
-        request.deadline.0 += shift;
-        return Some(request);
+impl Reservation {
+    /// The reservation with new times for what remained of it.
+    pub(crate) fn moved(
+        &self,
+        now: i64,
+        request: ReservationRequest,
+        mut allocation: Allocation,
+    ) -> Self {
+        if request.period.is_none() && !self.allocation.pieces.is_empty() {
+            // What it has had still counts against its user's average.
+            let past = self.allocation.amounts.cover(i64::MIN..now);
+            allocation.amounts = allocation.amounts.runs().chain(past).collect();
+        }
+        Self { request: Some(request), allocation, ..self.clone() }
     }
-    if pieces.iter().all(|piece| piece.start >= now) {
-        return Some(request);
+
+    /// The request less the gangs that have had their time; with a period, its next whole window.
+    ///
+    /// `lost` has a group for each of a deadline's containers that must run again, and that none of
+    /// its present or later times was for.
+    pub(crate) fn what_remains(&self, now: i64, lost: &[u32]) -> Option<ReservationRequest> {
+        let whole = self.request.as_ref()?;
+        let mut request = whole.clone();
+        let pieces = &self.allocation.pieces;
+        if let Some(period) = self.period() {
+            let shift = round_up(now - request.arrival.0, period).max(0);
+            request.arrival.0 += shift;
+            request.deadline.0 += shift;
+            return Some(request);
+        }
+        if pieces.iter().all(|piece| piece.start >= now) {
+            return Some(request);
+        }
+        request.stages.clear();
+        request.constraints.clear();
+        for (index, stage) in whole.stages.iter().enumerate() {
+            let constraints = whole.constraints.get(index).cloned().unwrap_or_default();
+            let is_left = |piece: &&Piece| piece.stage == index && piece.end > now;
+            let left = pieces.iter().filter(is_left);
+            let lost = lost.iter().filter(|&&group| group == constraints.group).count() as u64;
+            let gangs =
+                left.clone().map(|piece| piece.gangs).sum::<u64>() + lost.div_ceil(stage.gang);
+            let mut rest = Stage { count: (gangs * stage.gang).min(stage.count), ..*stage };
+            // A deadline's task that is moved starts again from the beginning.
+            if whole.purpose == Purpose::Room {
+                rest.duration =
+                    duration(left.map(|piece| piece.end - piece.start.max(now)).max().unwrap_or(0));
+            }
+            if rest.count > 0 {
+                request.stages.push(rest);
+                request.constraints.push(constraints);
+            }
+        }
+        if request.order == StageOrder::Any {
+            request.order = StageOrder::All;
+        }
+        Some(request)
     }
-    let mut stages = Vec::new();
-    for (index, stage) in request.stages.iter().enumerate() {
-        let is_left = |piece: &&Piece| piece.stage == index && piece.end > now;
-        let left = pieces.iter().filter(is_left);
-        let Some(longest) = left.clone().map(|piece| piece.end - piece.start.max(now)).max() else {
-            continue;
-        };
-        let count = left.map(|piece| piece.gangs * stage.gang).sum();
-        stages.push(Stage { count, duration: duration(longest), ..*stage });
-    }
-    request.stages = stages;
-    if request.order == StageOrder::Any {
-        request.order = StageOrder::All;
-    }
-    Some(request)
 }

@@ -8,7 +8,7 @@ use rota_model::reservation::StageOrder;
 use rota_model::{Amount, Name, Run, Timeline};
 
 use crate::aligned::Aligned;
-use crate::greedy::Sweep;
+use crate::greedy::{Fitter, Sweep};
 use crate::plan::Plan;
 use crate::problem::Problem;
 use crate::profile::Profile;
@@ -54,7 +54,33 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Finds times by the plan's totals alone.
     pub(crate) fn run(&self, problem: &Problem) -> Option<Allocation> {
+        self.with_tries(problem, |tries| match self.agent {
+            PlanningAgent::Aligned => {
+                tries.aligned().or_else(|| tries.late()).or_else(|| tries.early())
+            }
+            PlanningAgent::GreedyEarly => tries.early().or_else(|| tries.late()),
+            PlanningAgent::GreedyLate => tries.late().or_else(|| tries.early()),
+        })
+    }
+
+    /// Finds the earliest times that `fitter` also accepts.
+    pub(crate) fn run_with(
+        &self,
+        problem: &Problem,
+        fitter: &mut dyn Fitter,
+    ) -> Option<Allocation> {
+        self.with_tries(problem, |tries| {
+            Sweep::new(problem, self.plan.capacity, tries.taken(), tries.accept).with(fitter).run()
+        })
+    }
+
+    fn with_tries(
+        &self,
+        problem: &Problem,
+        find: impl FnOnce(&Tries<'_>) -> Option<Allocation>,
+    ) -> Option<Allocation> {
         if !problem.window_suits() {
             return None;
         }
@@ -75,14 +101,7 @@ impl<'a> Search<'a> {
             quota.as_ref().is_none_or(|quota| quota.allows(&all_repeats()))
         };
 
-        let tries = Tries { search: self, problem, accept: &accept, taken: OnceCell::new() };
-        match self.agent {
-            PlanningAgent::Aligned => {
-                tries.aligned().or_else(|| tries.late()).or_else(|| tries.early())
-            }
-            PlanningAgent::GreedyEarly => tries.early().or_else(|| tries.late()),
-            PlanningAgent::GreedyLate => tries.late().or_else(|| tries.early()),
-        }
+        find(&Tries { search: self, problem, accept: &accept, taken: OnceCell::new() })
     }
 
     /// The window, or with a period every repeat that can differ from the ones before it.

@@ -12,7 +12,7 @@ use rota_manager::messages::ToJob;
 use rota_manager::store::Storage;
 use rota_manager::{Manager, Setup};
 use rota_model::config::Config;
-use rota_model::reservation::{ReservationRequest, ReservationView};
+use rota_model::reservation::{Purpose, ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView, Reason, State};
 use rota_model::{Amount, Name, ReservationId, TaskIndex};
 use rota_protocol::agent::Exit;
@@ -197,6 +197,12 @@ impl Backend for Router {
     }
 
     async fn reserve(&self, caller: &Caller, call: Reserve) -> Result<ReservationView, Failure> {
+        if matches!(call.request.purpose, Purpose::Maintenance { .. }) {
+            return Err(rota_protocol::failure!(
+                Refused,
+                "a router has no nodes of its own; plan the maintenance at the member"
+            ));
+        }
         self.reservations.reserve(caller, call).await
     }
 

@@ -29,6 +29,7 @@ impl Scheduler {
             let start = earliest.and_then(|earliest| self.book(&mut busy, demand, earliest));
             estimates.entry(demand.session).or_insert(start);
         }
+        self.fit_estimates_to_calendars(now, &mut estimates);
         estimates
     }
 

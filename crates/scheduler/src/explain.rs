@@ -70,12 +70,19 @@ impl Cause {
 impl Scheduler {
     /// Why the session waits, or `None` if it waits for nothing.
     pub fn reason(&self, now: Moment, session: SessionKey) -> Option<Reason> {
-        self.waiting_demand(session).map(|demand| self.cause(now, demand).reason())
+        let key = self.waiting_demand(session)?;
+        let by_calendars = self.explain_by_calendars(now, &self.demands[key]);
+        by_calendars
+            .and_then(|explanation| explanation.reason)
+            .or_else(|| Some(self.cause(now, key).reason()))
     }
 
     /// The same in words. The estimated start is left for the caller, who knows the wall clock.
     pub fn explain(&self, now: Moment, session: SessionKey) -> Option<Explanation> {
         let key = self.waiting_demand(session)?;
+        if let Some(explanation) = self.explain_by_calendars(now, &self.demands[key]) {
+            return Some(explanation);
+        }
         let cause = self.cause(now, key);
         let Words { mut message, mut advice } = self.put_in_words(now, key, cause);
         if self.sessions[session].was_preempted {

@@ -124,15 +124,19 @@ impl Scheduler {
         self.mark_session_stale(session);
         let placement =
             Placement { node: found.node, gpus: found.gpus, locality: Locality::Anywhere };
-        Some(self.enter_grant(now, found.since, key, found.ask, placement))
+        let grant = self.enter_grant(now, found.since, key, found.ask, placement);
+        self.note_adoption_in_allotments(grant.key);
+        Some(grant)
     }
 
     /// Closes the nodes and frees their grants. It reads the whole ledger, so pass many at once.
     pub fn lose_nodes(&mut self, now: Moment, lost: &[NodeKey], decisions: &mut Decisions) {
         for &node in lost {
             self.nodes.set_open(node, false);
+            self.nodes.set_in_service(node, false);
         }
         let lost: HashSet<_> = lost.iter().collect();
+        self.note_losses_in_allotments(|node| lost.contains(&node));
         let on_lost_nodes = self.ledger.entries.values().filter(|entry| lost.contains(&entry.node));
         let revocations: Vec<_> =
             on_lost_nodes.map(|entry| self.revocation(entry, RevokeReason::NodeLost)).collect();
@@ -182,7 +186,9 @@ impl Scheduler {
         self.pools.note_grant(demand.account, now);
         let ask = ask.map(|ask| ask.id);
         for &placement in placements {
-            decisions.grants.push(self.enter_grant(now, now, key, ask, placement));
+            let grant = self.enter_grant(now, now, key, ask, placement);
+            self.note_grant_in_allotments(grant.key);
+            decisions.grants.push(grant);
         }
         let session = &self.sessions[session];
         if !self.binds_demands_together(session) {
@@ -230,9 +236,6 @@ impl Scheduler {
         self.pools.change_use(demand.account, now, |used| *used += load);
         if let Some(limit) = demand.class.time_limit {
             self.ledger.ending.insert((since + limit, grant));
-            if demand.class.pinned && session.spec.reservation.is_none() {
-                self.guarantees.pinned.add(since.0..(since + limit).0, load.amount());
-            }
         }
         if let Some(id) = session.spec.reservation {
             self.guarantees.entry(id).used += load;
@@ -243,6 +246,7 @@ impl Scheduler {
     /// Undoes [`Self::enter_grant`], and gives the room back to the node.
     #[inline]
     fn free_grant(&mut self, now: Moment, grant: GrantKey) -> LedgerEntry {
+        self.forget_grant_in_allotments(now, grant);
         let entry = self.ledger.entries.remove(grant).expect("a granted ask is in the ledger");
         let LedgerEntry { demand: key, gpus, since, node, .. } = entry;
         let demand = &self.demands[key];
@@ -260,9 +264,6 @@ impl Scheduler {
         self.pools.change_use(demand.account, now, |used| *used -= load);
         if let Some(limit) = demand.class.time_limit {
             self.ledger.ending.remove(&(since + limit, grant));
-            if demand.class.pinned && session.spec.reservation.is_none() {
-                self.guarantees.pinned.subtract(since.0..(since + limit).0, load.amount());
-            }
         }
         if let Some(id) = session.spec.reservation {
             self.guarantees.entry(id).used -= load;

@@ -63,7 +63,10 @@ impl Scheduler {
     pub(crate) fn place_holds(&self, now: Moment, holds: &mut Holds) {
         while let Some(key) = holds.next_request() {
             let demand = &self.demands[key];
-            let Some(opening) = self.opening(now, key, |node| !holds.is_held(node)) else {
+            let is_eligible = |node| {
+                !holds.is_held(node) && self.copies_beside_reservations(now, demand, node) > 0
+            };
+            let Some(opening) = self.opening(now, key, is_eligible) else {
                 continue;
             };
             let holder = self.holder(key, &opening);

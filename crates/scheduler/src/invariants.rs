@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
-use rota_model::{Run, Timeline};
 
 use crate::keys::{ClassKey, SessionKey, ShapeKey};
 use crate::load::{Load, WaitingLoad};
@@ -30,6 +29,7 @@ impl Scheduler {
         self.check_shapes();
         self.check_runnable();
         self.check_guarantees();
+        self.check_allotments();
         self.check_claims();
     }
 
@@ -46,21 +46,16 @@ impl Scheduler {
         }
     }
 
-    /// The grants that have a time limit are listed by its end, and the pinned ones are summed.
+    /// The grants that have a time limit are listed by its end.
     fn check_time_limits(&self) {
         let mut ending = BTreeSet::new();
-        let mut pinned = Vec::new();
         for (grant, entry) in &self.ledger.entries {
             let demand = self.demand_of(grant);
             let Some(limit) = demand.class.time_limit else { continue };
             let ends = entry.since + limit;
             ending.insert((ends, grant));
-            if demand.class.pinned && self.session(demand).spec.reservation.is_none() {
-                pinned.push(Run::new(entry.since.0..ends.0, self.shape(demand).load.amount()));
-            }
         }
         assert_eq!(self.ledger.ending, ending, "the list of ends does not match the ledger");
-        assert_eq!(*self.pinned(), Timeline::from_iter(pinned), "the pinned sum is wrong");
     }
 
     /// Each session knows exactly its own grants, demands and waiting asks.

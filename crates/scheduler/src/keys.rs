@@ -14,6 +14,11 @@ slotmap::new_key_type! {
 }
 
 impl GrantKey {
+    /// A key that sorts before every grant's.
+    pub(crate) fn lowest() -> Self {
+        slotmap::KeyData::from_ffi(0).into()
+    }
+
     /// The key as a number. No two grants of one scheduler have the same.
     pub fn number(self) -> u64 {
         slotmap::Key::data(&self).as_ffi()
@@ -47,7 +52,7 @@ pub(crate) type PlaceId = u32;
 pub(crate) type RackId = u32;
 
 /// The number of a named resource, such as a licence or a type of slot.
-pub(crate) type CounterId = u32;
+pub type CounterId = u32;
 
 /// The number of a set of labels that some shape requires.
 pub(crate) type RequirementId = usize;

@@ -4,7 +4,8 @@
 //!
 //! The crate has four layers, and each imports only from those before it:
 //!
-//! 1. Values: `keys`, `load`, `room`, `decisions`, `order`, `credit`, `prediction` and `shares`.
+//! 1. Values: `keys`, `load`, `room`, `calendar`, `decisions`, `order`, `credit`, `prediction` and
+//!    `shares`.
 //! 2. `state`: the tables of nodes, pools, sessions, demands and grants. Each keeps its own
 //!    sums, and none knows the scheduler.
 //! 3. Choosing a node: `packing` and `placement`.
@@ -13,7 +14,9 @@
 //! Internal to Rota, with no stable API.
 
 mod admission;
+mod allotments;
 mod asks;
+pub mod calendar;
 mod credit;
 mod decisions;
 mod demands;

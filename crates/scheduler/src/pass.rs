@@ -37,6 +37,7 @@ impl Scheduler {
     /// Returns true if it stopped at `budget` grants, and should be called again at once.
     pub fn schedule(&mut self, now: Moment, budget: usize, decisions: &mut Decisions) -> bool {
         self.locality_wakeup = None;
+        self.serve_allotments(now, budget, decisions);
         self.serve_claims(now, decisions);
         self.refresh_order(now);
         self.shapes.begin_pass(&self.nodes.take_gained());
@@ -48,6 +49,7 @@ impl Scheduler {
         if !is_unfinished {
             self.preempt_for_shares(now, decisions);
         }
+        self.return_withheld();
         is_unfinished
     }
 
@@ -201,7 +203,7 @@ impl Scheduler {
         {
             return Err(Obstacle::PoolLimit);
         }
-        if demand.class.pinned && !self.fits_around_plan(now, demand) {
+        if !self.fits_beside_reservations(now, demand) {
             return Err(Obstacle::Reservation);
         }
         Ok(())
@@ -289,6 +291,9 @@ impl Scheduler {
         let demand = &self.demands[key];
         let wishes = demand.wishes();
         Search {
+            span_to_check: self.span_to_check(now, demand),
+            allotments: &self.allotments,
+            taken_beside_reservations: Vec::new(),
             pass: self.shapes.pass,
             shape_key: demand.class.shape,
             shape: &mut self.shapes[demand.class.shape],

@@ -1,12 +1,15 @@
 //! Where a grant goes: a preferred node, then its rack, then the best of the rest.
 
+use std::ops::Range;
+
 use foldhash::HashSet;
 use rota_model::ask::{Gang, Locality};
 use smallvec::SmallVec;
 
 use crate::keys::{CounterId, NodeKey, PlaceId, RackId, ShapeKey};
 use crate::packing::GpuMix;
-use crate::room::GpuSet;
+use crate::room::{GpuSet, Room};
+use crate::state::allotments::Allotments;
 use crate::state::demand::ranks_on_node;
 use crate::state::holds::{Holds, Lifetime};
 use crate::state::index::{RoomSummary, flags};
@@ -32,6 +35,11 @@ pub(crate) struct Search<'a> {
     pub(crate) nodes: &'a mut Nodes,
     pub(crate) holds: &'a mut Holds,
     pub(crate) gpu_mix: &'a GpuMix,
+    pub(crate) allotments: &'a Allotments,
+    /// The time for which the grant must fit beside the reservations, if it cannot give way to them.
+    pub(crate) span_to_check: Option<Range<i64>>,
+    /// What a gang's earlier ranks have taken on nodes that have reservations in that time.
+    pub(crate) taken_beside_reservations: Vec<(NodeKey, GpuSet)>,
     pub(crate) shape: &'a mut ShapeEntry,
     pub(crate) shape_key: ShapeKey,
     pub(crate) prefer: &'a [PlaceId],
@@ -106,7 +114,9 @@ impl Search<'_> {
             return 0;
         }
         let need = &self.shape.fit.need;
-        self.holds.copies_allowed(node, need, self.lifetime, self.nodes.free(node))
+        let unreserved = self.free_and_unreserved(node);
+        let free = unreserved.as_ref().unwrap_or(self.nodes.free(node));
+        self.holds.copies_allowed(node, need, self.lifetime, free)
     }
 
     #[inline]
@@ -233,11 +243,26 @@ impl Search<'_> {
         self.nodes.has_room(node, &self.shape.fit) && self.is_allowed(node)
     }
 
-    /// Whether neither an exclusion nor a hold keeps the grant off the node.
+    /// Whether no exclusion, hold or reservation keeps the grant off the node.
     #[inline]
     fn is_allowed(&self, node: NodeKey) -> bool {
         !self.nodes.is_among(node, self.exclude)
+            && self.free_and_unreserved(node).is_none_or(|room| room.fits(&self.shape.fit.need))
             && self.holds.allows(node, &self.shape.fit.need, self.lifetime)
+    }
+
+    /// What the grant may have of the node's free room, if reservations make that less than all.
+    #[inline]
+    fn free_and_unreserved(&self, node: NodeKey) -> Option<Room> {
+        let span = self.span_to_check.clone()?;
+        let mut room = self.allotments.unreserved(self.nodes, node, span.start, span)?;
+        for &(_, gpus) in
+            self.taken_beside_reservations.iter().rev().take_while(|(on, _)| *on == node)
+        {
+            room.take(&self.shape.fit.need, gpus);
+        }
+        room.lower_to(self.nodes.free(node));
+        Some(room)
     }
 
     /// The load cap: of a type of slot, a node fills no larger a part than the cluster needs to.
@@ -260,13 +285,18 @@ impl Search<'_> {
         i128::from(occupied) * capacity < i128::from(limit) * cluster.runnable
     }
 
-    /// Takes one grant's room. A hold's choice of devices comes before `gpus`.
+    /// Takes one grant's room. The devices that reservations and holds leave come before `gpus`.
     #[inline]
     fn take(&mut self, node: NodeKey, gpus: Option<GpuSet>, locality: Locality) -> Placement {
         let need = &self.shape.fit.need;
-        let free = self.nodes.free(node);
+        let unreserved = self.free_and_unreserved(node);
+        let free = unreserved.as_ref().unwrap_or(self.nodes.free(node));
+        let gpus = gpus.filter(|_| unreserved.is_none());
         let beside_hold = self.holds.use_spare(node, need, self.lifetime, free);
         let gpus = beside_hold.or(gpus).unwrap_or_else(|| free.pick_devices(need));
+        if unreserved.is_some() {
+            self.taken_beside_reservations.push((node, gpus));
+        }
         self.nodes.take(node, need, gpus);
         Placement { node, gpus, locality }
     }

@@ -1,5 +1,5 @@
-//! Keeping what the plan has promised. A reservation's jobs go ahead of every share, up to its
-//! guarantee.
+//! Guarantees. A reservation's tasks that fit in none of its allotments still go ahead of every
+//! share, up to its total.
 
 use rota_model::{Amount, Moment, ReservationId, Timeline};
 
@@ -8,7 +8,6 @@ use crate::keys::{DemandKey, SessionKey};
 use crate::load::Load;
 use crate::preemption::triggers::Shortfall;
 use crate::scheduler::Scheduler;
-use crate::state::demand::Demand;
 use crate::state::holds::Holds;
 
 impl Scheduler {
@@ -33,27 +32,9 @@ impl Scheduler {
         self.claims.look_again();
     }
 
-    /// Sets the sum of the plan, on the scheduler's clock.
+    /// Sets the sum of the plan, on the scheduler's clock, for estimates to allow for.
     pub fn set_promised(&mut self, promised: Timeline) {
         self.guarantees.promised = promised;
-    }
-
-    /// What the plan cannot count on, because it cannot be preempted.
-    pub fn pinned(&self) -> &Timeline {
-        &self.guarantees.pinned
-    }
-
-    /// What is granted beyond any guarantee.
-    pub fn borrowed(&self) -> Amount {
-        let mut borrowed = Load::ZERO;
-        for pool in self.pools.pools.iter().filter(|pool| pool.parent.is_none()) {
-            borrowed += pool.used;
-        }
-        for id in &self.guarantees.current {
-            let guarantee = &self.guarantees.all[id];
-            borrowed -= guarantee.used.zip(Load::new(guarantee.amount, 0), u64::min);
-        }
-        borrowed.amount()
     }
 
     pub(crate) fn join_reservation(&mut self, key: SessionKey) {
@@ -86,7 +67,13 @@ impl Scheduler {
             // The part of the guarantee that earlier demands are waiting for.
             let mut awaited = Load::ZERO;
             for key in demands {
+                if self.is_served_by_allotments(id, &self.demands[key]) {
+                    continue;
+                }
                 while let units @ 1.. = self.guaranteed_units(id, key, awaited) {
+                    if !self.may_use_guarantee(now, &self.demands[key]) {
+                        break;
+                    }
                     let Ok(placements) = self.take_room(now, key, holds) else {
                         awaited += self.unit_load(&self.demands[key]).times(units);
                         shortfalls.push(Shortfall { demand: key, units });
@@ -112,16 +99,5 @@ impl Scheduler {
         let guarantee = &self.guarantees.all[&id];
         let left = Load::new(guarantee.amount, 0).excess_over(guarantee.used + awaited);
         unit.copies_in(left.amount()).min(self.usable(demand))
-    }
-
-    /// Whether a unit that cannot be preempted would leave the plan its room until it ends.
-    pub(crate) fn fits_around_plan(&self, now: Moment, demand: &Demand) -> bool {
-        let room = self.nodes.capacity().excess_over(self.unit_load(demand)).amount();
-        let lifetime = now.0..demand.end_if_started(now).0;
-        let promises = self.guarantees.promised.cover(lifetime);
-        promises.filter(|promise| !promise.amount.is_zero()).all(|promise| {
-            let pinned = self.guarantees.pinned.peak(promise.span());
-            (promise.amount + pinned).fits_in(room)
-        })
     }
 }

@@ -38,7 +38,7 @@ impl GpuSet {
 
 /// What one grant takes from its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Need {
+pub struct Need {
     pub(crate) cpu_milli: i64,
     pub(crate) memory_mib: i64,
     /// Under [`WHOLE_GPU`] it is a part of one device. Otherwise it is whole devices.
@@ -48,10 +48,7 @@ pub(crate) struct Need {
 
 impl Need {
     /// `counter_id` gives the number of each named resource.
-    pub(crate) fn new(
-        resources: &Resources,
-        mut counter_id: impl FnMut(&Name) -> CounterId,
-    ) -> Self {
+    pub fn new(resources: &Resources, mut counter_id: impl FnMut(&Name) -> CounterId) -> Self {
         let named = resources.named.iter().filter(|&(_, &count)| count > 0);
         Self {
             cpu_milli: quantity(resources.amount.cpu_milli),
@@ -80,7 +77,7 @@ impl Need {
 ///
 /// Free room is negative while a node that has shrunk still runs more than it now offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub struct Room {
     pub(crate) cpu_milli: i64,
     pub(crate) memory_mib: i64,
     pub(crate) counters: Counters,
@@ -90,7 +87,7 @@ pub(crate) struct Room {
 
 impl Room {
     #[inline]
-    pub(crate) fn fits(&self, need: &Need) -> bool {
+    pub fn fits(&self, need: &Need) -> bool {
         need.cpu_milli <= self.cpu_milli.max(0)
             && need.memory_mib <= self.memory_mib.max(0)
             && need.counters.iter().all(|&(id, count)| count <= self.counter(id))
@@ -98,7 +95,7 @@ impl Room {
     }
 
     /// How many grants of `need` would fit side by side.
-    pub(crate) fn copies(&self, need: &Need) -> u64 {
+    pub fn copies(&self, need: &Need) -> u64 {
         let within = |room: i64, each: i64| room.max(0).checked_div(each).unwrap_or(i64::MAX);
         let by_gpus = match need.gpu_milli {
             0 => i64::MAX,
@@ -134,7 +131,7 @@ impl Room {
     }
 
     /// Whole devices from the front, or for a part of one the fullest device that has room for it.
-    pub(crate) fn pick_devices(&self, need: &Need) -> GpuSet {
+    pub fn pick_devices(&self, need: &Need) -> GpuSet {
         if need.gpu_milli == 0 {
             return GpuSet::default();
         }
@@ -148,12 +145,12 @@ impl Room {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self, need: &Need, gpus: GpuSet) {
+    pub fn take(&mut self, need: &Need, gpus: GpuSet) {
         self.adjust(need, gpus, -1);
     }
 
     #[inline]
-    pub(crate) fn give(&mut self, need: &Need, gpus: GpuSet) {
+    pub fn give(&mut self, need: &Need, gpus: GpuSet) {
         self.adjust(need, gpus, 1);
     }
 
@@ -163,11 +160,11 @@ impl Room {
         self.take(need, gpus);
     }
 
-    pub(crate) fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.merge(other, 1);
     }
 
-    pub(crate) fn subtract(&mut self, other: &Self) {
+    pub fn subtract(&mut self, other: &Self) {
         self.merge(other, -1);
     }
 
@@ -182,7 +179,7 @@ impl Room {
     }
 
     /// The built-in resources, with any that is negative given as zero.
-    pub(crate) fn amount(&self) -> Amount {
+    pub fn amount(&self) -> Amount {
         Amount {
             cpu_milli: self.cpu_milli.max(0) as u64,
             memory_mib: self.memory_mib.max(0) as u64,

@@ -10,6 +10,7 @@ use crate::keys::{DemandKey, GrantKey, NodeKey, SessionKey};
 use crate::load::Load;
 use crate::packing::GpuMix;
 use crate::room::Need;
+use crate::state::allotments::Allotments;
 use crate::state::claims::Claims;
 use crate::state::classes::Classes;
 use crate::state::demand::Demand;
@@ -64,6 +65,7 @@ pub struct Scheduler {
     pub(crate) ledger: Ledger,
     pub(crate) gpu_mix: GpuMix,
     pub(crate) guarantees: Guarantees,
+    pub(crate) allotments: Allotments,
     pub(crate) claims: Claims,
     pub(crate) firm_holds: FirmHolds,
     pub(crate) waits: Waits,
@@ -88,6 +90,7 @@ impl Scheduler {
             ledger: Ledger::default(),
             gpu_mix: GpuMix::default(),
             guarantees: Guarantees::default(),
+            allotments: Allotments::default(),
             claims: Claims::default(),
             classes: Classes::default(),
             firm_holds: FirmHolds::default(),
@@ -105,6 +108,7 @@ impl Scheduler {
         self.pools.configure(config);
         self.pools.recount_users();
         self.nodes.apply_slot_table(&config.slots);
+        self.rebuild_calendars();
         let demands: Vec<_> = self.demands.keys().collect();
         for demand in demands {
             self.apply_pool_labels(demand);
@@ -114,12 +118,17 @@ impl Scheduler {
 
     /// Adds a node, closed to new work, or changes the one of that name.
     pub fn put_node(&mut self, spec: &NodeSpec) -> NodeKey {
-        self.nodes.put(spec, &self.config.slots)
+        let node = self.nodes.put(spec, &self.config.slots);
+        self.note_node_in_allotments(node);
+        node
     }
 
     /// Opens a node to new work, or closes it. A closed node keeps its grants.
     pub fn set_open(&mut self, node: NodeKey, open: bool) {
         self.nodes.set_open(node, open);
+        if open {
+            self.nodes.set_in_service(node, true);
+        }
     }
 
     /// Sets the operator's limits on a node's slots, which replace those of the configuration.
@@ -143,7 +152,8 @@ impl Scheduler {
 
     /// When to call [`Self::schedule`] even if nothing happens.
     pub fn next_wakeup(&self) -> Option<Moment> {
-        [self.locality_wakeup, self.claims.wakeup, self.firm_holds.next_look]
+        let for_allotments = self.allotments.wakeup.map(|wall| self.allotments.moment(wall));
+        [self.locality_wakeup, self.claims.wakeup, self.firm_holds.next_look, for_allotments]
             .into_iter()
             .flatten()
             .min()

@@ -121,7 +121,7 @@ impl<'a> Replay<'a> {
             config,
             trace,
             scheduler,
-            reserver: Reserver::new(config, &trace.nodes),
+            reserver: Reserver::new(config),
             active: HashMap::new(),
             ends: BinaryHeap::new(),
             outcome: Outcome { summary, capacity, jobs: Vec::new() },

@@ -1,19 +1,15 @@
 //! The manager's planner, as a replay uses it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rota_model::config::Config;
-use rota_model::node::NodeSpec;
-use rota_model::reservation::{ReservationRequest, Stage};
-use rota_model::{Amount, Name, ReservationId, Timestamp};
-use rota_plan::{Application, Input, Planner, Requester, Role};
+use rota_model::{Name, ReservationId, Timestamp};
+use rota_plan::{Application, DeadlineRequest, Input, JobNeeds, Planner, Requester, Role};
 use rota_scheduler::{Request, Scheduler};
 
 /// Books a reservation for each job with a deadline, and keeps the scheduler in step with them.
 pub(crate) struct Reserver {
     planner: Planner,
-    node_sizes: Vec<(Amount, u64)>,
     /// Something was booked or given back since the last tick.
     has_changed: bool,
 }
@@ -29,15 +25,9 @@ pub(crate) struct DeadlineJob<'a> {
 }
 
 impl Reserver {
-    pub(crate) fn new(config: &Config, nodes: &[NodeSpec]) -> Self {
-        let mut counts = BTreeMap::new();
-        for node in nodes {
-            *counts.entry(node.resources.amount.to_array()).or_default() += 1;
-        }
-        let sizes = counts.into_iter().map(|(size, count)| (Amount::from_array(size), count));
+    pub(crate) fn new(config: &Config) -> Self {
         Self {
             planner: Planner::new(Arc::new(config.clone()), ReservationId(0), []),
-            node_sizes: sizes.collect(),
             has_changed: false,
         }
     }
@@ -49,29 +39,25 @@ impl Reserver {
         job: DeadlineJob<'_>,
         scheduler: &mut Scheduler,
     ) -> Option<ReservationId> {
-        let shape = &job.request.shape;
-        let gang = job.request.gang.map_or(1, |gang| gang.size.into());
-        let stage = Stage {
-            container: shape.resources.amount,
-            count: gang * job.tasks,
-            gang,
-            duration: shape.time_limit?,
-        };
-        let request = ReservationRequest {
-            deadline: Timestamp(job.deadline),
-            stages: vec![stage],
+        let needs = JobNeeds {
+            shape: job.request.shape.clone(),
+            gang: job.request.gang,
+            exclude: job.request.exclude.clone(),
             pool: job.pool,
-            ..ReservationRequest::default()
+            units: job.tasks,
+            ..JobNeeds::default()
         };
+        let mut request = DeadlineRequest::new(&[vec![needs]]).request;
+        request.deadline = Timestamp(job.deadline);
         let requester = Requester { user: job.user.clone(), role: Role::Admin };
         let input = Input::Reserve(Box::new(Application::new(requester, request)));
         self.has_changed = true;
-        self.planner.drive(Timestamp(now), input, scheduler, &self.node_sizes)?.ok()?.id
+        self.planner.drive(Timestamp(now), input, scheduler)?.ok()?.id
     }
 
     pub(crate) fn give_back(&mut self, now: i64, id: ReservationId, scheduler: &mut Scheduler) {
         self.has_changed = true;
-        self.planner.drive(Timestamp(now), Input::GiveBack(id), scheduler, &self.node_sizes);
+        self.planner.drive(Timestamp(now), Input::GiveBack(id), scheduler);
     }
 
     pub(crate) fn next_wakeup(&self) -> Option<i64> {
@@ -82,7 +68,7 @@ impl Reserver {
     pub(crate) fn tick_if_due(&mut self, now: i64, scheduler: &mut Scheduler) {
         if self.has_changed || self.next_wakeup().is_some_and(|wakeup| wakeup <= now) {
             self.has_changed = false;
-            self.planner.drive(Timestamp(now), Input::Tick, scheduler, &self.node_sizes);
+            self.planner.drive(Timestamp(now), Input::Tick, scheduler);
         }
     }
 }

@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 use clap::{CommandFactory, Parser};
 use rota_model::ask::Gang;
 use rota_model::job::{JobSpec, Priority, Warning};
+use rota_model::reservation::IdOrName;
 use rota_model::units::{Mib, Milli, Span};
-use rota_model::{Invalid, Name, ReservationId, TaskSet, Timestamp, invalid};
+use rota_model::{Invalid, Name, TaskSet, Timestamp, invalid};
 
 use crate::input::{key_and_value, parse_time};
 use crate::target::TargetList;
@@ -108,9 +109,9 @@ pub struct JobOptions {
     /// Start out held, until `rota release`
     #[arg(long)]
     pub(crate) hold: bool,
-    /// Run inside this reservation
+    /// Run inside this reservation, given by its id or its name
     #[arg(long, value_name = "ID")]
-    reservation: Option<ReservationId>,
+    reservation: Option<IdOrName>,
     /// Reserve for this job so that it ends by then, or refuse it; needs --time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub(crate) deadline: Option<Timestamp>,
@@ -196,6 +197,9 @@ impl JobOptions {
         shape.require.extend(self.require);
         shape.time_limit = self.time.map(|time| time.0).or(shape.time_limit);
         spec.exclude.extend(self.exclude);
+        if let Some(reservation) = self.reservation {
+            spec.set_reservation(reservation);
+        }
         Ok(JobSpec {
             name: self.name.unwrap_or(spec.name),
             pool: self.pool.or(spec.pool),
@@ -212,7 +216,6 @@ impl JobOptions {
             wait_for_node: self.wait_for_node,
             hold: self.hold || spec.hold,
             key: self.key,
-            reservation: self.reservation.or(spec.reservation),
             deadline: self.deadline,
             warning: warning.or(spec.warning),
             ..spec

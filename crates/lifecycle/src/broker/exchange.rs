@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use rota_model::Timestamp;
 use rota_model::ask::{AskBatch, AskId, RevokeReason};
 use rota_model::config::Config;
 use rota_model::job::JobSpec;
@@ -10,6 +11,7 @@ use rota_model::view::JobKind;
 use rota_model::{Epoch, GrantId, Invalid, JobId, Moment, Name};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Code, Failure};
+use rota_scheduler::calendar::{Survey, SurveyRequest};
 use rota_scheduler::{Adoption, Decisions, Grant, NodeKey, Scheduler, SessionKey};
 
 use super::messages::{Adopted, Located, NodeUpdate, Notice, Placement, SessionUpdate};
@@ -139,8 +141,23 @@ impl Broker {
                 }
                 self.scheduler.set_open(self.nodes[&name], is_open);
             }
+            NodeUpdate::InService(is_in_service) => {
+                if is_in_service {
+                    self.free_lost_nodes(now);
+                }
+                if let Some(&node) = self.nodes.get(&name) {
+                    self.scheduler.set_in_service(node, is_in_service);
+                }
+            }
             NodeUpdate::Lost => self.lost_nodes.push(self.nodes[&name]),
         }
+    }
+
+    /// The cluster as the planner needs to know it. `wall` is the wall clock at `now`.
+    pub fn survey(&mut self, now: Moment, wall: Timestamp, wanted: SurveyRequest) -> Survey {
+        self.free_lost_nodes(now);
+        self.scheduler.set_wall_clock(now, wall);
+        self.scheduler.survey(now, wanted)
     }
 
     /// Makes up to `most_grants` grants; none is safe mode. Says whether there is more to do now.

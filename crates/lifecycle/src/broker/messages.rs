@@ -99,6 +99,8 @@ pub enum NodeUpdate {
     Describe(Box<NodeSpec>, Slots),
     /// Whether it takes new work.
     Open(bool),
+    /// Whether reservations may count on it. They may while its agent is away for a moment.
+    InService(bool),
     /// Its grants are void.
     Lost,
 }

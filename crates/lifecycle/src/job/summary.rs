@@ -158,6 +158,8 @@ impl Job {
             max_running: spec.max_running,
             no_requeue: spec.no_requeue,
             reservation: spec.reservation,
+            group: spec.reservation_group,
+            grace: None,
         };
         SessionUpdate::Open(self.record.kind, Box::new(session))
     }

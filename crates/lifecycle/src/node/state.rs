@@ -51,6 +51,8 @@ pub struct Node {
     pub(super) failed_launches: u32,
     /// What the scheduler was last told of whether the node takes work.
     pub(super) is_open: bool,
+    /// Whether the scheduler has been told that reservations may count on it.
+    pub(super) is_in_service: bool,
 }
 
 /// The change, if any, that a node is in the middle of.
@@ -125,6 +127,7 @@ impl Node {
             next_check: Moment::NEVER,
             failed_launches: 0,
             is_open: false,
+            is_in_service: false,
         }
     }
 
@@ -175,6 +178,11 @@ impl Node {
     /// Shows how the node stands, and tells the scheduler if it has begun or ceased to take work.
     pub(super) fn publish(&mut self, world: &World, effects: &mut Vec<Effect>) {
         let (state, reason) = self.standing(world.config);
+        let is_in_service = state == NodeState::Up;
+        if is_in_service != self.is_in_service {
+            self.is_in_service = is_in_service;
+            effects.push(Effect::Scheduler(NodeUpdate::InService(is_in_service)));
+        }
         let takes_work = reason.is_none();
         if takes_work != self.is_open {
             self.is_open = takes_work;

@@ -12,7 +12,7 @@ use rota_model::view::{Explanation, Reason, ResourcesView};
 use rota_model::{JobId, Moment, Name, Timestamp};
 
 use super::driver::Alarm;
-use crate::messages::{Commitments, Standing, ToScheduler, ToSession};
+use crate::messages::{Standing, ToScheduler, ToSession};
 use crate::metrics::Metrics;
 use crate::read_model::Revision;
 use crate::settings::Settings;
@@ -69,18 +69,18 @@ impl Handler<ToScheduler> for SchedulerActor {
             }
             ToScheduler::JobsWithGrants(reply) => reply.send(self.broker.jobs_with_grants()),
 
-            ToScheduler::Commitments(reply) => reply.send(self.commitments()),
-            ToScheduler::Guarantees(guarantees) => {
-                let scheduler = self.broker.scheduler_mut();
-                for guarantee in guarantees {
-                    scheduler.set_guarantee(guarantee.id, guarantee.amount, guarantee.ahead);
-                }
+            ToScheduler::Survey(wanted, reply) => {
+                reply.send(self.broker.survey(now, self.settings.clock.to_wall(now), wanted));
+                // The wall clock may have jumped, which moves every allotment's alarm.
+                self.pass_after(1, ctx);
+            }
+            ToScheduler::Propose(proposal, reply) => {
+                let wall = self.settings.clock.to_wall(now);
+                reply.send(proposal.apply(self.broker.scheduler_mut(), now, wall));
                 self.changed(ctx);
             }
-            ToScheduler::Promised(promised) => {
-                let offset_ms = -self.wall_clock_offset_ms();
-                let promised = promised.runs().map(|run| run.shifted(offset_ms)).collect();
-                self.broker.scheduler_mut().set_promised(promised);
+            ToScheduler::Plan(update) => {
+                update.apply(self.broker.scheduler_mut(), now, self.settings.clock.to_wall(now));
                 self.changed(ctx);
             }
 
@@ -171,18 +171,6 @@ impl SchedulerActor {
             }
             _ => {}
         }
-    }
-
-    /// What must be added to a moment to get its time on the wall clock.
-    fn wall_clock_offset_ms(&self) -> i64 {
-        self.settings.clock.to_wall(Moment(0)).0
-    }
-
-    fn commitments(&self) -> Commitments {
-        let scheduler = self.broker.scheduler();
-        let offset_ms = self.wall_clock_offset_ms();
-        let pinned = scheduler.pinned().runs().map(|run| run.shifted(offset_ms)).collect();
-        Commitments { pinned, borrowed: scheduler.borrowed() }
     }
 
     fn standing(&self, now: Moment, job: JobId) -> Standing {

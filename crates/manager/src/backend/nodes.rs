@@ -56,7 +56,6 @@ impl StoredBackend for StoredNodesBackend {
         let peers = PlannerPeers {
             settings: parts.settings,
             storage: parts.storage,
-            directory: parts.publisher.directory.clone(),
             scheduler: parts.sessions.scheduler.clone(),
             notifier: parts.publisher.notifier,
         };

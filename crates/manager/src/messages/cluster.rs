@@ -7,9 +7,10 @@ use rota_lifecycle::broker::{NodeUpdate, SessionUpdate};
 use rota_lifecycle::node;
 use rota_model::job::JobSpec;
 use rota_model::view::{Explanation, JobKind, PoolView, Reason, ResourcesView};
-use rota_model::{Amount, Epoch, JobId, Name, Timeline, Timestamp};
-use rota_plan::Guarantee;
+use rota_model::{Epoch, JobId, Name, Timestamp};
+use rota_plan::{Proposal, Update};
 use rota_protocol::handshake::Caller;
+use rota_scheduler::calendar::{Survey, SurveyRequest};
 
 use super::jobs::ToSession;
 use crate::actor_messages;
@@ -28,10 +29,10 @@ pub(crate) enum ToScheduler {
     JobsWithGrants(Reply<Vec<JobId>>),
 
     /// From the planner.
-    Commitments(Reply<Commitments>),
-    Guarantees(Vec<Guarantee>),
-    /// The sum of the plans, on the wall clock.
-    Promised(Timeline),
+    Survey(SurveyRequest, Reply<Survey>),
+    /// Answers whether the room that the planner chose is still there.
+    Propose(Proposal, Reply<bool>),
+    Plan(Update),
 
     /// From the ForecastActor, which keeps the answers for all readers.
     Standings(Vec<JobId>, Reply<Vec<Standing>>),
@@ -40,14 +41,6 @@ pub(crate) enum ToScheduler {
     /// For what each node offers, and how much of that is granted.
     NodeUsage(Vec<Name>, Reply<Vec<(ResourcesView, ResourcesView)>>),
     Pools(Reply<Vec<PoolView>>),
-}
-
-/// What the plan must work around.
-pub(crate) struct Commitments {
-    /// Grants that cannot be preempted, on the wall clock.
-    pub(crate) pinned: Timeline,
-    /// All that is granted outside any reservation.
-    pub(crate) borrowed: Amount,
 }
 
 /// How one job stands with the scheduler.

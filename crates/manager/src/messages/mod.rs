@@ -8,7 +8,7 @@ mod read_model;
 
 pub use access::Admission;
 pub(crate) use access::{Credential, ToAccess};
-pub(crate) use cluster::{Commitments, Standing, ToControl, ToFleet, ToNode, ToScheduler};
+pub(crate) use cluster::{Standing, ToControl, ToFleet, ToNode, ToScheduler};
 pub use jobs::ToJob;
 pub(crate) use jobs::{ToJobs, ToSession};
 pub(crate) use planning::{Notification, Subject, ToPlanner, ToSchedules};

@@ -165,13 +165,13 @@ impl Forecast {
         Ok(self.pools.clone().unwrap_or_default())
     }
 
-    /// Only a job that waits for room, or for its turn, has a start that can be worked out.
+    /// Only a job that waits for room, for its turn or for a reservation has a start that can be worked out.
     async fn estimate(
         &mut self,
         job: JobId,
         reason: Option<Reason>,
     ) -> Result<Option<Timestamp>, Failure> {
-        if !matches!(reason, Some(Reason::Resources | Reason::Priority)) {
+        if !matches!(reason, Some(Reason::Resources | Reason::Priority | Reason::Reservation)) {
             return Ok(None);
         }
         if self.estimates.is_none() {

@@ -2,7 +2,8 @@
 
 use rota_lifecycle::registry::key_digest;
 use rota_model::job::{Command, JobSpec};
-use rota_model::reservation::{ReservationRequest, ReservationView, Stage};
+use rota_model::reservation::{ReservationRequest, ReservationView};
+use rota_plan::JobNeeds;
 use rota_protocol::{Failure, failure};
 use uuid::Uuid;
 
@@ -21,11 +22,11 @@ pub fn reservation_nonce(user: &str, key: &str) -> Uuid {
     Uuid::from_bytes(*digest.as_bytes().first_chunk().expect("a digest is longer than a nonce"))
 }
 
-/// Room for each of a job's tasks, and for their retries.
-pub(super) fn stage_for(job: &JobSpec, tasks: u32) -> Result<Stage, Failure> {
-    let Some(limit) = job.shape.time_limit else {
+/// What a job needs for its deadline to be promised, or why it cannot have one.
+pub(super) fn needs_of(job: &JobSpec, tasks: u32) -> Result<JobNeeds, Failure> {
+    if job.shape.time_limit.is_none() {
         return Err(failure!(Invalid, "--deadline needs --time, to know how much to reserve"));
-    };
+    }
     let has_parents = !job.after.is_empty() || !job.after_any.is_empty();
     let limits_itself = job.max_running.is_some_and(|most| most < tasks);
     if job.hold || has_parents || limits_itself || job.reservation.is_some() {
@@ -35,9 +36,17 @@ pub(super) fn stage_for(job: &JobSpec, tasks: u32) -> Result<Stage, Failure> {
         ));
     }
     let gang = job.gang.map_or(1, |gang| u64::from(gang.size));
-    let count = if job.leader_only { gang * u64::from(tasks) } else { u64::from(tasks) };
-    let duration = limit.saturating_mul(job.retries.saturating_add(1));
-    Ok(Stage { container: job.shape.resources.amount, count, gang, duration })
+    // A gang's ranks are tasks, unless only its first runs the command.
+    let units = if job.leader_only { u64::from(tasks) } else { u64::from(tasks).div_ceil(gang) };
+    Ok(JobNeeds {
+        shape: job.shape.clone(),
+        gang: job.gang,
+        exclude: job.exclude.clone(),
+        pool: job.pool.clone(),
+        units,
+        retries: job.retries,
+        ..JobNeeds::default()
+    })
 }
 
 /// Tells a job's owner why its reservation was refused, and what would work.

@@ -7,13 +7,14 @@ use rota_lifecycle::registry::{NewJob, blob_id};
 use rota_model::config::PlanningAgent;
 use rota_model::job::{Command, validate_snapshot};
 use rota_model::pipeline::{Pipeline, PipelineJob};
-use rota_model::reservation::{ReservationRequest, Stage};
+use rota_model::reservation::ReservationRequest;
 use rota_model::{JobId, ReservationId, Timestamp};
+use rota_plan::DeadlineRequest;
 use rota_protocol::calls::SubmitPipeline;
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 
-use super::deadline::{Promise, stage_for};
+use super::deadline::{Promise, needs_of};
 use super::submitter::{Submitter, submission_key};
 use crate::tags;
 
@@ -91,44 +92,51 @@ impl Submitter {
                 "the deadline is the whole pipeline's; set it there"
             )));
         }
-        if let Some(id) = step.job.spec.reservation {
+        let tasks = step.job.validate()?;
+        let job = self.admit(caller, step.job.clone(), tasks).await.map_err(named)?;
+        if let Some(id) = job.record.spec.reservation {
             self.check_reservation(caller, id).await.map_err(named)?;
         }
-        let tasks = step.job.validate()?;
-        self.admit(caller, step.job.clone(), tasks).await.map_err(named)
+        Ok(job)
     }
 }
 
 impl AdmittedPipeline {
-    /// One stage for each level. They are booked early, which leaves the most room to move them.
+    /// Its stages are booked early, which leaves the most room to move them.
     pub(crate) fn promise(
         &self,
         deadline: Timestamp,
         key: Option<blake3::Hash>,
     ) -> Result<Promise, Failure> {
-        let mut records = self.jobs.iter().map(|job| &job.record);
-        let mut stages = Vec::new();
-        for &size in &self.level_sizes {
-            let mut level = Stage::default();
-            for record in records.by_ref().take(size) {
-                let stage = stage_for(&record.spec, record.tasks.count());
-                level =
-                    level.covering(stage.map_err(|cause| naming_job(&record.spec.name, cause))?);
-            }
-            stages.push(level);
-        }
         let request = ReservationRequest {
             name: self.name.clone(),
-            stages,
             deadline,
-            pool: self.jobs[0].record.spec.pool.clone(),
             agent: Some(PlanningAgent::GreedyEarly),
-            ..ReservationRequest::default()
+            ..self.deadline_request()?.request
         };
         Ok(Promise { request, key, hook: self.hook.clone() })
     }
 
+    fn deadline_request(&self) -> Result<DeadlineRequest, Failure> {
+        let mut records = self.jobs.iter().map(|job| &job.record);
+        let mut levels = Vec::new();
+        for &size in &self.level_sizes {
+            let mut level = Vec::new();
+            for record in records.by_ref().take(size) {
+                let needs = needs_of(&record.spec, record.tasks.count());
+                level.push(needs.map_err(|cause| naming_job(&record.spec.name, cause))?);
+            }
+            levels.push(level);
+        }
+        Ok(DeadlineRequest::new(&levels))
+    }
+
+    /// `reservation` is the one that was booked for [`Self::promise`], if any was.
     pub(crate) fn set_deadline(&mut self, deadline: Timestamp, reservation: Option<ReservationId>) {
+        let groups = self.deadline_request().map(|request| request.groups).unwrap_or_default();
+        for (job, group) in self.jobs.iter_mut().zip(groups) {
+            job.record.spec.reservation_group = group;
+        }
         for job in &mut self.jobs {
             job.record.spec.deadline = Some(deadline);
             job.record.spec.reservation = reservation;

@@ -5,20 +5,24 @@ use std::sync::Arc;
 use actix::Recipient;
 use rota_lifecycle::registry::{self, NewJob, key_digest};
 use rota_model::job::Submission;
-use rota_model::reservation::ReservationRequest;
+use rota_model::reservation::{ReservationRequest, only_one_named};
 use rota_model::view::JobKind;
 use rota_model::{JobId, ReservationId, TaskSet};
-use rota_protocol::calls::{Reserve, Submit};
+use rota_plan::DeadlineRequest;
+use rota_protocol::calls::{ListReservations, Reserve, Submit};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 use uuid::Uuid;
 
-use super::deadline::{self, Promise, reservation_nonce, stage_for};
+use super::deadline::{self, Promise, needs_of, reservation_nonce};
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::messages::{ToJobs, ToScheduler};
 use crate::request::request;
 use crate::store::Storage;
+
+/// How many reservations are read at a time in the search for a name.
+const RESERVATIONS_PER_PAGE: usize = 1000;
 
 /// The addresses that a submission passes through, and the steps that it takes.
 #[derive(Clone)]
@@ -49,12 +53,12 @@ impl Submitter {
             }
             (Some(id), None) => self.check_reservation(caller, id).await?,
             (None, Some(deadline)) => {
+                let needs = needs_of(spec, job.record.tasks.count())?;
+                spec.reservation_group = 0;
                 let request = ReservationRequest {
                     name: spec.name.clone(),
                     deadline,
-                    stages: vec![stage_for(spec, job.record.tasks.count())?],
-                    pool: spec.pool.clone(),
-                    ..ReservationRequest::default()
+                    ..DeadlineRequest::new(&[vec![needs]]).request
                 };
                 spec.reservation = Some(self.book(caller, Promise { request, key, hook }).await?);
             }
@@ -72,7 +76,7 @@ impl Submitter {
         request(&self.jobs, |reply| ToJobs::Registry(registry::Input::FindKey(key, reply))).await
     }
 
-    /// Gives the job its pool's defaults, or refuses it.
+    /// Gives the job its pool's defaults and its reservation's id, or refuses it.
     pub(super) async fn admit(
         &self,
         caller: &Caller,
@@ -84,6 +88,9 @@ impl Submitter {
                 Unavailable,
                 "etcd is past three quarters of --etcd-quota; lower keep_jobs, or raise the quota"
             ));
+        }
+        if let Some(name) = job.spec.reservation_name.take() {
+            job.spec.reservation = Some(self.find_reservation(caller, &name).await?);
         }
         let spec = Box::new(job.spec);
         let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Batch, spec, reply);
@@ -108,6 +115,29 @@ impl Submitter {
         stored
     }
 
+    /// The live reservation of that name: the caller's own, or failing that anyone's.
+    async fn find_reservation(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<ReservationId, Failure> {
+        let mut own = Vec::new();
+        let mut others = Vec::new();
+        let mut after = None;
+        loop {
+            let query = ListReservations { after, limit: RESERVATIONS_PER_PAGE, all: false };
+            let page = self.backend.list_reservations(query).await?;
+            let Some(last) = page.last() else { break };
+            after = last.id;
+            for view in page.iter().filter(|view| view.name == name && !view.maintenance) {
+                let ids = if view.user == caller.user { &mut own } else { &mut others };
+                ids.extend(view.id);
+            }
+        }
+        let ids = if own.is_empty() { others } else { own };
+        only_one_named(name, &ids).map_err(|invalid| failure!(NotFound, "{invalid}"))
+    }
+
     /// Checks that the caller may run jobs in a reservation.
     pub(crate) async fn check_reservation(
         &self,
@@ -116,6 +146,12 @@ impl Submitter {
     ) -> Result<(), Failure> {
         let (view, _) = self.backend.reservation(id).await?;
         caller.may_act_on(format_args!("reservation {id}"), &view.user)?;
+        if view.maintenance {
+            return Err(failure!(
+                Refused,
+                "{id} is maintenance, in which nothing runs; see `rota reservations`"
+            ));
+        }
         if !view.is_live() {
             return Err(failure!(Refused, "reservation {id} is over; make a new one"));
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::ask::{Gang, Shape};
+use crate::reservation::IdOrName;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, TaskSet, Timestamp};
 
@@ -50,10 +51,28 @@ pub struct JobSpec {
     /// The same key from the same user returns the first job's id.
     pub key: Option<String>,
     pub reservation: Option<ReservationId>,
+    /// Stands for `reservation` until the manager has looked the name up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservation_name: Option<Name>,
+    /// Which group of its deadline's jobs it is in. The manager sets it.
+    #[doc(hidden)]
+    pub reservation_group: u32,
     pub deadline: Option<Timestamp>,
     pub warning: Option<Warning>,
     /// Free-form notes that come back in listings.
     pub tags: BTreeMap<Name, String>,
+}
+
+impl JobSpec {
+    /// Has the job run in a reservation, in place of any that it had.
+    pub fn set_reservation(&mut self, reservation: IdOrName) {
+        self.reservation = None;
+        self.reservation_name = None;
+        match reservation {
+            IdOrName::Id(id) => self.reservation = Some(id),
+            IdOrName::Name(name) => self.reservation_name = Some(name.into()),
+        }
+    }
 }
 
 impl Default for JobSpec {
@@ -80,6 +99,8 @@ impl Default for JobSpec {
             hold: false,
             key: None,
             reservation: None,
+            reservation_name: None,
+            reservation_group: 0,
             deadline: None,
             warning: None,
             tags: BTreeMap::new(),

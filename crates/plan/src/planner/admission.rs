@@ -1,14 +1,19 @@
 //! Deciding on an application: who may book, in which plan, and around what.
 
-use rota_model::config::DEFAULT_POOL;
-use rota_model::reservation::{ChangeKind, ReservationRequest, ReservationView};
-use rota_model::units::Span;
-use rota_model::{Name, ReservationId, Run, Timeline, Timestamp, limits};
+use std::sync::Arc;
 
-use super::books::{Books, PlanKey};
-use super::messages::{Application, Denial, Survey};
+use rota_model::config::DEFAULT_POOL;
+use rota_model::layout::Layout;
+use rota_model::reservation::{ChangeKind, Purpose, ReservationRequest, ReservationView};
+use rota_model::units::Span;
+use rota_model::{Name, ReservationId, Timestamp, limits};
+use rota_scheduler::calendar::Held;
+
+use super::books::Books;
+use super::messages::{Application, Denial};
+use super::placing::{Accepted, Placing};
 use crate::booking::{Booking, Requester, Role, view_of_refusal};
-use crate::refusal::Refusal;
+use crate::nodes::wants::check_constraints;
 use crate::reservation::{Allocation, Reservation};
 
 /// What has been decided about an application.
@@ -16,15 +21,24 @@ pub(super) enum Decision {
     /// Nothing changes: it is a refusal, a dry run, or the repeat of an earlier application.
     Answer(Box<ReservationView>),
     /// It is accepted, once this has been stored.
-    Book(ReservationId, Box<Booking>),
+    Book(Change),
+}
+
+/// Bookings that change together, on request.
+pub(super) struct Change {
+    /// First the one that was asked about, and then any that make way for it.
+    pub(super) bookings: Vec<(ReservationId, Booking)>,
+    /// It counts on room that the scheduler may have granted since the survey.
+    pub(super) needs_free_room: bool,
 }
 
 impl Books {
+    /// Leaves the books as they were.
     pub(super) fn decide(
         &mut self,
         now: Timestamp,
         application: &Application,
-        survey: &Survey,
+        held: &[Held],
     ) -> Result<Decision, Denial> {
         let Application { requester, request, replaces, .. } = application;
         if let Some(&id) = application.nonce.and_then(|nonce| self.by_nonce.get(&nonce)) {
@@ -32,27 +46,45 @@ impl Books {
             return Ok(Decision::Answer(Box::new(first.view(Some(id), now))));
         }
         let old = match *replaces {
-            Some(id) => Some((id, self.find_replaceable(now, requester, id)?.clone())),
+            Some(id) => Some(self.find_replaceable(now, requester, id)?.clone()),
             None => None,
         };
         self.check_request(requester, request)?;
-        self.resize_plans(survey);
+        let id = replaces.unwrap_or(ReservationId(self.last_id.0 + 1));
+        let user = old.as_ref().map_or(&requester.user, |old| &old.reservation.user).clone();
 
-        let old_booking = old.as_ref().map(|(_, booking)| booking);
-        let user = old_booking.map_or(&requester.user, |old| &old.reservation.user).clone();
-        let allocation = match self.place(now, &user, request, old.as_ref(), survey)? {
-            Ok(allocation) => allocation,
+        // A reservation that is active has its room already, and its own jobs are not in its way.
+        let is_active = old.as_ref().is_some_and(|old| old.is_active(now));
+        let pins: Vec<Held>;
+        let mut held = held;
+        if is_active {
+            pins = held.iter().filter(|held| held.is_pinned).cloned().collect();
+            held = &pins;
+        }
+        let like = old.as_ref().and_then(|old| old.layout.as_deref());
+        let placing = Placing { now, user: &user, request, held, like };
+        if old.is_some() {
+            self.forget(id);
+        }
+        let placed = match request.purpose {
+            Purpose::Maintenance { .. } => self.place_maintenance(id, placing),
+            _ => self.place(placing),
+        };
+        if let Some(old) = &old {
+            self.enter(id, old.clone());
+        }
+        let Accepted { allocation, layout, others } = match placed? {
+            Ok(accepted) => accepted,
             Err(refusal) => {
                 return Ok(Decision::Answer(Box::new(view_of_refusal(user, request, refusal))));
             }
         };
-        let booking = new_booking(now, application, old_booking, user, allocation);
+        let booking = new_booking(now, application, old.as_ref(), user, allocation, layout);
         if application.dry_run {
             return Ok(Decision::Answer(Box::new(booking.view(None, now))));
         }
-        let id = replaces.unwrap_or(ReservationId(self.last_id.0 + 1));
-        self.last_id = self.last_id.max(id);
-        Ok(Decision::Book(id, Box::new(booking)))
+        let bookings = [(id, booking)].into_iter().chain(others).collect();
+        Ok(Decision::Book(Change { bookings, needs_free_room: !is_active }))
     }
 
     fn find_replaceable(
@@ -79,6 +111,9 @@ impl Books {
         {
             return Err(Denial::Refused(format!("there is no pool {pool:?}; see `rota pools`")));
         }
+        if matches!(request.purpose, Purpose::Maintenance { .. }) && requester.role != Role::Admin {
+            return Err(Denial::Forbidden("only an admin may plan maintenance".to_owned()));
+        }
         let allowed = &self.plans[&self.plan_key(request.pool.as_deref())].config.users;
         let is_allowed = allowed.iter().any(|user| *user == requester.user || user == "*");
         if requester.role != Role::Admin && !is_allowed {
@@ -93,41 +128,7 @@ impl Books {
                 "a period must be at least {shortest}; lengthen it"
             )));
         }
-        Ok(())
-    }
-
-    /// Finds times for a request as if `old` were absent, and leaves the plans as they were.
-    fn place(
-        &mut self,
-        now: Timestamp,
-        user: &Name,
-        request: &ReservationRequest,
-        old: Option<&(ReservationId, Booking)>,
-        survey: &Survey,
-    ) -> Result<Result<Allocation, Refusal>, Denial> {
-        let key = self.plan_key(request.pool.as_deref());
-        let mut unavailable = self.unavailable(now, &key, survey);
-        if let Some((id, old)) = old {
-            self.plan_of(old).remove(*id);
-            if old.is_active(now) {
-                // It has its room already.
-                unavailable = Timeline::new();
-            }
-        }
-        let placed = self.plans[&key].place(now, user, request, &unavailable);
-        if let Some((id, old)) = old {
-            self.plan_of(old).insert(*id, old.reservation.clone());
-        }
-        Ok(placed?)
-    }
-
-    /// What cannot be preempted, and until its grace period has run out, what can. A pool's plan
-    /// counts only as much of that as the rest of the cluster could not hold.
-    fn unavailable(&self, now: Timestamp, key: &PlanKey, survey: &Survey) -> Timeline {
-        let mut held = survey.pinned.clone();
-        held.update(now.0..now.0 + self.lead(), |pinned| pinned.zip(survey.borrowed, u64::max));
-        let outside_plan = survey.capacity() - self.plans[key].capacity;
-        held.runs().map(|run| Run::new(run.span(), run.amount - outside_plan)).collect()
+        Ok(check_constraints(request)?)
     }
 }
 
@@ -138,6 +139,7 @@ fn new_booking(
     old: Option<&Booking>,
     user: Name,
     allocation: Allocation,
+    layout: Layout,
 ) -> Booking {
     let Application { requester, request, .. } = application;
     let mut booking = match old {
@@ -150,6 +152,7 @@ fn new_booking(
     booking.reservation =
         Reservation { user, accepted_at, request: Some(request.clone()), allocation };
     booking.request = request.clone();
+    booking.layout = Some(Arc::new(layout));
     booking.nonce = application.nonce;
     if let Some(hook) = &application.notify {
         booking.notify = Some((hook.clone(), requester.clone()));

@@ -2,20 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rota_model::config::Config;
 use rota_model::{Amount, Name, ReservationId, Run, Timeline, Timestamp};
+use rota_scheduler::calendar::{self, Held, Lost, MARGIN};
 use uuid::Uuid;
 
-use super::messages::{Denial, Survey, Update};
+use super::messages::{Denial, Update};
 use crate::booking::{Booking, Requester, Role};
 use crate::follower::Follower;
+use crate::nodes::cluster::Cluster;
 use crate::plan::Plan;
 use crate::time::{DAY, millis};
 
-/// On top of the grace period: time to choose whom to preempt, and to launch in their place.
-const MARGIN: Duration = Duration::from_secs(1);
 /// How far ahead the scheduler is told of the plans, and owners of overbooking.
 pub(super) const LOOKAHEAD: i64 = 14 * DAY;
 /// The scheduler is told of the plans in at most this many runs.
@@ -28,15 +27,31 @@ pub(super) type PlanKey = Option<Name>;
 pub(super) struct Books {
     pub(super) config: Arc<Config>,
     pub(super) plans: BTreeMap<PlanKey, Plan>,
+    pub(super) cluster: Cluster,
     pub(super) bookings: BTreeMap<ReservationId, Booking>,
     /// The highest id that has been given out.
     pub(super) last_id: ReservationId,
     pub(super) by_nonce: HashMap<Uuid, ReservationId>,
     /// The bookings that have an end, by when that is.
-    by_end: BTreeSet<(i64, ReservationId)>,
+    pub(super) by_end: BTreeSet<(i64, ReservationId)>,
+    /// The bookings that are not closed, and lack nodes for some or all of their time.
+    pub(super) unplaced: BTreeSet<ReservationId>,
+    /// The bookings whose layouts the scheduler may not have as they are now.
+    pub(super) changed: BTreeSet<ReservationId>,
+    pub(super) damage: Damage,
     follower: Follower,
     /// The scheduler has not seen the sum of the plans as it is now.
     pub(super) promises_changed: bool,
+}
+
+/// What the surveys since the last repair have shown.
+#[derive(Default)]
+pub(super) struct Damage {
+    /// A node has left service or changed, so any layout may have lost its place.
+    pub(super) nodes_lost: bool,
+    /// Something has changed that may give an unplaced booking room.
+    pub(super) may_have_room: bool,
+    pub(super) lost_grants: Vec<Lost>,
 }
 
 impl Books {
@@ -49,12 +64,16 @@ impl Books {
             }
         }
         Self {
+            cluster: Cluster::new(config.clone()),
             config,
             plans,
             bookings: BTreeMap::new(),
             last_id,
             by_nonce: HashMap::new(),
             by_end: BTreeSet::new(),
+            unplaced: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            damage: Damage { nodes_lost: true, may_have_room: true, lost_grants: Vec::new() },
             follower: Follower::default(),
             promises_changed: false,
         }
@@ -64,6 +83,8 @@ impl Books {
     pub(super) fn reconfigure(&mut self, config: Arc<Config>) {
         let old = std::mem::replace(self, Self::new(config, self.last_id));
         self.follower = old.follower;
+        self.changed = old.changed;
+        self.damage.lost_grants = old.damage.lost_grants;
         self.promises_changed = old.promises_changed;
         for (id, booking) in old.bookings {
             self.enter(id, booking);
@@ -91,14 +112,25 @@ impl Books {
         if let Some(end) = booking.end() {
             self.by_end.insert((end, id));
         }
+        if let Some(layout) = &booking.layout {
+            self.cluster.add(id, layout);
+        }
+        if booking.is_unplaced() {
+            self.unplaced.insert(id);
+        }
         self.bookings.insert(id, booking);
     }
 
     pub(super) fn forget(&mut self, id: ReservationId) {
         self.follower.note_change(id);
         self.promises_changed = true;
+        self.changed.insert(id);
+        self.unplaced.remove(&id);
         let Some(old) = self.bookings.remove(&id) else { return };
         self.plan_of(&old).remove(id);
+        if let Some(layout) = &old.layout {
+            self.cluster.remove(id, layout);
+        }
         if let Some(nonce) = old.nonce {
             self.by_nonce.remove(&nonce);
         }
@@ -129,12 +161,24 @@ impl Books {
         Ok(booking)
     }
 
+    /// Takes in what a survey says of nodes and losses, and returns what it says of running work.
+    pub(super) fn absorb(&mut self, survey: calendar::Survey) -> Option<Vec<Held>> {
+        if let Some(nodes) = survey.nodes {
+            self.damage.nodes_lost |= self.cluster.set_nodes(survey.revision, nodes);
+            self.damage.may_have_room = true;
+            self.resize_plans();
+        }
+        self.damage.lost_grants.extend(survey.lost);
+        survey.held
+    }
+
     /// Gives each pool's plan that pool's share, and the plan above it what is left.
-    pub(super) fn resize_plans(&mut self, survey: &Survey) {
-        let mut sizes = BTreeMap::from([(None, survey.capacity())]);
+    fn resize_plans(&mut self) {
+        let capacity = self.cluster.capacity();
+        let mut sizes = BTreeMap::from([(None, capacity)]);
         if self.plans.len() > 1 {
             // Parents come before their children.
-            for (pool, share) in rota_scheduler::entitlements(&self.config, survey.capacity()) {
+            for (pool, share) in rota_scheduler::entitlements(&self.config, capacity) {
                 let above = self.plan_key(parent_of(&pool));
                 let key = Some(pool);
                 if self.plans.contains_key(&key) {
@@ -145,13 +189,13 @@ impl Books {
         }
         for (key, plan) in &mut self.plans {
             let size = sizes.get(key).copied().unwrap_or_default();
-            plan.set_capacity(size, survey.node_sizes.clone());
+            plan.set_capacity(size, self.cluster.sizes.clone());
         }
     }
 
     /// How long before its owner needs it reserved room begins to be taken back.
     pub(super) fn lead(&self) -> i64 {
-        millis(self.config.kill_grace.0) + millis(MARGIN)
+        millis(self.config.kill_grace.0) + MARGIN
     }
 
     /// The bookings that ended so long ago that they no longer count against any average.
@@ -164,7 +208,7 @@ impl Books {
         self.follower.next_due().map(Timestamp)
     }
 
-    /// The guarantees that have changed. The sum of the plans is costly, and comes only on request.
+    /// The layouts and guarantees that have changed. The sum of the plans is costly, and comes only on request.
     pub(super) fn take_update(&mut self, now: Timestamp, with_promises: bool) -> Option<Update> {
         let lead = self.lead();
         let find = |id| self.bookings.get(&id).map(|booking: &Booking| &booking.reservation);
@@ -176,7 +220,12 @@ impl Books {
             self.promises_changed = false;
             promised = Some(self.promised(now));
         }
-        (promised.is_some() || !guarantees.is_empty()).then_some(Update { guarantees, promised })
+        let layout_of =
+            |id| (id, self.bookings.get(&id).and_then(|booking| booking.layout.clone()));
+        let layouts: Vec<_> =
+            std::mem::take(&mut self.changed).into_iter().map(layout_of).collect();
+        let has_news = promised.is_some() || !guarantees.is_empty() || !layouts.is_empty();
+        has_news.then_some(Update { layouts, guarantees, promised })
     }
 
     /// An upper bound on the sum of the plans, in few enough runs for the scheduler to read often.
@@ -216,6 +265,16 @@ impl Books {
             plan.check_invariants();
         }
         self.follower.check_invariants();
+        let unplaced = self.bookings.iter().filter(|(_, booking)| booking.is_unplaced());
+        assert!(
+            unplaced.map(|(id, _)| id).eq(&self.unplaced),
+            "the list of the unplaced has drifted"
+        );
+        let layouts = self
+            .bookings
+            .iter()
+            .filter_map(|(&id, booking)| Some((id, booking.layout.as_deref()?)));
+        self.cluster.check_invariants(layouts);
     }
 }
 

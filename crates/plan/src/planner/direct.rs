@@ -1,7 +1,7 @@
 //! Driving the planner with no actors and no store, as the simulator does.
 
 use rota_model::reservation::ReservationView;
-use rota_model::{Amount, Timestamp};
+use rota_model::{Moment, Timestamp};
 use rota_scheduler::Scheduler;
 
 use super::machine::Planner;
@@ -16,24 +16,26 @@ impl Planner {
         now: Timestamp,
         input: Input,
         scheduler: &mut Scheduler,
-        node_sizes: &[(Amount, u64)],
     ) -> Option<Result<Box<ReservationView>, Denial>> {
         let mut answer = None;
         let mut next = Some(input);
         while let Some(input) = next.take() {
             for effect in self.handle(now, input) {
                 match effect {
-                    Effect::Survey => {
-                        next = Some(Input::Surveyed(Ok(Survey {
-                            node_sizes: node_sizes.to_vec(),
-                            pinned: scheduler.pinned().clone(),
-                            borrowed: scheduler.borrowed(),
-                            is_partial: false,
-                        })));
+                    Effect::Survey(request) => {
+                        let cluster = scheduler.survey(Moment(now.0), request);
+                        next = Some(Input::Surveyed(Ok(Survey { cluster, is_partial: false })));
+                    }
+                    Effect::Propose(proposal) => {
+                        next = Some(Input::Proposed(Ok(proposal.apply(
+                            scheduler,
+                            Moment(now.0),
+                            now,
+                        ))));
                     }
                     Effect::Commit { .. } => next = Some(Input::Committed(Ok(()))),
                     Effect::Persist(_) => next = Some(Input::Persisted),
-                    Effect::Update(update) => update.apply(scheduler),
+                    Effect::Update(update) => update.apply(scheduler, Moment(now.0), now),
                     Effect::Answer(given) => answer = Some(given),
                     Effect::Delete(_) | Effect::Notify(_) | Effect::Warn(..) => {}
                 }

@@ -2,15 +2,25 @@
 
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rota_model::config::Config;
 use rota_model::reservation::{ReservationRequest, ReservationState, ReservationView};
 use rota_model::{Amount, ReservationId, Timestamp};
 
-use super::admission::Decision;
+use rota_scheduler::calendar::{Held, SurveyRequest};
+
+use super::admission::{Change, Decision};
 use super::books::Books;
-use super::messages::{Application, Denial, Effect, Input, Survey};
+use super::messages::{Application, Denial, Effect, Input, Proposal, Survey};
+use super::repair::Changed;
 use crate::booking::{Booking, Notice, Requester};
+
+/// How often an application is decided afresh because work started in its way meanwhile.
+const MOST_ATTEMPTS: u32 = 8;
+/// How often nodes are sought again for what is unplaced, though no node has changed. Room may have
+/// been given back, or a booking's time have drawn near enough for it to move.
+const RETRY_PERIOD: Duration = Duration::from_secs(10);
 
 /// Every reservation of one cluster, and every decision about them.
 ///
@@ -25,19 +35,30 @@ pub struct Planner {
     state: State,
     /// The cluster's size when the plans were last searched for overbooking.
     checked_capacity: Amount,
+    /// When nodes are next sought for the bookings that have none.
+    next_retry: Timestamp,
 }
 
 /// What the planner waits for.
 enum State {
     Idle,
     /// A survey, to decide on this application.
-    Admitting(Box<Application>),
+    Admitting(Attempt),
+    /// The scheduler's word that the room for this change is still there.
+    Proposing(Attempt, Change),
     /// A survey, to fit the plans to the nodes.
     Following,
     /// The commit of a change that was asked for. It takes effect only if that succeeds.
-    Committing(ReservationId, Box<Booking>),
+    Committing(Change),
     /// The storing of changes that nobody asked for, after which their owners are told.
     Persisting(Vec<Notice>),
+}
+
+/// One try at deciding on an application.
+struct Attempt {
+    application: Box<Application>,
+    /// It counts from 1.
+    number: u32,
 }
 
 impl Planner {
@@ -50,14 +71,14 @@ impl Planner {
         for (id, booking) in stored {
             books.enter(id, booking);
         }
-        Self { books, state: State::Idle, checked_capacity: Amount::ZERO }
+        Self { books, state: State::Idle, checked_capacity: Amount::ZERO, next_retry: Timestamp(0) }
     }
 
-    /// Reports recent changes again, since a crash may have come between storing one and reporting
-    /// it, and then ticks.
+    /// Tells the scheduler what is stored, and ticks. It also reports recent changes again, since a
+    /// crash may have come between storing one and reporting it.
     pub fn start(&mut self, now: Timestamp) -> Vec<Effect> {
         let since = now.before(self.books.config.keep_jobs.0);
-        let mut effects = Vec::new();
+        let mut effects = self.update(now);
         for (&id, booking) in &self.books.bookings {
             let recent =
                 (0..booking.history.len()).filter(|&index| booking.history[index].at >= since);
@@ -71,29 +92,31 @@ impl Planner {
         let state = std::mem::replace(&mut self.state, State::Idle);
         match (state, input) {
             (State::Idle, Input::Reserve(application)) => {
-                self.survey(State::Admitting(application))
+                self.admit(Attempt { application, number: 1 })
             }
             (State::Idle, Input::Cancel(requester, id)) => self.cancel(now, &requester, id),
             (State::Idle, Input::GiveBack(id)) => self.give_back(now, id),
-            (State::Idle, Input::Tick) => self.survey(State::Following),
+            (State::Idle, Input::Tick) => self.tick(now),
             (State::Idle, Input::Reconfigured(config)) => {
                 self.books.reconfigure(config);
-                self.survey(State::Following)
+                self.tick(now)
             }
-            (State::Admitting(application), Input::Surveyed(survey)) => {
-                match survey.and_then(|survey| self.books.decide(now, &application, &survey)) {
-                    Ok(Decision::Book(id, booking)) => self.commit(id, booking),
-                    Ok(Decision::Answer(view)) => vec![Effect::Answer(Ok(view))],
-                    Err(denial) => vec![Effect::Answer(Err(denial))],
-                }
+            (State::Admitting(attempt), Input::Surveyed(Ok(survey))) => {
+                self.decide(now, attempt, survey)
             }
-            (State::Following, Input::Surveyed(survey)) => self.follow(now, survey.ok()),
-            (State::Committing(id, booking), Input::Committed(Ok(()))) => {
-                self.book(now, id, *booking)
-            }
-            (State::Committing(..), Input::Committed(Err(denial))) => {
+            (State::Admitting(_), Input::Surveyed(Err(denial))) => {
                 vec![Effect::Answer(Err(denial))]
             }
+            (State::Proposing(_, change), Input::Proposed(Ok(true))) => self.commit(change),
+            (State::Proposing(attempt, _), Input::Proposed(Ok(false))) => {
+                self.admit(Attempt { number: attempt.number + 1, ..attempt })
+            }
+            (State::Committing(change), Input::Committed(Ok(()))) => self.book(now, change),
+            (State::Proposing(_, change), Input::Proposed(Err(denial)))
+            | (State::Committing(change), Input::Committed(Err(denial))) => {
+                self.abandon(now, &change, denial)
+            }
+            (State::Following, Input::Surveyed(survey)) => self.follow(now, survey.ok()),
             (State::Persisting(notices), Input::Persisted) => {
                 notices.into_iter().map(notify).collect()
             }
@@ -139,9 +162,44 @@ impl Planner {
         self.books.check_invariants();
     }
 
-    fn survey(&mut self, next: State) -> Vec<Effect> {
+    fn survey(&mut self, next: State, wants_held: bool) -> Vec<Effect> {
         self.state = next;
-        vec![Effect::Survey]
+        vec![Effect::Survey(SurveyRequest {
+            known_revision: self.books.cluster.revision,
+            wants_held,
+        })]
+    }
+
+    /// Tells the scheduler of the layouts and guarantees that have changed, if any have.
+    fn update(&mut self, now: Timestamp) -> Vec<Effect> {
+        self.books.take_update(now, false).map(Effect::Update).into_iter().collect()
+    }
+
+    fn admit(&mut self, attempt: Attempt) -> Vec<Effect> {
+        if attempt.number > MOST_ATTEMPTS {
+            let message =
+                "tasks kept starting in the room that it was about to be given; try again";
+            return vec![Effect::Answer(Err(Denial::Unavailable(message.to_owned())))];
+        }
+        self.survey(State::Admitting(attempt), true)
+    }
+
+    fn decide(&mut self, now: Timestamp, attempt: Attempt, survey: Survey) -> Vec<Effect> {
+        let grants_made = survey.cluster.grants_made;
+        let held = self.books.absorb(survey.cluster).expect("the survey has what was asked for");
+        let change = match self.books.decide(now, &attempt.application, &held) {
+            Ok(Decision::Book(change)) => change,
+            Ok(Decision::Answer(view)) => return vec![Effect::Answer(Ok(view))],
+            Err(denial) => return vec![Effect::Answer(Err(denial))],
+        };
+        if !change.needs_free_room {
+            return self.commit(change);
+        }
+        let layouts =
+            change.bookings.iter().filter_map(|(id, booking)| Some((*id, booking.layout.clone()?)));
+        let proposal = Proposal { grants_made, layouts: layouts.collect() };
+        self.state = State::Proposing(attempt, change);
+        vec![Effect::Propose(proposal)]
     }
 
     fn cancel(&mut self, now: Timestamp, requester: &Requester, id: ReservationId) -> Vec<Effect> {
@@ -149,26 +207,44 @@ impl Planner {
             Ok(booking) if booking.is_live(now) => {
                 let message = format!("cancelled by {}", requester.user);
                 let cancelled = booking.closed(now, ReservationState::Cancelled, message);
-                self.commit(id, Box::new(cancelled))
+                self.commit(Change { bookings: vec![(id, cancelled)], needs_free_room: false })
             }
             Ok(over) => vec![Effect::Answer(Ok(Box::new(over.view(Some(id), now))))],
             Err(denial) => vec![Effect::Answer(Err(denial))],
         }
     }
 
-    fn commit(&mut self, id: ReservationId, booking: Box<Booking>) -> Vec<Effect> {
-        let bookings = vec![(id, (*booking).clone())];
-        self.state = State::Committing(id, booking);
+    fn commit(&mut self, change: Change) -> Vec<Effect> {
+        // A commit that reports failure may still have happened, so its id is never used again.
+        self.books.last_id = self.books.last_id.max(change.bookings[0].0);
+        let bookings = change.bookings.clone();
+        self.state = State::Committing(change);
         vec![Effect::Commit { last_id: self.books.last_id, bookings }]
     }
 
-    /// Puts a stored booking into effect. The scheduler hears of it before the caller does.
-    fn book(&mut self, now: Timestamp, id: ReservationId, booking: Booking) -> Vec<Effect> {
-        let view = Box::new(booking.view(Some(id), now));
-        self.books.enter(id, booking);
-        let mut effects = Vec::new();
-        effects.extend(self.books.take_update(now, false).map(Effect::Update));
+    /// Puts a stored change into effect. The scheduler hears of it before the caller does.
+    fn book(&mut self, now: Timestamp, change: Change) -> Vec<Effect> {
+        let (id, booking) = &change.bookings[0];
+        let view = Box::new(booking.view(Some(*id), now));
+        let mut notices = Vec::new();
+        for (id, booking) in change.bookings {
+            let known = self.books.bookings.get(&id).map_or(0, |old| old.history.len());
+            notices.extend(
+                (known..booking.history.len()).filter_map(|index| booking.notice(id, index, now)),
+            );
+            self.books.enter(id, booking);
+        }
+        let mut effects = self.update(now);
+        effects.extend(notices.into_iter().map(notify));
         effects.push(Effect::Answer(Ok(view)));
+        effects
+    }
+
+    /// Takes back from the scheduler the layouts of a change that was not stored.
+    fn abandon(&mut self, now: Timestamp, change: &Change, denial: Denial) -> Vec<Effect> {
+        self.books.changed.extend(change.bookings.iter().map(|&(id, _)| id));
+        let mut effects = self.update(now);
+        effects.push(Effect::Answer(Err(denial)));
         effects
     }
 
@@ -178,11 +254,23 @@ impl Planner {
             return Vec::new();
         };
         let ended = booking.closed(now, ReservationState::Ended, "its job has ended".to_owned());
-        self.books.enter(id, ended);
-        let mut effects = Vec::new();
-        effects.extend(self.books.take_update(now, false).map(Effect::Update));
-        effects.push(self.persist(now, &[id]));
+        self.books.enter(id, ended.clone());
+        let mut effects = self.update(now);
+        self.state = State::Persisting(Vec::new());
+        effects.push(Effect::Persist(vec![(id, ended)]));
         effects
+    }
+
+    fn tick(&mut self, now: Timestamp) -> Vec<Effect> {
+        let damage = &self.books.damage;
+        let has_damage = damage.nodes_lost || !damage.lost_grants.is_empty();
+        let wants_held = has_damage || self.is_time_to_place(now);
+        self.survey(State::Following, wants_held)
+    }
+
+    fn is_time_to_place(&self, now: Timestamp) -> bool {
+        !self.books.unplaced.is_empty()
+            && (self.books.damage.may_have_room || now >= self.next_retry)
     }
 
     /// One tick: forgets what is long over, fits the plans to the nodes, and tells the scheduler.
@@ -195,47 +283,56 @@ impl Planner {
         if !expired.is_empty() {
             effects.push(Effect::Delete(expired));
         }
-        let changed = match survey {
-            Some(survey) if !survey.is_partial => self.repair(now, &survey),
-            _ => Vec::new(),
-        };
-        for &id in &changed {
-            let change = self.books.bookings[&id].history.last().expect("it has just changed");
-            effects.push(Effect::Warn(id, change.message.clone()));
+        let mut changed = Changed::new();
+        if let Some(survey) = survey {
+            let held = self.books.absorb(survey.cluster);
+            if !survey.is_partial {
+                self.repair(now, held.as_deref(), &mut changed);
+            }
         }
         effects.extend(self.books.take_update(now, true).map(Effect::Update));
         if !changed.is_empty() {
-            effects.push(self.persist(now, &changed));
+            self.persist(now, changed, &mut effects);
         }
         effects
     }
 
-    /// Returns the bookings that it changed.
-    fn repair(&mut self, now: Timestamp, survey: &Survey) -> Vec<ReservationId> {
-        self.books.resize_plans(survey);
-        let mut changed = self.books.replan(now);
-        if self.checked_capacity != survey.capacity() {
-            self.checked_capacity = survey.capacity();
-            changed.extend(self.books.mark_at_risk(now));
+    /// What needs to know of running work waits for a survey that has it.
+    fn repair(&mut self, now: Timestamp, held: Option<&[Held]>, changed: &mut Changed) {
+        let may_have_room = self.books.damage.may_have_room;
+        if let Some(held) = held {
+            self.books.assess_damage(now, held, changed);
         }
-        changed.sort_unstable();
-        changed.dedup();
-        changed
+        self.books.damage.may_have_room = may_have_room || !changed.is_empty();
+        self.books.replan(now, changed);
+        if self.checked_capacity != self.books.cluster.capacity() {
+            self.checked_capacity = self.books.cluster.capacity();
+            self.books.mark_overbooked(now, changed);
+        }
+        // The tasks of a reservation that was just dropped still run, and only the next survey has them.
+        let has_dropped = changed.iter().any(|id| self.books.bookings[id].closed.is_some());
+        if let Some(held) = held.filter(|_| self.is_time_to_place(now) && !has_dropped) {
+            self.books.place_unplaced(now, held, changed);
+            self.next_retry = now + RETRY_PERIOD;
+        }
     }
 
-    /// Stores bookings that have changed just now, unasked.
-    fn persist(&mut self, now: Timestamp, changed: &[ReservationId]) -> Effect {
+    /// Stores bookings that have changed just now, unasked, and then tells their owners.
+    fn persist(&mut self, now: Timestamp, changed: Changed, effects: &mut Vec<Effect>) {
         let mut bookings = Vec::new();
         let mut notices = Vec::new();
-        for &id in changed {
+        for id in changed {
             let booking = &self.books.bookings[&id];
-            let fresh =
-                (0..booking.history.len()).filter(|&index| booking.history[index].at == now);
-            notices.extend(fresh.filter_map(|index| booking.notice(id, index, now)));
+            for (index, change) in
+                booking.history.iter().enumerate().filter(|(_, change)| change.at == now)
+            {
+                effects.push(Effect::Warn(id, change.message.clone()));
+                notices.extend(booking.notice(id, index, now));
+            }
             bookings.push((id, booking.clone()));
         }
         self.state = State::Persisting(notices);
-        Effect::Persist(bookings)
+        effects.push(Effect::Persist(bookings));
     }
 }
 

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use rota_model::config::Config;
 use rota_model::job::Command;
+use rota_model::layout::Layout;
 use rota_model::reservation::{ReservationRequest, ReservationView};
-use rota_model::{Amount, Invalid, ReservationId, Timeline};
+use rota_model::{Invalid, Moment, ReservationId, Timeline, Timestamp};
 use rota_scheduler::Scheduler;
+use rota_scheduler::calendar::{self, SurveyRequest};
 use uuid::Uuid;
 
 use crate::booking::{Booking, Notice, Requester};
@@ -25,6 +27,8 @@ pub enum Input {
     Tick,
     /// The answer to [`Effect::Survey`].
     Surveyed(Result<Survey, Denial>),
+    /// The answer to [`Effect::Propose`].
+    Proposed(Result<bool, Denial>),
     /// The answer to [`Effect::Commit`].
     Committed(Result<(), Denial>),
     /// The answer to [`Effect::Persist`].
@@ -33,8 +37,10 @@ pub enum Input {
 
 /// Something that the planner's driver must do. Effects are carried out in order.
 pub enum Effect {
-    /// Look at the cluster, and answer with [`Input::Surveyed`].
-    Survey,
+    /// Ask the scheduler for a survey, and answer with [`Input::Surveyed`].
+    Survey(SurveyRequest),
+    /// Put this to the scheduler, and answer with [`Input::Proposed`].
+    Propose(Proposal),
     /// Store all of this or none, and answer with [`Input::Committed`].
     Commit { last_id: ReservationId, bookings: Vec<(ReservationId, Booking)> },
     /// Store these however long it takes, and answer with [`Input::Persisted`].
@@ -94,35 +100,45 @@ impl From<Invalid> for Denial {
 /// The cluster as it is now.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
-    /// Each size of node that takes work, and how many there are.
-    pub node_sizes: Vec<(Amount, u64)>,
-    /// The grants that cannot be preempted, until their time limits.
-    pub pinned: Timeline,
-    /// All that is granted beyond any guarantee.
-    pub borrowed: Amount,
+    pub cluster: calendar::Survey,
     /// Nodes may be missing without being lost, as after a restart, so nothing is replanned.
     pub is_partial: bool,
 }
 
-impl Survey {
-    pub(super) fn capacity(&self) -> Amount {
-        self.node_sizes.iter().map(|&(size, count)| size.times(count)).sum()
+/// Layouts that hold only if nothing has been granted in their way since the survey.
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub(super) grants_made: u64,
+    pub(super) layouts: Vec<(ReservationId, Arc<Layout>)>,
+}
+
+impl Proposal {
+    /// Returns whether the scheduler took the layouts. `wall` is the wall clock at `now`.
+    pub fn apply(&self, scheduler: &mut Scheduler, now: Moment, wall: Timestamp) -> bool {
+        scheduler.set_wall_clock(now, wall);
+        scheduler.propose_layouts(now, self.grants_made, &self.layouts)
     }
 }
 
 /// What the scheduler has yet to hear of the plans.
 #[derive(Clone, Debug, Default)]
 pub struct Update {
-    pub guarantees: Vec<Guarantee>,
+    pub(super) layouts: Vec<(ReservationId, Option<Arc<Layout>>)>,
+    pub(super) guarantees: Vec<Guarantee>,
     /// The sum of the plans, if that has changed.
-    pub promised: Option<Timeline>,
+    pub(super) promised: Option<Timeline>,
 }
 
 impl Update {
-    /// For a scheduler whose clock is the wall clock.
-    pub fn apply(self, scheduler: &mut Scheduler) {
+    /// `wall` is the wall clock at `now`.
+    pub fn apply(self, scheduler: &mut Scheduler, now: Moment, wall: Timestamp) {
+        scheduler.set_wall_clock(now, wall);
+        for (id, layout) in self.layouts {
+            scheduler.set_layout(now, id, layout);
+        }
         if let Some(promised) = self.promised {
-            scheduler.set_promised(promised);
+            scheduler
+                .set_promised(promised.runs().map(|run| run.shifted(now.0 - wall.0)).collect());
         }
         for guarantee in self.guarantees {
             scheduler.set_guarantee(guarantee.id, guarantee.amount, guarantee.ahead);

@@ -4,8 +4,10 @@ mod admission;
 mod books;
 mod direct;
 mod machine;
+mod maintenance;
 mod messages;
+mod placing;
 mod repair;
 
 pub use machine::Planner;
-pub use messages::{Application, Denial, Effect, Input, Survey, Update};
+pub use messages::{Application, Denial, Effect, Input, Proposal, Survey, Update};

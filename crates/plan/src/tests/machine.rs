@@ -6,20 +6,23 @@ use std::sync::Arc;
 use fastrand::Rng;
 use rota_model::config::Config;
 use rota_model::job::Command;
+use rota_model::node::NodeSpec;
 use rota_model::reservation::{ChangeKind, ReservationRequest, ReservationView};
-use rota_model::{Amount, ReservationId, Timestamp};
+use rota_model::{Amount, Moment, ReservationId, Timestamp};
+use rota_scheduler::Scheduler;
 
 use super::requests::{random_request, request, stage};
 use crate::{Application, Booking, Denial, Effect, Input, Planner, Requester, Role, Survey};
 
 const NODE: Amount = Amount::cpus(4).with_memory_mib(400);
+const MOST_NODES: u64 = 3;
 
 /// A planner with a store in memory.
 struct Driver {
     config: Arc<Config>,
     planner: Planner,
     now: Timestamp,
-    nodes: u64,
+    scheduler: Scheduler,
     commits_fail: bool,
     last_id: ReservationId,
     store: BTreeMap<ReservationId, Booking>,
@@ -30,15 +33,29 @@ impl Driver {
     fn new(nodes: u64) -> Self {
         let config = "reservations = { users = ['*'], window = '30s' }";
         let config = Arc::new(config.parse::<Config>().unwrap());
-        Self {
+        let mut driver = Self {
+            scheduler: Scheduler::new(&config),
             planner: Planner::new(config.clone(), ReservationId(0), []),
             config,
             now: Timestamp(0),
-            nodes,
             commits_fail: false,
             last_id: ReservationId(0),
             store: BTreeMap::new(),
             events: Vec::new(),
+        };
+        driver.set_nodes(nodes);
+        driver
+    }
+
+    fn set_nodes(&mut self, count: u64) {
+        for index in 0..MOST_NODES {
+            let spec = NodeSpec {
+                name: format!("n{index}").into(),
+                resources: NODE.into(),
+                ..NodeSpec::default()
+            };
+            let node = self.scheduler.put_node(&spec);
+            self.scheduler.set_in_service(node, index < count);
         }
     }
 
@@ -49,13 +66,18 @@ impl Driver {
 
     fn carry_out(&mut self, effects: Vec<Effect>) -> Option<Result<Box<ReservationView>, Denial>> {
         self.planner.check_invariants();
+        self.scheduler.check_invariants();
         let mut answer = None;
         for effect in effects {
             match effect {
-                Effect::Survey => {
-                    let survey =
-                        Survey { node_sizes: vec![(NODE, self.nodes)], ..Survey::default() };
-                    return self.send(Input::Surveyed(Ok(survey)));
+                Effect::Survey(request) => {
+                    let cluster = self.scheduler.survey(Moment(self.now.0), request);
+                    return self.send(Input::Surveyed(Ok(Survey { cluster, is_partial: false })));
+                }
+                Effect::Propose(proposal) => {
+                    let is_taken =
+                        proposal.apply(&mut self.scheduler, Moment(self.now.0), self.now);
+                    return self.send(Input::Proposed(Ok(is_taken)));
                 }
                 Effect::Commit { .. } if self.commits_fail => {
                     return self.send(Input::Committed(Err(Denial::Unavailable("full".into()))));
@@ -76,7 +98,10 @@ impl Driver {
                     self.events.push(notice.event);
                 }
                 Effect::Answer(given) => answer = Some(given),
-                Effect::Update(_) | Effect::Warn(..) => {}
+                Effect::Update(update) => {
+                    update.apply(&mut self.scheduler, Moment(self.now.0), self.now)
+                }
+                Effect::Warn(..) => {}
             }
         }
         answer
@@ -110,7 +135,7 @@ fn the_planner_always_shows_what_is_stored() {
     let mut events = 0;
     for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
-        let mut driver = Driver::new(3);
+        let mut driver = Driver::new(MOST_NODES);
         for _ in 0..80 {
             driver.now.0 += rng.i64(0..3000);
             driver.commits_fail = rng.u8(..8) == 0;
@@ -128,7 +153,7 @@ fn the_planner_always_shows_what_is_stored() {
                 8 => assert!(driver.send(Input::Reconfigured(driver.config.clone())).is_none()),
                 9 => driver.restart(),
                 _ => {
-                    driver.nodes = rng.u64(1..=3);
+                    driver.set_nodes(rng.u64(1..=MOST_NODES));
                     driver.send(Input::Tick);
                 }
             }
@@ -166,7 +191,7 @@ fn only_its_owner_cancels_a_reservation() {
 fn a_drop_is_reported_again_after_a_restart() {
     let mut driver = Driver::new(2);
     assert!(driver.reserve(with_hook(request(0..10, &[stage(4, 2, 10)]))).unwrap().accepted);
-    driver.nodes = 1;
+    driver.set_nodes(1);
     driver.send(Input::Tick);
     driver.restart();
     assert_eq!(driver.events, ["reservation-dropped", "reservation-dropped"]);

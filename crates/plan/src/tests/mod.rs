@@ -1,4 +1,5 @@
 mod machine;
 mod profile;
+mod promises;
 mod requests;
 mod totals;

@@ -55,20 +55,29 @@ impl Scheduler {
             let node = ranks[0];
             self.nodes.is_open(node)
                 && !self.nodes.is_among(node, excluded)
-                && self.nodes.free(node).copies(self.need(demand)) >= ranks.len() as u64
+                && self.room_for(now, demand, node).copies(self.need(demand)) >= ranks.len() as u64
         });
         let is_reserved = self.session(demand).spec.reservation.is_some();
-        has_room && (is_reserved || self.check_limits(now, claim.demand).is_ok())
+        let is_allowed = if is_reserved {
+            self.may_use_guarantee(now, demand)
+        } else {
+            self.check_limits(now, claim.demand).is_ok()
+        };
+        has_room && is_allowed
     }
 
     fn serve_claim(&mut self, now: Moment, claim: &Claim, decisions: &mut Decisions) {
-        let shape = self.demands[claim.demand].class.shape;
-        let need = &self.shapes[shape].fit.need;
+        let demand = &self.demands[claim.demand];
         let mut placements = Placements::new();
-        for &node in &claim.nodes {
-            let gpus = self.nodes.free(node).pick_devices(need);
-            self.nodes.take(node, need, gpus);
-            placements.push(Placement { node, gpus, locality: Locality::Anywhere });
+        for ranks in claim.nodes.chunk_by(PartialEq::eq) {
+            let mut room = self.room_for(now, demand, ranks[0]);
+            let need = &self.shapes[demand.class.shape].fit.need;
+            for &node in ranks {
+                let gpus = room.pick_devices(need);
+                room.take(need, gpus);
+                self.nodes.take(node, need, gpus);
+                placements.push(Placement { node, gpus, locality: Locality::Anywhere });
+            }
         }
         self.grant_unit(now, claim.demand, &placements, decisions);
     }

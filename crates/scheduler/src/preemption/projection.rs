@@ -54,7 +54,7 @@ impl Scheduler {
             if entry.is_revoked {
                 self.give_back(&mut node.free, grant);
                 self.count_as_gone(&mut uses, grant);
-            } else if !self.demand_of(grant).class.pinned {
+            } else if !self.allotments.protects(entry.node, grant) {
                 node.candidates.push(grant);
             }
         }

@@ -49,6 +49,7 @@ impl<'a> VictimSearch<'a> {
         let suitable = projection.nodes.keys().filter(|&&node| {
             scheduler.nodes.has_labels_for(node, &scheduler.shape(claimant).fit)
                 && !scheduler.nodes.is_among(node, &claimant.class.exclude)
+                && scheduler.copies_beside_reservations(now, claimant, node) > 0
         });
         let cheapest = suitable.map(|&node| Reverse((0, node))).collect();
         Self { scheduler, now, projection, key, claimant, cause, cheapest }

@@ -108,14 +108,14 @@ impl Demand {
 }
 
 /// How many of a gang's `left` ranks go on a node that has room for `copies` of them.
-pub(crate) fn ranks_on_node(copies: u64, left: u64, gang: Gang) -> u64 {
+pub fn ranks_on_node(copies: u64, left: u64, gang: Gang) -> u64 {
     let Some(per_node) = gang.per_node else { return copies.min(left) };
     let exactly = left.min(per_node.into());
     if copies < exactly { 0 } else { exactly }
 }
 
 /// Whether a whole gang fits on some nodes, given how many ranks each has room for.
-pub(crate) fn gang_fits(gang: Gang, copies_by_node: impl Iterator<Item = u64>) -> bool {
+pub fn gang_fits(gang: Gang, copies_by_node: impl Iterator<Item = u64>) -> bool {
     let mut left = u64::from(gang.size);
     for copies in copies_by_node {
         left -= ranks_on_node(copies, left, gang);

@@ -16,8 +16,6 @@ pub(crate) struct Guarantees {
     pub(crate) current: BTreeSet<ReservationId>,
     /// The sum of the plan, on the scheduler's clock.
     pub(crate) promised: Timeline,
-    /// The grants outside any reservation that cannot be preempted, until their time limits.
-    pub(crate) pinned: Timeline,
 }
 
 /// What one reservation is guaranteed now, and who draws on it.

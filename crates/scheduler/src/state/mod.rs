@@ -1,6 +1,7 @@
 //! The scheduler's tables. Each keeps its own sums and indexes, and none knows the scheduler.
 
 pub(crate) mod accounts;
+pub(crate) mod allotments;
 pub(crate) mod ask_map;
 pub(crate) mod ask_queue;
 pub(crate) mod claims;

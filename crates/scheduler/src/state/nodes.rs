@@ -34,6 +34,8 @@ pub(crate) struct Nodes {
     capacity: Load,
     /// A bound on the room of every node that has gained some since [`Self::take_gained`].
     gained: RoomSummary,
+    /// Counts the changes to which nodes are in service, and to what they offer.
+    revision: u64,
 }
 
 /// The part of a node that changes with its grants.
@@ -54,6 +56,8 @@ struct NodeFacts {
     total: Room,
     spec: NodeSpec,
     slot_limits: Slots,
+    /// Reservations may count on it.
+    is_in_service: bool,
 }
 
 /// The cluster's sums of one named resource.
@@ -117,6 +121,7 @@ impl Nodes {
         state.free.subtract(&facts.total);
         state.free.add(&total);
         facts.total = total;
+        self.revision += 1;
         self.set_open(node, was_open);
     }
 
@@ -163,6 +168,38 @@ impl Nodes {
         for &(id, count) in &total.counters {
             self.counters[id as usize].capacity += if open { count } else { -count };
         }
+        self.reindex(node);
+    }
+
+    pub(crate) fn set_in_service(&mut self, node: NodeKey, is_in_service: bool) {
+        if self.is_in_service(node) != is_in_service {
+            self.facts[node.index()].is_in_service = is_in_service;
+            self.revision += 1;
+        }
+    }
+
+    pub(crate) fn is_in_service(&self, node: NodeKey) -> bool {
+        self.facts[node.index()].is_in_service
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub(crate) fn find(&self, name: &Name) -> Option<NodeKey> {
+        self.places.get(self.places.known_id(name)?).node
+    }
+
+    /// Takes room from a node that no grant has, whether or not it is free.
+    pub(crate) fn take_room(&mut self, node: NodeKey, room: &Room) {
+        let state = &mut self.states[node.index()];
+        state.free.subtract(room);
+        self.index.lower(node, state.summary());
+    }
+
+    /// Undoes [`Self::take_room`].
+    pub(crate) fn give_room(&mut self, node: NodeKey, room: &Room) {
+        self.states[node.index()].free.add(room);
         self.reindex(node);
     }
 
@@ -317,7 +354,7 @@ impl Nodes {
     }
 
     /// The number of a named resource, which is given one if it is new.
-    fn counter_id(&mut self, name: &Name) -> CounterId {
+    pub(crate) fn counter_id(&mut self, name: &Name) -> CounterId {
         if let Some(id) = self.known_counter(name) {
             return id;
         }
@@ -381,7 +418,7 @@ impl NodeState {
 }
 
 /// Whether a node has all the `required` labels.
-pub(crate) fn has_labels(node: &NodeSpec, required: &Labels) -> bool {
+pub fn has_labels(node: &NodeSpec, required: &Labels) -> bool {
     required.iter().all(|(key, allowed)| {
         let value = if key == NAME_LABEL { Some(&node.name) } else { node.labels.get(key) };
         value.is_some_and(|value| allowed.split('|').any(|choice| choice == value))

@@ -45,6 +45,10 @@ impl Places {
         id
     }
 
+    pub(crate) fn known_id(&self, name: &Name) -> Option<PlaceId> {
+        self.ids.get(name).copied()
+    }
+
     #[inline]
     pub(crate) fn get(&self, id: PlaceId) -> Place {
         self.places[id as usize]

@@ -1,5 +1,7 @@
 //! Everything that wants resources is a session: a batch job, or a framework.
 
+use std::time::Duration;
+
 use rota_model::job::Priority;
 use rota_model::{JobId, Moment, Name, ReservationId};
 use smallvec::SmallVec;
@@ -23,6 +25,10 @@ pub struct SessionSpec {
     pub no_requeue: bool,
     /// The reservation that it draws on. Without a `deadline`, it waits for that to begin.
     pub reservation: Option<ReservationId>,
+    /// In a deadline's reservation, the group of jobs whose allotments it uses.
+    pub group: u32,
+    /// How long its tasks may take to stop, in place of the cluster's `kill_grace`.
+    pub grace: Option<Duration>,
 }
 
 /// An open session.

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use rota_model::job::JobSpec;
+use rota_model::layout::{Allotment, Layout, Part};
 use rota_model::view::Reason;
-use rota_model::{Amount, Moment, ReservationId, Run};
+use rota_model::{Amount, Moment, ReservationId};
 
 use super::cluster::{Cluster, at_second, cpus, lasting, request};
 use crate::SessionSpec;
@@ -99,8 +100,16 @@ fn a_reservation_waits_to_begin_and_then_evicts_its_borrowers() {
 #[test]
 fn what_cannot_be_preempted_fits_around_the_plan() {
     let mut cluster = Cluster::new("", &[Amount::cpus(4)]);
-    let promised = [Run::new(50_000..60_000, Amount::cpus(3))];
-    cluster.scheduler.set_promised(promised.into_iter().collect());
+    let node = cluster.scheduler.node_name(crate::NodeKey(0)).clone();
+    let allotment = Allotment {
+        start: 50_000,
+        end: 60_000,
+        container: Amount::cpus(3).into(),
+        parts: vec![Part { node, count: 1, ..Part::default() }],
+        ..Allotment::default()
+    };
+    let layout = Layout { allotments: vec![allotment], ..Layout::default() };
+    cluster.scheduler.set_layout(cluster.now, ReservationId(1), Some(layout.into()));
     let spec = SessionSpec { no_requeue: true, ..cluster.spec("a") };
     let pinned = cluster.submit_as(spec, lasting(cpus(1), 55), 4);
     cluster.run();

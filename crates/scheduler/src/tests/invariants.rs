@@ -176,7 +176,7 @@ fn change_cluster(rng: &mut Rng, cluster: &mut Cluster) {
 /// Every session that waits has a reason, whatever state the scheduler is in.
 fn ask_questions(cluster: &mut Cluster, sessions: &[SessionKey]) {
     cluster.scheduler.estimates(cluster.now);
-    cluster.scheduler.borrowed();
+    cluster.scheduler.survey(cluster.now, Default::default());
     cluster.scheduler.take_learned(cluster.now);
     for &session in sessions {
         let (waiting, _) = cluster.scheduler.session_counts(session);

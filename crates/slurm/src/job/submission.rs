@@ -73,16 +73,17 @@ fn bounds_and_count(tasks: &TaskSet) -> Option<[u32; 3]> {
 
 /// All of a job's spec but its size.
 fn read_spec(options: &Options, default_name: &str) -> Result<JobSpec, Invalid> {
-    let reservation_id = |id: &str| id.parse().map_err(|_| invalid!("give a reservation's id"));
     let mut spec = JobSpec {
         name: options.text("job-name").unwrap_or(default_name).to_owned(),
         pool: options.text("partition").map(Name::from),
         no_requeue: options.is_set("no-requeue"),
         hold: options.is_set("hold"),
         warning: options.read("signal", units::warning)?,
-        reservation: options.read("reservation", reservation_id)?,
         ..JobSpec::default()
     };
+    if let Some(reservation) = options.read("reservation", str::parse)? {
+        spec.set_reservation(reservation);
+    }
     if let Some(hosts) = options.read("exclude", units::host_list)? {
         spec.exclude = hosts.into_iter().map(Name::from).collect();
     }

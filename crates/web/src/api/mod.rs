@@ -66,10 +66,11 @@ operations! {
     reservations::show_reservation,
     reservations::update_reservation,
     reservations::cancel_reservation,
+    reservations::add_maintenance,
 }
 
 /// The types that operations take and give. Those that they contain are described too.
-type Bodies = (new_job::NewJob, reservations::NewReservation);
+type Bodies = (new_job::NewJob, reservations::NewReservation, reservations::NewMaintenance);
 type Answers = (
     JobView,
     TaskView,

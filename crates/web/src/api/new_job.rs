@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use rota_model::ask::{Gang, Shape};
 use rota_model::job::{Command, JobSpec, List, Priority, Submission};
+use rota_model::reservation::IdOrName;
 use rota_model::units::Milli;
-use rota_model::{
-    Amount, Invalid, JobId, Name, ReservationId, Resources, Timestamp, invalid, text,
-};
+use rota_model::{Amount, Invalid, JobId, Name, Resources, Timestamp, invalid, text};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use utoipa::openapi::{RefOr, Schema};
@@ -46,7 +45,8 @@ pub(super) struct NewJob {
     retries: u32,
     no_requeue: bool,
     hold: bool,
-    reservation: Option<ReservationId>,
+    /// Its id, or its name.
+    reservation: Option<IdOrName>,
     deadline: Option<Timestamp>,
 }
 
@@ -76,7 +76,7 @@ impl NewJob {
             require: self.require,
             time_limit: self.time_limit_s.map(duration).transpose()?,
         };
-        let spec = JobSpec {
+        let mut spec = JobSpec {
             name: self.name.or(words.first().cloned()).unwrap_or_default(),
             pool: self.pool,
             priority: self.priority,
@@ -89,11 +89,13 @@ impl NewJob {
             retries: self.retries,
             no_requeue: self.no_requeue,
             hold: self.hold,
-            reservation: self.reservation,
             deadline: self.deadline,
             key,
             ..JobSpec::default()
         };
+        if let Some(reservation) = self.reservation {
+            spec.set_reservation(reservation);
+        }
         let command = Command {
             argv: words.into_iter().map(Into::into).collect(),
             script: self.script.map(|script| text::normalise(script.as_bytes()).into()),

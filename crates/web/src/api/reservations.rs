@@ -1,8 +1,12 @@
 //! The operations on reservations. A handler's comment is its summary in the document.
 
+use std::collections::BTreeMap;
+
 use actix_web::HttpRequest;
 use actix_web::web::{self, Path, Query};
-use rota_model::reservation::{ReservationRequest, ReservationView, Stage, StageOrder};
+use rota_model::reservation::{
+    Constraints, Purpose, ReservationRequest, ReservationView, Stage, StageOrder,
+};
 use rota_model::units::Milli;
 use rota_model::{Amount, Invalid, Name, ReservationId, Timestamp};
 use rota_protocol::calls::{CancelReservation, GetReservation, ListReservations, Reserve};
@@ -92,6 +96,23 @@ pub(super) async fn cancel_reservation(
     view_of(&visitor, *id).await
 }
 
+/// Keep nodes clear for a time; it is then listed and cancelled as a reservation
+#[utoipa::path(post, path = "/api/v1/maintenance", request_body = NewMaintenance)]
+pub(super) async fn add_maintenance(
+    visitor: Visitor,
+    body: web::Json<NewMaintenance>,
+) -> Answer<ReservationView> {
+    let NewMaintenance { nodes, from, to, reason } = body.into_inner();
+    let request = ReservationRequest {
+        name: reason.unwrap_or_default(),
+        arrival: from,
+        deadline: to,
+        purpose: Purpose::Maintenance { nodes },
+        ..ReservationRequest::default()
+    };
+    Ok(Json(visitor.call(Reserve { request, ..Reserve::default() }).await?))
+}
+
 async fn view_of(visitor: &Visitor, id: ReservationId) -> Answer<ReservationView> {
     let (view, _request) = visitor.call(GetReservation { id }).await?;
     Ok(Json(view))
@@ -101,6 +122,7 @@ async fn view_of(visitor: &Visitor, id: ReservationId) -> Answer<ReservationView
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewReservation {
+    name: Option<String>,
     from: Option<Timestamp>,
     by: Timestamp,
     order: Option<StageOrder>,
@@ -120,7 +142,34 @@ struct NewStage {
     count: u64,
     gang: Option<u64>,
     duration_s: f64,
+    /// Named resources, for each container.
+    #[serde(default)]
+    resources: BTreeMap<Name, u64>,
+    #[serde(default)]
+    require: BTreeMap<Name, Name>,
+    #[serde(default)]
+    exclude: Vec<Name>,
 }
+
+/// The fields mean what the flags of `rota maintenance add` mean.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewMaintenance {
+    /// With none, it is for all nodes.
+    #[serde(default)]
+    nodes: Vec<Name>,
+    from: Timestamp,
+    to: Timestamp,
+    reason: Option<String>,
+}
+
+impl PartialSchema for NewMaintenance {
+    fn schema() -> RefOr<Schema> {
+        reference::<Self>()
+    }
+}
+
+impl ToSchema for NewMaintenance {}
 
 impl PartialSchema for NewReservation {
     fn schema() -> RefOr<Schema> {
@@ -133,6 +182,8 @@ impl ToSchema for NewReservation {}
 impl NewReservation {
     fn into_call(self) -> Result<Reserve, Invalid> {
         let request = ReservationRequest {
+            name: self.name.unwrap_or_default(),
+            constraints: self.stages.iter().map(NewStage::to_constraints).collect(),
             arrival: self.from.unwrap_or_default(),
             deadline: self.by,
             order: self.order.unwrap_or_default(),
@@ -146,6 +197,15 @@ impl NewReservation {
 }
 
 impl NewStage {
+    fn to_constraints(&self) -> Constraints {
+        Constraints {
+            named: self.resources.clone(),
+            require: self.require.clone(),
+            exclude: self.exclude.clone(),
+            ..Constraints::default()
+        }
+    }
+
     fn to_stage(&self) -> Result<Stage, Invalid> {
         let container = Amount {
             cpu_milli: self.cpus.0,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use actix::prelude::*;
+use rota_lifecycle::trust;
 use rota_model::ReservationId;
 use rota_model::reservation::ReservationView;
 use rota_plan::{Application, Booking, Denial, Effect, Input, Planner, Requester};
@@ -98,7 +99,8 @@ impl ReservationPlanActor {
     fn carry_out(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
         for effect in effects {
             match effect {
-                Effect::Survey => self.wait_for(self.peers.survey(), ctx),
+                Effect::Survey(wanted) => self.wait_for(self.peers.survey(wanted), ctx),
+                Effect::Propose(proposal) => self.wait_for(self.peers.propose(proposal), ctx),
                 Effect::Commit { last_id, bookings } => {
                     self.wait_for(self.peers.commit(last_id, &bookings), ctx);
                 }
@@ -131,7 +133,15 @@ impl ReservationPlanActor {
 }
 
 fn application(caller: Caller, call: Reserve) -> Box<Application> {
-    let Reserve { request, replaces, dry_run, nonce, notify } = call;
+    let Reserve { mut request, replaces, dry_run, nonce, notify } = call;
+    // Room is of use only where the agent takes its owner's work. An update keeps the owner's label.
+    if let Some((label, values)) = trust::required_label(&caller.user, caller.is_admin()) {
+        let stages = request.stages.len().max(request.constraints.len());
+        request.constraints.resize_with(stages, Default::default);
+        for constraints in &mut request.constraints {
+            constraints.require.entry(label.clone()).or_insert_with(|| values.clone());
+        }
+    }
     let requester = requester(caller);
     Box::new(Application { requester, request, replaces, dry_run, nonce, notify })
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use actix::Recipient;
 use rota_model::config::Config;
 use rota_model::{ReservationId, Timestamp};
-use rota_plan::{Booking, Denial, Input, Notice, Survey, Update};
+use rota_plan::{Booking, Denial, Input, Notice, Proposal, Survey, Update};
 use rota_protocol::Failure;
 use rota_protocol::handshake::{Caller, Role};
+use rota_scheduler::calendar::SurveyRequest;
 use rota_store::Change;
 
-use crate::messages::{Commitments, Notification, Subject, ToDirectory, ToScheduler};
+use crate::messages::{Notification, Subject, ToScheduler};
 use crate::request::request;
 use crate::settings::Settings;
 use crate::store::{Storage, keys, put};
@@ -19,7 +20,6 @@ use crate::store::{Storage, keys, put};
 pub(crate) struct PlannerPeers {
     pub(crate) settings: Settings,
     pub(crate) storage: Storage,
-    pub(crate) directory: Recipient<ToDirectory>,
     pub(crate) scheduler: Recipient<ToScheduler>,
     pub(crate) notifier: Recipient<Notification>,
 }
@@ -33,17 +33,20 @@ impl PlannerPeers {
         self.settings.config()
     }
 
-    pub(super) fn survey(&self) -> impl Future<Output = Input> + use<> {
-        // The mode is read first, so that the nodes that ended a recovery are among the sizes.
+    pub(super) fn survey(&self, wanted: SurveyRequest) -> impl Future<Output = Input> + use<> {
+        // The mode is read first, so that the nodes that ended a recovery are in the survey.
         let mode = self.settings.mode();
-        let nodes = request(&self.directory, ToDirectory::NodeTotals);
-        let commitments = request(&self.scheduler, ToScheduler::Commitments);
-        let survey = async move {
-            let node_sizes = nodes.await?.sizes;
-            let Commitments { pinned, borrowed } = commitments.await?;
-            Ok(Survey { node_sizes, pinned, borrowed, is_partial: mode.recovering || mode.safe })
-        };
-        async { Input::Surveyed(survey.await.map_err(unavailable)) }
+        let is_partial = mode.recovering || mode.safe;
+        let surveyed = request(&self.scheduler, |reply| ToScheduler::Survey(wanted, reply));
+        async move {
+            let survey = surveyed.await.map(|cluster| Survey { cluster, is_partial });
+            Input::Surveyed(survey.map_err(unavailable))
+        }
+    }
+
+    pub(super) fn propose(&self, proposal: Proposal) -> impl Future<Output = Input> + use<> {
+        let is_taken = request(&self.scheduler, |reply| ToScheduler::Propose(proposal, reply));
+        async { Input::Proposed(is_taken.await.map_err(unavailable)) }
     }
 
     pub(super) fn commit(
@@ -75,12 +78,7 @@ impl PlannerPeers {
     }
 
     pub(super) fn update_scheduler(&self, update: Update) {
-        if let Some(promised) = update.promised {
-            self.scheduler.do_send(ToScheduler::Promised(promised));
-        }
-        if !update.guarantees.is_empty() {
-            self.scheduler.do_send(ToScheduler::Guarantees(update.guarantees));
-        }
+        self.scheduler.do_send(ToScheduler::Plan(update));
     }
 
     pub(super) fn notify(&self, notice: Notice) {

@@ -105,6 +105,10 @@ impl Pools {
         self.pool_ids.get(name).copied().filter(|&id| self.pools[id].is_configured)
     }
 
+    pub(crate) fn find_user(&self, name: &str) -> Option<&User> {
+        self.user_ids.get(name).map(|&id| &self.users[id])
+    }
+
     /// The pool of this name. It is made, with its ancestors, if it is new: a stored job may name
     /// one that is no longer configured.
     fn pool_id(&mut self, name: &str) -> PoolId {
