@@ -22,8 +22,10 @@ fn lease(rota: &Rota, name: &str) -> File {
     file
 }
 
-fn until_waiting(rota: &Rota, _job: u64, what: &str) {
-    until(|| rota.read("home/rota.log").contains(what));
+fn until_waiting(rota: &Rota, job: u64, what: &str) {
+    until(|| message(rota, job).contains(what));
+    let explanation = rota.ok(&format!("rota why {job}"));
+    assert!(explanation.contains(what), "{explanation}");
 }
 
 fn message(rota: &Rota, job: u64) -> String {
@@ -65,7 +67,12 @@ fn a_program_that_cannot_be_loaded_holds_up_only_its_own_tasks() {
 fn an_output_that_cannot_be_opened_waits_and_meets_its_time_limit() {
     let rota = Rota::up("--cpus 4", "");
     rota.ok("mkfifo never later; rota submit --output later -- echo read");
-    rota.fails("rota run --time 2s --output never -- true", 1, "time-limit");
+    rota.fails(
+        "rota run --time 3s --output never -- true",
+        1,
+        "2.0: on node local, it is waiting to open",
+    );
+    assert_eq!(rota.json("job 2")["reason"], "time-limit");
     assert!(message(&rota, 2).ends_with("/never for its output"), "{}", message(&rota, 2));
     assert_eq!(rota.ok("cat later; rota wait 1 >&2"), "read");
 }

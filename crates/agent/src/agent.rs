@@ -311,8 +311,11 @@ impl Agent {
                 connection.manager.send(FromAgent::Exited(process, exit));
             }
             FromKeeper::Waiting(process, wait) => {
-                if let Some((job, wait)) = self.jobs.get(&process).zip(wait) {
+                if let Some((job, wait)) = self.jobs.get(&process).zip(wait.as_ref()) {
                     tracing::warn!(%job, "a task has not started: it is waiting {wait}");
+                }
+                if self.settings.hears_waits {
+                    connection.manager.send(FromAgent::Waiting(process, wait));
                 }
             }
             // These answer a greeting, and only `join` greets.

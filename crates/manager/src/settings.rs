@@ -89,6 +89,7 @@ impl Settings {
             kill_grace: config.kill_grace.0,
             keep_logs_mib: config.keep_logs.0,
             keep_logs_for: config.keep_jobs.0,
+            hears_waits: true,
         };
         if self.has_standbys {
             settings.heartbeat = settings.heartbeat.min(HEARTBEAT_WITH_STANDBYS);

@@ -54,6 +54,9 @@ pub enum FromAgent {
     Answer(u64, Result<Document<Answer>, Failure>),
     /// Requests one chunk of the snapshot that this process was launched with.
     Fetch(ProcessId, u32),
+    /// What a launch that hangs is waiting for, or `None` once it waits no longer. It completes the
+    /// words "it is waiting".
+    Waiting(ProcessId, Option<String>),
 }
 
 /// What an agent needs to know of the cluster and its configuration.
@@ -70,6 +73,8 @@ pub struct Settings {
     /// Where every manager is, if there are several. An older epoch is then a deposed leader's,
     /// and never that of a backup.
     pub managers: Vec<String>,
+    /// The manager can read [`FromAgent::Waiting`].
+    pub hears_waits: bool,
 }
 
 /// What an agent says of its node each time that it joins.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use rota_model::GrantId;
 use rota_model::job::Warning;
 use rota_model::view::Reason;
+use rota_model::{GrantId, ProcessId};
 use rota_protocol::agent::StopCause;
 
 use super::attempt::{Attempt, Phase};
@@ -110,6 +110,19 @@ impl BatchJob {
             let attempt = self.units.attempt(unit).expect("the unit is active");
             self.journal.then_show(attempt.running_status(&self.job, unit, rank));
         }
+    }
+
+    /// Shows what a task's hung launch waits for as the message of that task. It is not stored.
+    pub(super) fn show_wait(&mut self, process: ProcessId, wait: Option<String>) {
+        let Some((unit, rank)) = self.units.holder_of_grant(process.grant) else { return };
+        let attempt = self.units.attempt(unit).expect("the holder of a grant is active");
+        if process.step != 0 || rank >= self.job.record.tasks_per_unit() {
+            return;
+        }
+        let mut status = attempt.running_status(&self.job, unit, rank);
+        let node = status.node.as_deref().unwrap_or_default();
+        status.message = wait.map(|wait| format!("on node {node}, it is waiting {wait}"));
+        self.journal.then_show(status);
     }
 
     /// A task that must never start twice is stored as running before it is.

@@ -116,6 +116,7 @@ impl BatchJob {
             }
             Message::ParentEnded(parent, state) => self.parent_ended(parent, state, effects),
             Message::Exited(process, exit) => self.exited(world, process, exit, effects),
+            Message::Waiting(process, wait) => self.show_wait(process, wait),
             Message::Recovered(losses) => self.recovered(world, &losses, effects),
         }
     }

@@ -55,6 +55,8 @@ impl Machine for Framework {
             }
             Input::Scheduler(notice) => self.hear_scheduler(world, notice, effects),
             Input::Message(Message::Exited(process, exit)) => self.exited(process, exit, effects),
+            // It has no tasks to show a message on, and its node logs the wait.
+            Input::Message(Message::Waiting(..)) => {}
             // It has no parents. What was not found is revoked when the client attaches.
             Input::Message(Message::ParentEnded(..) | Message::Recovered(_)) => {}
         }

@@ -18,6 +18,8 @@ pub enum Message {
     ParentEnded(JobId, State),
     /// One of its processes is gone, with all that it started.
     Exited(ProcessId, Box<Exit>),
+    /// The launch of one of its processes hangs and waits for this, or with `None`, has gone on.
+    Waiting(ProcessId, Option<String>),
     /// Every node has reported or is lost, so what has not been found is not running.
     Recovered(Arc<Losses>),
 }

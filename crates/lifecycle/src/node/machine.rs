@@ -171,6 +171,11 @@ impl Node {
                 let exit = exit.read().unwrap_or(Exit { lost: true, ..Exit::default() });
                 self.exited(world, process, exit, effects);
             }
+            FromAgent::Waiting(process, wait) => {
+                if let Some(known) = self.processes.get(&process) {
+                    effects.push(Effect::Waiting(known.job, process, wait));
+                }
+            }
             FromAgent::Answer(query, answer) => {
                 if let Some(reply) = self.queries.remove(&query) {
                     let answer = answer.and_then(|answer| answer.read());

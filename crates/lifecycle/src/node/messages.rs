@@ -55,6 +55,8 @@ pub enum Effect {
     Scheduler(NodeUpdate),
     /// Tell the job of its process's exit.
     Exited(JobId, ProcessId, Box<Exit>),
+    /// Tell the job what the launch of its process waits for, or that it waits no longer.
+    Waiting(JobId, ProcessId, Option<String>),
     /// Offer each process to its job, and give [`Input::Adopted`] when all have answered.
     OfferForAdoption(Vec<Held>),
     /// Store this, trying until that succeeds, and then give [`Input::Committed`].

@@ -161,7 +161,13 @@ impl Registry {
                 effects.push(Effect::Answer(request.answer_ended(job)))
             }
             // It is news for a session that no longer exists.
-            (_, Message::ParentEnded(..) | Message::Exited(..) | Message::Recovered(_)) => {}
+            (
+                _,
+                Message::ParentEnded(..)
+                | Message::Exited(..)
+                | Message::Waiting(..)
+                | Message::Recovered(_),
+            ) => {}
         }
     }
 

@@ -364,6 +364,9 @@ impl Harness {
                 Effect::Exited(job, process, exit) => {
                     self.deliver(job, Message::Exited(process, exit))
                 }
+                Effect::Waiting(job, process, wait) => {
+                    self.deliver(job, Message::Waiting(process, wait))
+                }
                 Effect::OfferForAdoption(held) => self.offer(name, held),
                 Effect::Commit(write) => {
                     self.commit(vec![*write], Event::Node(name.clone(), Input::Committed));

@@ -95,6 +95,9 @@ impl Driver for NodeActor {
             Effect::Scheduler(update) => {
                 peers.scheduler.do_send(ToScheduler::Node(name.clone(), update))
             }
+            Effect::Waiting(job, process, wait) => {
+                peers.jobs.do_send(ToJobs::deliver(job, Message::Waiting(process, wait)));
+            }
             Effect::Exited(job, process, exit) => {
                 peers.jobs.do_send(ToJobs::deliver(job, Message::Exited(process, exit)));
             }

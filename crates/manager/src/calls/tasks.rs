@@ -85,10 +85,14 @@ impl Page {
         }
         for (place, (_, value)) in stored.into_iter().enumerate() {
             let status = decode::<TaskRecord>(value)?.status;
-            let running = page.tasks.get(&status.index);
+            // While an attempt runs, the directory knows more of it than a record of its launch does.
+            let is_newer = page.tasks.get(&status.index).is_none_or(|running| {
+                let has_ended = status.state != State::Running;
+                running.attempt < status.attempt || running.attempt == status.attempt && has_ended
+            });
             if place == limit {
                 page.next = Some(status.index);
-            } else if running.is_none_or(|running| running.attempt <= status.attempt) {
+            } else if is_newer {
                 page.tasks.insert(status.index, status.into());
             }
         }

@@ -3,18 +3,20 @@
 use rota_model::JobId;
 use rota_model::view::{Explanation, JobView, Reason, State};
 use rota_protocol::Failure;
-use rota_protocol::calls::Why;
+use rota_protocol::calls::{ListTasks, Why};
 use rota_protocol::handshake::Caller;
 
 use crate::manager::{CallKind, Serve, Services};
 
 /// The most parents that an explanation names.
 const PARENTS_SHOWN: usize = 10;
+/// How many pages of a job's tasks are searched for one whose launch hangs.
+const PAGES_SEARCHED: usize = 10;
 
 impl Serve for Why {
     const KIND: CallKind = CallKind::Question;
 
-    async fn serve(self, services: &Services, _: &Caller) -> Result<Explanation, Failure> {
+    async fn serve(self, services: &Services, caller: &Caller) -> Result<Explanation, Failure> {
         let job = services.job(self.job).await?;
         let id = job.id;
         let (message, advice) = match (job.state, job.reason) {
@@ -32,11 +34,33 @@ impl Serve for Why {
             }
             _ => match services.backend.explain(&job).await? {
                 Some(explanation) => return Ok(explanation),
-                None => ("is running, and waits for nothing".to_owned(), None),
+                None => explain_running(services, caller, id).await?,
             },
         };
         Ok(Explanation { reason: job.reason, message, advice, estimated_start: None })
     }
+}
+
+/// A running task has a message only while its launch hangs. Only its owner and admins are told that.
+async fn explain_running(
+    services: &Services,
+    caller: &Caller,
+    id: JobId,
+) -> Result<(String, Option<String>), Failure> {
+    let mut next = Some(0);
+    for _ in 0..PAGES_SEARCHED {
+        let Some(from) = next else { break };
+        let listing = ListTasks { job: id, from, limit: usize::MAX, states: vec![State::Running] };
+        let page = listing.serve(services, caller).await?;
+        for task in page.tasks {
+            let Some(wait) = task.message else { continue };
+            let index = task.index;
+            let advice = format!("mend that, or run `rota cancel {id}.{index}`");
+            return Ok((format!("task {index} has not started: {wait}"), Some(advice)));
+        }
+        next = page.next;
+    }
+    Ok(("is running, and waits for nothing".to_owned(), None))
 }
 
 fn explain_failure(job: &JobView) -> (String, Option<String>) {

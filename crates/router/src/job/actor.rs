@@ -77,7 +77,10 @@ impl Handler<ToJob> for RoutedJobActor {
                 routed.parents.parent_ended(parent, state, &mut routed.job.progress);
             }
             // A router has no nodes.
-            Message::ParentEnded(..) | Message::Exited(..) | Message::Recovered(_) => return,
+            Message::ParentEnded(..)
+            | Message::Exited(..)
+            | Message::Waiting(..)
+            | Message::Recovered(_) => return,
         }
         self.advance(ctx);
     }
