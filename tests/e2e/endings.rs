@@ -133,6 +133,37 @@ fn preemption_sends_the_jobs_own_signal_first() {
 }
 
 #[test]
+fn a_job_gets_the_grace_period_that_it_asks_for_within_its_pools_limit() {
+    let rota = Rota::up("--cpus 2", "[pools.lab]\nmax_grace = '10m'\n[pools.'lab.slow']");
+    rota.fails(
+        "rota submit --grace 2m -- true",
+        1,
+        "--grace 2m is above the 1m that pool default allows",
+    );
+    rota.fails("rota submit --pool lab.slow --grace 11m -- true", 1, "raise its max_grace");
+
+    let saves = format!("trap '{AWAIT_GO}; echo saved; exit' TERM; echo >>ready; sleep 600 & wait");
+    rota.write("patient.sh", format!("#ROTA --pool lab.slow --grace 10m\n{saves}"));
+    rota.write("plain.sh", saves);
+    rota.ok("rota submit patient.sh; rota submit plain.sh");
+    rota.until_lines("ready", 2);
+    // The second is killed after the cluster's grace period, which the first has then outlasted.
+    rota.fails("rota cancel 1 2; rota wait 2", 1, "cancelled");
+    assert!(message(&rota, 2).starts_with("SIGKILL ended what outlasted the grace period: sh"));
+    rota.fails("touch go; rota wait 1", 1, "cancelled");
+    assert_eq!((rota.ok("rota logs 1").as_str(), message(&rota, 1).as_str()), ("saved", ""));
+}
+
+#[test]
+fn a_deadline_allows_for_the_jobs_grace_period() {
+    let rota = Rota::up("--cpus 1", "[pools.default]\nmax_grace = '1h'");
+    let submit =
+        |grace: &str| format!("rota run --time 10m --grace {grace} --deadline +30m -- true");
+    rota.fails(&submit("25m"), 1, "the deadline cannot be promised");
+    rota.ok(&submit("15m"));
+}
+
+#[test]
 fn a_task_that_requeues_itself_when_warned_is_not_warned_again() {
     let rota = with_slurm("");
     rota.write(

@@ -138,6 +138,7 @@ impl Allocation {
             amount: self.resources.amount,
             time_limit: program.time_limit,
             warning: program.warning,
+            grace: job.record.spec.grace,
             sole_task: program.sole_task,
             snapshot: job.record.snapshot,
             copy: None,

@@ -148,7 +148,7 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         planning_thread: setup.threads.planning,
     });
     let submitter = Submitter {
-        clock: settings.clock.clone(),
+        settings: settings.clone(),
         storage: storage.clone(),
         scheduler: sessions.scheduler.clone(),
         jobs: publisher.jobs.clone(),

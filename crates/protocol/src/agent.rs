@@ -146,6 +146,9 @@ pub struct Launch {
     /// The signal that tells it to save its state, and how long after its start that is due.
     /// A preemption sends it sooner.
     pub warning: Option<(i32, Duration)>,
+    /// Its job's own grace period, in place of the cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Duration>,
     /// The job has no other task, so an output file needs no `%a` to be this task's own.
     pub sole_task: bool,
     /// It runs in a copy of this folder.

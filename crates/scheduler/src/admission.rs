@@ -29,12 +29,26 @@ impl Scheduler {
         job.pool = Some(pool.name.clone());
         apply_time_limits(pool, job)?;
         apply_memory_limits(pool, job)?;
+        self.check_grace(pool, job)?;
         self.check_within_ceilings(id, user, job)?;
         let labels = labels_in_pool(pool, job)?;
         if !job.wait_for_node {
             self.check_fits_somewhere(job, &labels)?;
         }
         Ok(())
+    }
+
+    fn check_grace(&self, pool: &Pool, job: &JobSpec) -> Result<(), Invalid> {
+        let max = self.config.max_grace(pool.config.max_grace);
+        match job.grace {
+            Some(asked) if asked > max => Err(invalid!(
+                "--grace {} is above the {} that pool {} allows; ask for less, or raise its max_grace",
+                Span(asked),
+                Span(max),
+                pool.name
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The pool that a framework's session goes in.

@@ -34,10 +34,12 @@ impl Scheduler {
     pub(crate) fn demand_for(&mut self, key: SessionKey, request: &Request) -> SessionDemand {
         let prefer = self.place_ids(&request.prefer);
         let time_limit = request.shape.time_limit;
+        let own_grace = self.sessions[key].spec.grace.unwrap_or_default();
         let class = DemandClass {
             exclude: self.place_ids(&request.exclude),
             shape: self.shapes.acquire(&request.shape, &mut self.nodes),
             time_limit,
+            extra_grace: own_grace.saturating_sub(self.config.kill_grace.0),
             gang: request.gang,
             pinned: self.sessions[key].spec.no_requeue && time_limit.is_some(),
             is_of_running_job: false,

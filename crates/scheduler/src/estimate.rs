@@ -65,7 +65,7 @@ impl Scheduler {
         let running = self.ledger.entries.values().map(|entry| {
             let demand = &self.demands[entry.demand];
             // A grant that is past its limit is still there now.
-            let ends = demand.end_if_started(entry.since).0.max(now.0 + 1);
+            let ends = demand.gone_if_started(entry.since).0.max(now.0 + 1);
             Run::new(now.0..ends, self.shape(demand).load.amount())
         });
         let mut busy: Timeline = running.collect();
@@ -83,7 +83,7 @@ impl Scheduler {
         if !unit.fits_in(capacity) {
             return None;
         }
-        let duration_ms = demand.end_if_started(Moment(0)).0;
+        let duration_ms = demand.gone_if_started(Moment(0)).0;
         let start = busy.first_within(capacity - unit, earliest.0, duration_ms);
         if start == Moment::NEVER.0 {
             return None;

@@ -234,8 +234,8 @@ impl Scheduler {
 
         let load = self.shapes[demand.class.shape].load;
         self.pools.change_use(demand.account, now, |used| *used += load);
-        if let Some(limit) = demand.class.time_limit {
-            self.ledger.ending.insert((since + limit, grant));
+        if let Some(stay) = demand.class.longest_stay() {
+            self.ledger.ending.insert((since + stay, grant));
         }
         if let Some(id) = session.spec.reservation {
             self.guarantees.entry(id).used += load;
@@ -262,8 +262,8 @@ impl Scheduler {
         self.nodes.give(node, &shape.fit.need, gpus);
         self.nodes.count_runnable(&shape.fit.need, -1);
         self.pools.change_use(demand.account, now, |used| *used -= load);
-        if let Some(limit) = demand.class.time_limit {
-            self.ledger.ending.remove(&(since + limit, grant));
+        if let Some(stay) = demand.class.longest_stay() {
+            self.ledger.ending.remove(&(since + stay, grant));
         }
         if let Some(id) = session.spec.reservation {
             self.guarantees.entry(id).used -= load;

@@ -51,8 +51,8 @@ impl Scheduler {
         let mut ending = BTreeSet::new();
         for (grant, entry) in &self.ledger.entries {
             let demand = self.demand_of(grant);
-            let Some(limit) = demand.class.time_limit else { continue };
-            let ends = entry.since + limit;
+            let Some(stay) = demand.class.longest_stay() else { continue };
+            let ends = entry.since + stay;
             ending.insert((ends, grant));
         }
         assert_eq!(self.ledger.ending, ending, "the list of ends does not match the ledger");

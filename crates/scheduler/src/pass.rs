@@ -305,7 +305,7 @@ impl Scheduler {
             exclusions_are_one_asks: !demand.queue.is_empty() && !wishes.exclude.is_empty(),
             lifetime: Lifetime {
                 start: now,
-                time_limit: demand.class.time_limit,
+                time_limit: demand.class.longest_stay(),
                 expected: self.classes[demand.class_key].predicted.unwrap_or(UNKNOWN_RUN),
             },
         }

@@ -43,6 +43,9 @@ pub struct JobOptions {
     /// Send a signal this long before the time limit, and before a preemption, such as USR1@120
     #[arg(long, value_name = "SIG@SECONDS", value_parser = rota_slurm::warning)]
     pub(crate) signal: Option<Warning>,
+    /// The time from SIGTERM to SIGKILL, up to the pool's max_grace [default: the cluster's kill_grace]
+    #[arg(long, value_name = "DURATION")]
+    grace: Option<Span>,
     /// One task for each index, such as 1-1000,2000-3000:10
     #[arg(long, value_name = "INDEXES")]
     array: Option<TaskSet>,
@@ -153,6 +156,7 @@ impl JobOptions {
             resource: joined(defaults.resource, self.resource),
             time: self.time.or(defaults.time),
             signal: self.signal.or(defaults.signal),
+            grace: self.grace.or(defaults.grace),
             array: self.array.or(defaults.array),
             each_line: self.each_line.or(defaults.each_line),
             max_running: self.max_running.or(defaults.max_running),
@@ -218,6 +222,7 @@ impl JobOptions {
             key: self.key,
             deadline: self.deadline,
             warning: warning.or(spec.warning),
+            grace: self.grace.map(|grace| grace.0),
             ..spec
         })
     }

@@ -159,7 +159,7 @@ impl Job {
             no_requeue: spec.no_requeue,
             reservation: spec.reservation,
             group: spec.reservation_group,
-            grace: None,
+            grace: spec.grace,
         };
         SessionUpdate::Open(self.record.kind, Box::new(session))
     }

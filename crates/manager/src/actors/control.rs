@@ -115,7 +115,7 @@ impl ControlActor {
         let was_safe = self.in_force.borrow().mode.safe;
         self.in_force.send_modify(|in_force| in_force.mode.safe = true);
 
-        let grace = self.in_force.borrow().config.kill_grace.0;
+        let grace = self.in_force.borrow().config.longest_grace();
         let emptied = stop_jobs(self.peers.clone(), kill, grace.saturating_add(SHUTDOWN_PATIENCE));
         ctx.wait(emptied.into_actor(self).map(move |emptied, control, _| {
             match emptied {

@@ -1,5 +1,7 @@
 //! The reservation that a deadline calls for.
 
+use std::time::Duration;
+
 use rota_lifecycle::registry::key_digest;
 use rota_model::job::{Command, JobSpec};
 use rota_model::reservation::{ReservationRequest, ReservationView};
@@ -23,7 +25,11 @@ pub fn reservation_nonce(user: &str, key: &str) -> Uuid {
 }
 
 /// What a job needs for its deadline to be promised, or why it cannot have one.
-pub(super) fn needs_of(job: &JobSpec, tasks: u32) -> Result<JobNeeds, Failure> {
+pub(super) fn needs_of(
+    job: &JobSpec,
+    tasks: u32,
+    cluster_grace: Duration,
+) -> Result<JobNeeds, Failure> {
     if job.shape.time_limit.is_none() {
         return Err(failure!(Invalid, "--deadline needs --time, to know how much to reserve"));
     }
@@ -45,7 +51,7 @@ pub(super) fn needs_of(job: &JobSpec, tasks: u32) -> Result<JobNeeds, Failure> {
         pool: job.pool.clone(),
         units,
         retries: job.retries,
-        ..JobNeeds::default()
+        extra_grace: job.grace.unwrap_or_default().saturating_sub(cluster_grace),
     })
 }
 

@@ -50,7 +50,7 @@ impl Submitter {
             spec.tags.insert(tags::ABOUT.into(), job.id.to_string());
         }
         let submission = Submission { spec, command, ..Submission::default() };
-        let job = NewJob::batch(owner, self.clock.wall(), submission, TaskSet::counted(1));
+        let job = NewJob::batch(owner, self.settings.clock.wall(), submission, TaskSet::counted(1));
         self.store(owner, vec![job], key).await?;
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Submitting the jobs of a pipeline together.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use rota_lifecycle::job::Dependency;
 use rota_lifecycle::registry::{NewJob, blob_id};
@@ -26,6 +27,8 @@ pub(crate) struct AdmittedPipeline {
     /// How many of the jobs are in each level.
     level_sizes: Vec<usize>,
     hook: Option<Command>,
+    /// The cluster's `kill_grace`. A job with a longer grace period needs its room for longer.
+    cluster_grace: Duration,
 }
 
 impl Submitter {
@@ -79,6 +82,7 @@ impl Submitter {
             jobs,
             level_sizes: levels.iter().map(Vec::len).collect(),
             hook: pipeline.hook(),
+            cluster_grace: self.settings.config().kill_grace.0,
         };
         admitted.tag(tags::PIPELINE, &pipeline.name);
         Ok(admitted)
@@ -123,7 +127,7 @@ impl AdmittedPipeline {
         for &size in &self.level_sizes {
             let mut level = Vec::new();
             for record in records.by_ref().take(size) {
-                let needs = needs_of(&record.spec, record.tasks.count());
+                let needs = needs_of(&record.spec, record.tasks.count(), self.cluster_grace);
                 level.push(needs.map_err(|cause| naming_job(&record.spec.name, cause))?);
             }
             levels.push(level);

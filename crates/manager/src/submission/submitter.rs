@@ -16,9 +16,9 @@ use uuid::Uuid;
 
 use super::deadline::{self, Promise, needs_of, reservation_nonce};
 use crate::backend::Backend;
-use crate::clock::Clock;
 use crate::messages::{ToJobs, ToScheduler};
 use crate::request::request;
+use crate::settings::Settings;
 use crate::store::Storage;
 
 /// How many reservations are read at a time in the search for a name.
@@ -27,7 +27,7 @@ const RESERVATIONS_PER_PAGE: usize = 1000;
 /// The addresses that a submission passes through, and the steps that it takes.
 #[derive(Clone)]
 pub(crate) struct Submitter {
-    pub(crate) clock: Clock,
+    pub(crate) settings: Settings,
     pub(crate) storage: Storage,
     pub(crate) scheduler: Recipient<ToScheduler>,
     pub(crate) jobs: Recipient<ToJobs>,
@@ -53,7 +53,8 @@ impl Submitter {
             }
             (Some(id), None) => self.check_reservation(caller, id).await?,
             (None, Some(deadline)) => {
-                let needs = needs_of(spec, job.record.tasks.count())?;
+                let cluster_grace = self.settings.config().kill_grace.0;
+                let needs = needs_of(spec, job.record.tasks.count(), cluster_grace)?;
                 spec.reservation_group = 0;
                 let request = ReservationRequest {
                     name: spec.name.clone(),
@@ -95,7 +96,7 @@ impl Submitter {
         let spec = Box::new(job.spec);
         let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Batch, spec, reply);
         job.spec = request(&self.scheduler, admit).await??;
-        Ok(NewJob::batch(caller, self.clock.wall(), job, tasks))
+        Ok(NewJob::batch(caller, self.settings.clock.wall(), job, tasks))
     }
 
     /// Stores all of the jobs or none, with ids that count on from the one that it returns.

@@ -27,6 +27,9 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 /// The path of a key in the file, and what is wrong with its value.
 type Fault<'a> = (Vec<&'a str>, Invalid);
 
+/// Enough to save most programs' state, and too little to put off a preemption for long.
+const DEFAULT_MAX_GRACE: Span = Span::secs(60);
+
 /// All the settings of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -122,6 +125,18 @@ impl Config {
     /// Reads a file in any encoding that an editor may have saved it in.
     pub fn from_bytes(file: &[u8]) -> Result<Self, Invalid> {
         crate::text::decode(file).parse()
+    }
+
+    /// The longest grace period that a job may ask for in a pool with this `max_grace`. The
+    /// cluster's own is always allowed.
+    pub fn max_grace(&self, of_pool: Option<Span>) -> Duration {
+        of_pool.unwrap_or(DEFAULT_MAX_GRACE).0.max(self.kill_grace.0)
+    }
+
+    /// The longest grace period that a job may ask for in any pool.
+    pub fn longest_grace(&self) -> Duration {
+        let of_pools = self.pools.values().map(|pool| self.max_grace(pool.max_grace));
+        of_pools.fold(self.max_grace(None), Duration::max)
     }
 
     /// The pool's own policy, or that of the nearest pool above it, or the router's.

@@ -36,6 +36,9 @@ pub struct PoolConfig {
     pub users: Option<Vec<Name>>,
     pub default_time: Option<Span>,
     pub max_time: Option<Span>,
+    /// The longest grace period that a job may ask for. See `Config::max_grace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_grace: Option<Span>,
     pub default_memory: Option<Mib>,
     pub max_memory: Option<Mib>,
     /// Under its share this long, the pool takes the share back.
@@ -63,6 +66,7 @@ impl Default for PoolConfig {
             users: None,
             default_time: None,
             max_time: None,
+            max_grace: None,
             default_memory: None,
             max_memory: None,
             preempt_after: None,

@@ -59,6 +59,9 @@ pub struct JobSpec {
     pub reservation_group: u32,
     pub deadline: Option<Timestamp>,
     pub warning: Option<Warning>,
+    /// Its tasks' time from SIGTERM to SIGKILL, in place of the cluster's `kill_grace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Duration>,
     /// Free-form notes that come back in listings.
     pub tags: BTreeMap<Name, String>,
 }
@@ -103,6 +106,7 @@ impl Default for JobSpec {
             reservation_group: 0,
             deadline: None,
             warning: None,
+            grace: None,
             tags: BTreeMap::new(),
         }
     }

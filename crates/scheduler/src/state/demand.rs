@@ -63,6 +63,8 @@ pub(crate) struct Demand {
 pub(crate) struct DemandClass {
     pub(crate) shape: ShapeKey,
     pub(crate) time_limit: Option<Duration>,
+    /// By how much its job's grace period was longer than the cluster's when it was made.
+    pub(crate) extra_grace: Duration,
     pub(crate) gang: Option<Gang>,
     pub(crate) exclude: Box<[PlaceId]>,
     /// Its grants cannot be preempted, so they must fit around the reservations.
@@ -70,6 +72,15 @@ pub(crate) struct DemandClass {
     /// Its job runs already, so `max_running_per_user` cannot stop it. This is set only in pools
     /// that have such a limit.
     pub(crate) is_of_running_job: bool,
+}
+
+impl DemandClass {
+    /// How long a grant may stay, for backfill and estimates: its time limit, and then whatever its
+    /// job asked for beyond the cluster's grace period.
+    #[inline]
+    pub(crate) fn longest_stay(&self) -> Option<Duration> {
+        self.time_limit.map(|limit| limit.saturating_add(self.extra_grace))
+    }
 }
 
 impl Demand {
@@ -88,6 +99,11 @@ impl Demand {
     #[inline]
     pub(crate) fn end_if_started(&self, start: Moment) -> Moment {
         self.class.time_limit.map_or(Moment::NEVER, |limit| start + limit)
+    }
+
+    /// When a grant made at `start` will have left, by [`DemandClass::longest_stay`].
+    pub(crate) fn gone_if_started(&self, start: Moment) -> Moment {
+        self.class.longest_stay().map_or(Moment::NEVER, |stay| start + stay)
     }
 
     /// Whether it is the demand for a request of this class, as that is before any pool has a say.

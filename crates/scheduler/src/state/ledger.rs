@@ -13,7 +13,8 @@ use crate::room::GpuSet;
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) entries: SlotMap<GrantKey, LedgerEntry>,
-    /// The grants that have a time limit, by when it runs out.
+    /// The grants that have a time limit, by when it and any extra grace period have run out. A
+    /// framework's grants have no extra grace.
     pub(crate) ending: BTreeSet<(Moment, GrantKey)>,
 }
 

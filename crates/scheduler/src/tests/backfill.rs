@@ -32,6 +32,25 @@ fn only_work_that_ends_in_time_fills_the_gap() {
 }
 
 #[test]
+fn backfill_allows_for_a_longer_grace_period() {
+    let mut cluster = Cluster::new("kill_grace = '10s'", &[Amount::cpus(5)]);
+    let mut submit = |request: Request, grace_s: u64| {
+        let mut spec = cluster.spec(&format!("user{grace_s}"));
+        spec.grace = Some(std::time::Duration::from_secs(grace_s));
+        let job = cluster.submit_as(spec, request, 1);
+        cluster.run();
+        job
+    };
+    // Its room is free after 100 s, and 20 s more of grace than any task has.
+    submit(lasting(cpus(3), 100), 30);
+    let wide = submit(lasting(cpus(5), 1), 10);
+    let too_slow = submit(lasting(cpus(1), 90), 41);
+    let in_time = submit(lasting(cpus(1), 90), 40);
+    assert_eq!([wide, too_slow, in_time].map(|job| cluster.running(job)), [0, 0, 1]);
+    assert_eq!(cluster.scheduler.estimates(cluster.now)[&wide], Some(Moment(120_000)));
+}
+
+#[test]
 fn a_wide_job_drains_a_node_when_nothing_has_a_limit() {
     let mut cluster = Cluster::new("", &[Amount::cpus(4)]);
     let stream = cluster.submit("a", cpus(1), 1000);

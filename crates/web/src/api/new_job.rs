@@ -36,6 +36,8 @@ pub(super) struct NewJob {
     resources: BTreeMap<Name, u64>,
     require: BTreeMap<Name, Name>,
     time_limit_s: Option<f64>,
+    /// The time from SIGTERM to SIGKILL, up to the pool's `max_grace`.
+    grace_s: Option<f64>,
     array: Option<String>,
     each_line: Option<Vec<String>>,
     max_running: Option<u32>,
@@ -90,6 +92,7 @@ impl NewJob {
             no_requeue: self.no_requeue,
             hold: self.hold,
             deadline: self.deadline,
+            grace: self.grace_s.map(duration).transpose()?,
             key,
             ..JobSpec::default()
         };

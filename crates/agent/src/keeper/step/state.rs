@@ -33,6 +33,8 @@ pub(crate) struct Step {
     /// When its time limit falls, until that has been acted on.
     pub(super) time_limit: Option<Instant>,
     pub(super) warning: Option<Warning>,
+    /// Its job's own grace period, if it has one.
+    own_grace: Option<Duration>,
     /// Its result, as far as that is known.
     pub(super) exit: Exit,
     /// Held until the step is forgotten, so that the job's next task finds the file still there.
@@ -111,6 +113,7 @@ impl Step {
             state: launching.map_or(State::Idle, State::Launching),
             shutdown: Shutdown::NotBegun,
             warning,
+            own_grace: launch.grace,
             exit: Exit { started_at: Some(wall_clock()), ..Exit::default() },
             script: None,
         }
@@ -194,7 +197,7 @@ impl Step {
     }
 
     pub(super) fn grace(&self, host: &Host) -> Duration {
-        host.node.settings.kill_grace.min(LONGEST_WAIT)
+        self.own_grace.unwrap_or(host.node.settings.kill_grace).min(LONGEST_WAIT)
     }
 
     /// Adds a clause to the step's message.

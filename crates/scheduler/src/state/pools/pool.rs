@@ -127,6 +127,7 @@ pub(super) fn inherit(config: &mut PoolConfig, parent: &PoolConfig) {
     config.require = common_labels(&config.require, &parent.require);
     config.default_time = config.default_time.or(parent.default_time);
     config.max_time = config.max_time.or(parent.max_time);
+    config.max_grace = config.max_grace.or(parent.max_grace);
     config.default_memory = config.default_memory.or(parent.default_memory);
     config.max_memory = config.max_memory.or(parent.max_memory);
     config.preempt_after = config.preempt_after.or(parent.preempt_after);
