@@ -1,6 +1,12 @@
 //! `kill -9` on a daemon costs no work, and a store that cannot be used is left alone.
 
-use crate::support::{AWAIT_GO, Rota, is_alive, until};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use fastrand::Rng;
+
+use crate::support::{AWAIT_GO, Rota, is_alive, scale, until};
 
 #[test]
 fn tasks_outlive_both_daemons_with_their_codes_their_output_and_their_limits() {
@@ -68,6 +74,119 @@ fn a_store_that_is_in_use_damaged_or_newer_is_refused_and_left_untouched() {
         rota.ok("cp home/rota.db before");
         rota.fails("rota up --detach", 1, saying);
         rota.ok("cmp home/rota.db before");
+    }
+}
+
+/// Kills the daemons once the manager has acknowledged 40 held jobs.
+fn crashed_with_forty_jobs() -> Rota {
+    let rota = Rota::up("", "");
+    rota.ok("for n in $(seq 40); do rota submit --hold -- echo $n; done");
+    rota.kill_all(|_| true);
+    until(|| rota.processes().is_empty());
+    rota
+}
+
+#[test]
+fn a_hole_in_the_log_is_refused_and_the_jobs_beyond_it_are_saved() {
+    let rota = crashed_with_forty_jobs();
+    rota.ok("dd if=/dev/zero of=home/rota.db-wal bs=8192 count=1 conv=notrunc \
+             seek=$(($(stat -c %s home/rota.db-wal) / 16384)); cp home/rota.db-wal before");
+    rota.fails("rota up --detach", 1, "rota store repair");
+
+    let report = rota.ok("rota store repair");
+    rota.ok("cmp before home/damaged-store-1/rota.db-wal");
+    assert!(rota.ok("rota store repair").contains("is whole"));
+    rota.ok("rota up --detach");
+    rota.fails("rota store repair", 1, "in use");
+    // The hole may have had the last copy of a page, with a job or two.
+    let saved = rota.rows("jobs --all").len();
+    assert!(saved >= 38 && report.contains(&format!("Jobs saved: {saved}\n")), "{report}");
+    assert_eq!(report.contains("Jobs lost"), saved < 40, "{report}");
+    rota.ok("rota safe-mode off; rota release 40; rota wait 40");
+    assert_eq!(rota.ok("rota logs 40"), "40");
+}
+
+#[test]
+fn lost_jobs_are_listed_and_their_ids_are_not_used_again() {
+    let rota = crashed_with_forty_jobs();
+    rota.ok("rm home/rota.db-wal");
+    rota.fails("rota up --detach", 1, "rota store repair");
+    let report = rota.ok("rota store repair");
+    assert!(report.contains("Jobs lost, unless they had expired: 1-40\n"), "{report}");
+    rota.ok("rota up --detach");
+    assert_eq!(rota.ok("rota submit --hold -- true"), "41");
+}
+
+/// Cuts, zeroes, flips or removes one of the store's files.
+fn damage(home: &Path, rng: &mut Rng) {
+    let names = ["rota.db", "rota.db", "rota.db", "rota.db-wal", "rota.db-wal", "rota.db.receipt"];
+    let path = home.join(rng.choice(names).unwrap());
+    let mut bytes = fs::read(&path).unwrap();
+    let at = rng.usize(..bytes.len());
+    let end = bytes.len().min(at + rng.usize(1..=8192));
+    match rng.u8(..10) {
+        0 => return fs::remove_file(path).unwrap(),
+        1..=2 => bytes.truncate(at),
+        3..=6 => bytes[at..end].fill(0),
+        _ => bytes[at] ^= 1 << rng.u8(..8),
+    }
+    fs::write(path, bytes).unwrap();
+}
+
+/// The ids on those lines of a repair's report that begin with `label`.
+fn listed(report: &str, label: &str) -> BTreeSet<u64> {
+    let mut ids = BTreeSet::new();
+    for line in report.lines().filter(|line| line.starts_with(label)) {
+        for run in line.split_once(": ").unwrap().1.split(", ") {
+            let (first, last) = run.split_once('-').unwrap_or((run, run));
+            ids.extend(first.parse::<u64>().unwrap()..=last.parse().unwrap());
+        }
+    }
+    ids
+}
+
+/// `ROTA_FUZZ=100` makes it a thousand damages.
+#[test]
+fn after_any_damage_each_job_is_there_or_is_listed() {
+    const JOBS: u64 = 32;
+    // Job 1 is an array that is half done. Each job from 3 on waits for the one before it.
+    let rota = Rota::up("--cpus 2", "");
+    rota.ok("rota submit --array 0-199 -- sh -c '[ $ROTA_TASK_ID -lt 100 ] || sleep 600'");
+    until(|| rota.json("job 1")["tasks"]["succeeded"] == 100);
+    rota.ok("rota submit --hold -- true");
+    for job in 3..=JOBS {
+        rota.ok(&format!("rota submit --after {} -- echo {}", job - 1, "word".repeat(100)));
+        if job == JOBS / 2 {
+            // The first half goes into the store's file, and the second stays in its log.
+            rota.ok("rota backup half.db");
+            rota.kill_all(|_| true);
+            rota.ok("rm home/rota.db*; mv half.db home/rota.db; rota up --detach --cpus 2");
+        }
+    }
+    rota.kill_all(|_| true);
+    rota.ok("mkdir whole; cp home/rota.db* whole");
+
+    for seed in 0..10 * scale("ROTA_FUZZ") as u64 {
+        rota.ok("rm -r home; cp -r whole home");
+        damage(&rota.path("home"), &mut Rng::with_seed(seed));
+        let report = rota.ok("rota store repair");
+        println!("seed {seed}: {report}");
+        let _manager = rota.background("exec rota manager 2>manager.log");
+        until(|| rota.read("manager.log").contains("has started"));
+        rota.until_ok("rota status");
+
+        let jobs = rota.rows("jobs --all");
+        let present: BTreeSet<u64> = jobs.iter().map(|job| job["id"].as_u64().unwrap()).collect();
+        let absent: BTreeSet<u64> = (1..=JOBS).filter(|id| !present.contains(id)).collect();
+        assert_eq!(listed(&report, "Jobs lost"), absent);
+        let held = listed(&report, "Jobs now held");
+        for orphan in present.iter().filter(|&&id| id > 2 && absent.contains(&(id - 1))) {
+            assert!(held.contains(orphan), "job {orphan} would start");
+        }
+        if present.contains(&1) {
+            rota.ok("rota safe-mode off; rota cancel 1");
+        }
+        assert_eq!(rota.ok("rota submit --hold -- true"), (JOBS + 1).to_string());
     }
 }
 

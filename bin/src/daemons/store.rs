@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use backon::{BlockingRetryable, ConstantBuilder};
 use rota_client::home::Home;
 use rota_model::invalid;
-use rota_store::{Election, Etcd, EtcdStore, SqliteStore, StoreError};
+use rota_store::{Election, Etcd, EtcdStore, Repair, SqliteStore, StoreError};
 
 use super::etcd::EtcdFlags;
 use super::files;
@@ -30,12 +30,16 @@ impl Backup {
         if files::uses_etcd(&home) {
             bail!("this cluster's state is in etcd; use `etcdctl snapshot save`");
         }
-        let store = files::sqlite_store(&home);
-        if !store.exists() {
-            bail!("{} holds no cluster; run this in the manager's ROTA_HOME", home.0.display());
-        }
-        Ok(SqliteStore::backup(&store, &self.file)?)
+        Ok(SqliteStore::backup(&existing_store(&home)?, &self.file)?)
     }
+}
+
+fn existing_store(home: &Home) -> anyhow::Result<PathBuf> {
+    let store = files::sqlite_store(home);
+    if !SqliteStore::exists(&store) {
+        bail!("{} holds no cluster; run this in the manager's ROTA_HOME", home.0.display());
+    }
+    Ok(store)
 }
 
 /// The subcommands of `rota store`.
@@ -49,6 +53,9 @@ pub(crate) enum Store {
         #[command(flatten)]
         etcd: EtcdFlags,
     },
+    /// Save what is left of this home's damaged SQLite store, and list what is gone
+    #[command(after_help = example!("store repair"))]
+    Repair,
 }
 
 /// A kind of store.
@@ -60,12 +67,32 @@ pub(crate) enum Kind {
 
 impl Store {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self::Migrate { to, etcd } = self;
-        let etcd = etcd.connect()?.ok_or_else(|| invalid!("say which etcd with --etcd URLS"))?;
         let home = Home::from_env()?;
-        home.create("")?;
-        tokio::task::spawn_blocking(move || migrate(&home, &etcd, to)).await?
+        match self {
+            Self::Migrate { to, etcd } => {
+                let etcd =
+                    etcd.connect()?.ok_or_else(|| invalid!("say which etcd with --etcd URLS"))?;
+                home.create("")?;
+                tokio::task::spawn_blocking(move || migrate(&home, &etcd, to)).await?
+            }
+            Self::Repair => repair(&home),
+        }
     }
+}
+
+fn repair(home: &Home) -> anyhow::Result<()> {
+    if files::uses_etcd(home) && !SqliteStore::exists(&files::sqlite_store(home)) {
+        bail!("this cluster's state is in etcd; use `etcdctl snapshot restore`");
+    }
+    let store = existing_store(home)?;
+    let Some(repair) = Repair::begin(&store)? else {
+        return output::line(format_args!("{} is whole, and was left as it is", store.display()));
+    };
+    let mut salvage = repair.salvage()?;
+    let losses = rota_manager::repair::mend(&mut salvage)?;
+    let report = format!("{} was damaged: {}\n{losses}\n", store.display(), repair.cause());
+    let kept = repair.finish(&salvage.records, &report)?;
+    output::line(format_args!("{report}The damaged files and this list are in {}", kept.display()))
 }
 
 fn migrate(home: &Home, etcd: &Etcd, to: Kind) -> anyhow::Result<()> {

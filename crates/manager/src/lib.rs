@@ -10,7 +10,7 @@
 //! 3. `publisher`, `links`, `backend::interface` and `submission`: steps that several actors share.
 //! 4. `actors` and `read_model`.
 //! 5. `manager` and `calls`: the handle by which the rest of the process makes calls.
-//! 6. `server`, `standby`, `election`, `idle` and `startup`.
+//! 6. `server`, `standby`, `election`, `idle`, `repair` and `startup`.
 //!
 //! Internal to Rota, with no stable API.
 
@@ -30,6 +30,7 @@ pub mod messages;
 mod metrics;
 mod publisher;
 mod read_model;
+pub mod repair;
 pub mod request;
 pub mod server;
 mod settings;

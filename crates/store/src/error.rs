@@ -23,9 +23,12 @@ pub enum StoreError {
 
     #[error(
         "the store {store} is damaged ({cause}) and was left untouched; \
-         restore a backup, or move its folder aside to start afresh"
+         run `rota store repair` to save what is left, or restore a backup"
     )]
     Damaged { store: String, cause: String },
+
+    #[error("the cluster's keys in etcd at {store} are damaged ({cause}); restore a snapshot")]
+    DamagedInEtcd { store: String, cause: String },
 
     #[error(
         "the store {store} was written by a newer version of Rota (format {found}; this one reads \

@@ -16,5 +16,5 @@ pub use error::StoreError;
 pub use etcd::{Election, Etcd, EtcdOptions, EtcdStore, Term};
 pub use memory::MemoryStore;
 pub use migration::{RETIRED, migrate};
-pub use sqlite::SqliteStore;
+pub use sqlite::{COUNTERS, Repair, Salvage, SqliteStore};
 pub use store::{Batch, Change, Record, Store};

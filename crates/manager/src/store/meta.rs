@@ -18,18 +18,23 @@ pub(crate) struct Meta {
     pub(crate) identity: Identity,
     /// A router's jobs mean nothing to a manager, nor a manager's to a router.
     #[serde(default)]
-    is_router: bool,
+    pub(crate) is_router: bool,
+}
+
+impl Meta {
+    /// That of a new cluster.
+    pub(crate) fn new(is_router: bool) -> Result<Self, Failure> {
+        let identity = Identity::generate()
+            .map_err(|error| failure!(Unavailable, "cannot make a certificate: {error}"))?;
+        Ok(Self { cluster: Uuid::new_v4(), epoch: Epoch(0), identity, is_router })
+    }
 }
 
 /// Stores the next epoch, or the first of a new cluster.
 pub(crate) async fn begin_epoch(storage: &Storage, is_router: bool) -> Result<Meta, Failure> {
     let mut meta = match storage.get(keys::META.to_vec()).await? {
         Some(meta) => meta,
-        None => {
-            let identity = Identity::generate()
-                .map_err(|error| failure!(Unavailable, "cannot make a certificate: {error}"))?;
-            Meta { cluster: Uuid::new_v4(), epoch: Epoch(0), identity, is_router }
-        }
+        None => Meta::new(is_router)?,
     };
     if meta.is_router != is_router {
         let kind = if meta.is_router { "router" } else { "manager" };

@@ -190,7 +190,7 @@ impl EtcdStore {
         let seal = self.etcd.key(SEALED, b"");
         let is_sealed = self.get(seal.clone())?.is_some();
         for part in self.read(&self.etcd.key(STAGED, b""), Range::default(), usize::MAX)? {
-            let staged = Txn::decode(part.value).map_err(|error| StoreError::Damaged {
+            let staged = Txn::decode(part.value).map_err(|error| StoreError::DamagedInEtcd {
                 store: self.etcd.name(),
                 cause: error.to_string(),
             })?;

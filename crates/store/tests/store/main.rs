@@ -1,4 +1,5 @@
 mod contract;
+mod damage;
 mod etcd;
 mod migration;
 mod sqlite;
