@@ -10,10 +10,17 @@ pub enum StoreError {
     Full { store: String },
 
     #[error(
-        "etcd at {store} is past its quota; raise that or defragment it, \
-         then run `etcdctl alarm disarm`, and work resumes by itself"
+        "etcd at {store} is past its quota; raise that, or run `etcdctl compact --physical` to its \
+         latest revision and `etcdctl defrag --cluster`; then run `etcdctl alarm disarm`, and work \
+         resumes by itself"
     )]
     OverQuota { store: String },
+
+    #[error(
+        "etcd at {store} has no room for so much within --etcd-quota; \
+         try again shortly, lower keep_jobs, or raise the quota"
+    )]
+    NoRoom { store: String },
 
     #[error("etcd at {store} refuses this manager ({cause}); check --etcd-user and its rights")]
     Refused { store: String, cause: String },
@@ -50,7 +57,13 @@ pub enum StoreError {
 impl StoreError {
     /// Whether the process must end rather than try again.
     pub fn is_fatal(&self) -> bool {
-        !matches!(self, Self::Full { .. } | Self::OverQuota { .. } | Self::Unavailable { .. })
+        !matches!(
+            self,
+            Self::Full { .. }
+                | Self::OverQuota { .. }
+                | Self::NoRoom { .. }
+                | Self::Unavailable { .. }
+        )
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {

@@ -43,7 +43,7 @@ pub struct EtcdOptions {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
     /// A name and a password.
     pub login: Option<(String, String)>,
-    /// etcd's `--quota-backend-bytes`, which it does not tell its clients.
+    /// etcd's `--quota-backend-bytes`, which it tells its clients only from 3.6 on.
     pub quota_bytes: u64,
 }
 

@@ -68,6 +68,8 @@ impl Range {
 /// The reply to a [`Range`]. `more` is set if its limit cut it short.
 #[derive(Clone, prost::Message)]
 pub(super) struct Found {
+    #[prost(message, optional, tag = "1")]
+    pub(super) header: Option<Header>,
     #[prost(message, repeated, tag = "2")]
     pub(super) entries: Vec<Entry>,
     #[prost(bool, tag = "3")]
@@ -253,4 +255,7 @@ pub(super) struct Status {
     pub(super) header: Option<Header>,
     #[prost(int64, tag = "9")]
     pub(super) bytes_in_use: i64,
+    /// It is zero before etcd 3.6.
+    #[prost(int64, tag = "12")]
+    pub(super) quota_bytes: i64,
 }

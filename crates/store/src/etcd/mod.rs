@@ -4,6 +4,7 @@ mod connection;
 mod election;
 mod keys;
 mod messages;
+mod room;
 mod store;
 mod term;
 

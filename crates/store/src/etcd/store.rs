@@ -24,6 +24,10 @@ const TXN_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 512 << 10;
 /// The number of a piece ends its key, as a big-endian `u32`.
 const PIECE_NUMBER_BYTES: usize = size_of::<u32>();
+/// How full etcd is gets looked at this many times while its quota's worth is written.
+const LOOKS_PER_QUOTA: u64 = 64;
+/// What etcd reckons that a key costs it, besides its own bytes and its value's.
+const KEY_OVERHEAD_BYTES: u64 = 256;
 /// The pauses between the tries of one request.
 const BACKOFF: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(50)).without_max_times();
@@ -40,13 +44,21 @@ pub struct EtcdStore {
     /// How many further pieces each large record has.
     pieces: HashMap<Vec<u8>, u32>,
     may_have_staged: bool,
+    /// About how much has been written since the last look at how full etcd is.
+    unseen_bytes: u64,
 }
 
 impl EtcdStore {
     /// Takes over from the last leader, finishing or dropping any batch that it left staged.
     pub(super) fn open(etcd: Etcd, term: Term) -> Result<Self, StoreError> {
-        let mut store =
-            Self { etcd, term, writes: 0, pieces: HashMap::new(), may_have_staged: true };
+        let mut store = Self {
+            etcd,
+            term,
+            writes: 0,
+            pieces: HashMap::new(),
+            may_have_staged: true,
+            unseen_bytes: 0,
+        };
         store.check_format()?;
         store.finish_staged()?;
         store.pieces = store.count_pieces()?;
@@ -167,6 +179,28 @@ impl EtcdStore {
         Ok(value.into())
     }
 
+    /// Makes room for a batch, or refuses a large one that would take etcd to its quota.
+    ///
+    /// A small one always goes ahead, since results and deletions are what make room.
+    fn admit(&mut self, parts: &[Vec<Operation>]) -> Result<(), StoreError> {
+        let operations = parts.iter().flatten().count() as u64;
+        let bytes: usize = parts.iter().flatten().map(Message::encoded_len).sum();
+        // What is staged is written twice.
+        let copies = if parts.len() > 1 { 2 } else { 1 };
+        let cost_bytes = copies * bytes as u64 + operations * KEY_OVERHEAD_BYTES;
+        self.unseen_bytes += cost_bytes;
+        if self.unseen_bytes < self.etcd.options().quota_bytes / LOOKS_PER_QUOTA {
+            return Ok(());
+        }
+        // etcd's own figure lags a little, so what was written lately is counted again.
+        let fits = self.term.room.make_room(self.unseen_bytes);
+        self.unseen_bytes = 0;
+        if !fits && bytes > TXN_BYTES {
+            return Err(StoreError::NoRoom { store: self.etcd.name() });
+        }
+        Ok(())
+    }
+
     /// Writes the parts of a batch aside, and then seals them.
     fn stage(&mut self, parts: Vec<Vec<Operation>>) -> Result<(), StoreError> {
         self.may_have_staged = true;
@@ -219,6 +253,7 @@ impl Store for EtcdStore {
         }
         let operations = latest.iter().flat_map(|(key, &value)| self.operations_for(key, value));
         let mut parts = split_into_transactions(operations);
+        self.admit(&parts)?;
         if parts.len() > 1 {
             self.stage(parts)?;
         } else {
@@ -254,7 +289,7 @@ impl Store for EtcdStore {
     }
 
     fn is_crowded(&self) -> bool {
-        self.term.is_crowded()
+        self.term.room.is_crowded()
     }
 }
 

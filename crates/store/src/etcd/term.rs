@@ -1,15 +1,14 @@
 //! What a leader does in the background: renewing its lease, and keeping etcd from filling up.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use super::Etcd;
-use super::messages::{Compact, GetStatus, RenewLease};
-use crate::StoreError;
+use super::messages::RenewLease;
+use super::room::Room;
 
 const RENEWAL_PERIOD: Duration = Duration::from_millis(250);
 /// How long one member has to answer a renewal.
@@ -18,26 +17,27 @@ const RENEWAL_TIME: Duration = Duration::from_millis(600);
 /// members, during which no lease ends. Safety does not rest on it, since every write is fenced.
 const GIVE_UP_TIME: Duration = Duration::from_millis(3500);
 const COMPACTION_PERIOD: Duration = Duration::from_secs(30);
-/// The share of its quota past which etcd counts as crowded.
-const CROWDED_SHARE: f64 = 0.75;
+/// How often a crowded etcd is looked at again, since new jobs are refused meanwhile.
+const CROWDED_PERIOD: Duration = Duration::from_secs(1);
 
 /// One manager's time as the leader. Its clones all end together.
 #[derive(Clone)]
 pub struct Term {
     pub(super) lease: i64,
     is_over: watch::Sender<bool>,
-    is_crowded: Arc<AtomicBool>,
+    pub(super) room: Arc<Room>,
 }
 
 impl Term {
     /// Starts the threads that serve a lease which has won the lead.
     pub(super) fn begin(etcd: &Etcd, lease: i64) -> Self {
-        let term = Self { lease, is_over: watch::Sender::new(false), is_crowded: Arc::default() };
-        for duty in [Self::keep_renewing, Self::keep_compacting] {
-            let term = term.clone();
-            let etcd = etcd.clone();
-            thread::spawn(move || duty(&term, &etcd));
-        }
+        let room = Arc::new(Room::new(etcd.clone()));
+        let term = Self { lease, is_over: watch::Sender::new(false), room };
+        let renewing = term.clone();
+        let etcd = etcd.clone();
+        thread::spawn(move || renewing.keep_renewing(&etcd));
+        let compacting = term.clone();
+        thread::spawn(move || compacting.keep_compacting());
         term
     }
 
@@ -55,10 +55,6 @@ impl Term {
         self.is_over.send_replace(true);
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.is_crowded.load(Ordering::Relaxed)
-    }
-
     /// Renews the lease for as long as it can, and then ends the term.
     fn keep_renewing(&self, etcd: &Etcd) {
         let mut renewed_at = Instant::now();
@@ -74,31 +70,21 @@ impl Term {
         self.end();
     }
 
-    /// Drops the history that is more than a period old, and notes how full etcd is. Left alone,
-    /// etcd keeps every value that a key ever had.
-    fn keep_compacting(&self, etcd: &Etcd) {
-        let crowded_bytes = etcd.options().quota_bytes as f64 * CROWDED_SHARE;
-        let mut last_seen = 0;
-        let mut compacted = 0;
+    /// Drops the history that is more than a period old, and notes how full etcd is.
+    fn keep_compacting(&self) {
         while !self.is_over() {
-            if last_seen > compacted {
-                compact(etcd, last_seen);
-                compacted = last_seen;
+            self.room.make_room(0);
+            let revision = self.room.revision();
+            let began = Instant::now();
+            while began.elapsed() < COMPACTION_PERIOD && !self.is_over() {
+                thread::sleep(CROWDED_PERIOD);
+                if self.room.is_crowded() {
+                    self.room.make_room(0);
+                }
             }
-            if let Ok(status) = etcd.call(&GetStatus {}) {
-                last_seen = status.header.unwrap_or_default().revision;
-                let is_crowded = status.bytes_in_use as f64 > crowded_bytes;
-                self.is_crowded.store(is_crowded, Ordering::Relaxed);
+            if let Some(revision) = revision {
+                self.room.compact(revision);
             }
-            thread::sleep(COMPACTION_PERIOD);
         }
-    }
-}
-
-fn compact(etcd: &Etcd, revision: i64) {
-    let outcome = etcd.call(&Compact { revision });
-    // It also fails, harmlessly, if another of etcd's users has compacted further.
-    if let Err(error @ StoreError::Refused { .. }) = outcome {
-        tracing::warn!(%error, "cannot compact; start etcd with --auto-compaction-retention 5m");
     }
 }

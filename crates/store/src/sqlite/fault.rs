@@ -41,7 +41,9 @@ impl From<io::Error> for Fault {
 
 impl From<rusqlite::Error> for Fault {
     fn from(error: rusqlite::Error) -> Self {
-        if error.sqlite_error().is_some_and(|error| error.extended_code == SQLITE_IOERR_SHORT_READ)
+        if error
+            .sqlite_error()
+            .is_some_and(|error| error.extended_code.get() == SQLITE_IOERR_SHORT_READ)
         {
             return Self::Damaged("it is cut short".into());
         }

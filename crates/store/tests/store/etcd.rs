@@ -4,18 +4,23 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rota_store::{Batch, Election, Etcd, EtcdOptions, EtcdStore, Store, StoreError};
+use rota_store::{Batch, Change, Election, Etcd, EtcdOptions, EtcdStore, Store, StoreError};
 
 use crate::{commit, everything, put};
 
 pub(crate) struct Server {
     process: Child,
     url: String,
+    quota_bytes: u64,
     _folder: tempfile::TempDir,
 }
 
 impl Server {
     pub(crate) fn start() -> Self {
+        Self::with_quota(2 << 30)
+    }
+
+    fn with_quota(quota_bytes: u64) -> Self {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [url, peer] =
             listeners.map(|listener| format!("http://{}", listener.local_addr().unwrap()));
@@ -24,7 +29,13 @@ impl Server {
         etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
         etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
         etcd.arg(format!("--initial-cluster=default={peer}")).current_dir(&folder);
-        Self { process: etcd.stderr(Stdio::null()).spawn().unwrap(), url, _folder: folder }
+        etcd.arg(format!("--quota-backend-bytes={quota_bytes}"));
+        Self {
+            process: etcd.stderr(Stdio::null()).spawn().unwrap(),
+            url,
+            quota_bytes,
+            _folder: folder,
+        }
     }
 
     fn connect(&self, login: Option<(&str, &str)>) -> Etcd {
@@ -33,7 +44,7 @@ impl Server {
             urls: vec![self.url.clone()],
             prefix: "/rota".to_owned(),
             login,
-            quota_bytes: 2 << 30,
+            quota_bytes: self.quota_bytes,
             ..EtcdOptions::default()
         };
         Etcd::new(options).unwrap()
@@ -144,6 +155,61 @@ fn a_user_of_one_prefix_signs_in_and_a_wrong_password_is_refused() {
     let mut store = lead(&server.connect(Some(("rota", "words"))));
     commit(&mut store, [put("key", "value")]);
     assert_eq!(everything(&mut store).len(), 1);
+}
+
+fn script(number: u32) -> Batch {
+    Batch { changes: vec![put(&format!("script/{number}"), vec![7; 3_000_000])] }
+}
+
+fn until(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed().as_secs() < 60, "it never came about");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_burst_is_refused_short_of_the_quota_and_deleting_makes_room() {
+    let server = Server::with_quota(64 << 20);
+    let mut store = server.lead();
+    let mut stored = 0;
+    for number in 0..30 {
+        match store.commit(&script(number)) {
+            Ok(()) => stored += 1,
+            Err(error) => assert!(matches!(error, StoreError::NoRoom { .. }), "{error}"),
+        }
+    }
+    assert!((11..22).contains(&stored), "{stored} were stored");
+    assert_eq!(server.etcdctl("alarm list"), "");
+
+    commit(&mut store, (0..30).map(|number| Change::Delete(format!("script/{number}").into())));
+    until(|| store.commit(&script(0)).is_ok() && !store.is_crowded());
+    assert_eq!(server.etcdctl("alarm list"), "");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn the_steps_that_the_error_names_free_an_etcd_that_is_past_its_quota() {
+    let mut server = Server::with_quota(16 << 20);
+    // The guard is told of a larger quota than there is.
+    server.quota_bytes = 2 << 30;
+    let mut store = server.lead();
+    let small = Batch { changes: vec![put("key", vec![7; 500_000])] };
+    let Some(error) = (0..200).find_map(|_| store.commit(&small).err()) else {
+        // From 3.6 on etcd reports its quota, and then the guard has kept it within that.
+        return assert_eq!(server.etcdctl("alarm list"), "");
+    };
+    assert!(matches!(error, StoreError::OverQuota { .. }), "{error}");
+
+    let status = server.etcdctl("endpoint status -w fields");
+    let revision = status.lines().find_map(|line| line.strip_prefix("\"Revision\" : ")).unwrap();
+    server.etcdctl(&format!("compact --physical {revision}"));
+    server.etcdctl("defrag --cluster");
+    server.etcdctl("alarm disarm");
+    drop(store);
+    commit(&mut server.lead(), small.changes);
 }
 
 #[test]
