@@ -1,11 +1,9 @@
 //! The first frame each way: who calls, what for, and whether they may.
 
-use std::io;
-
 use rota_model::Name;
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Secret, Wire, failure};
+use crate::{Failure, Secret, failure};
 
 /// The newest version of the protocol that this build speaks. It speaks every earlier one too.
 pub const VERSION: u32 = 1;
@@ -78,9 +76,10 @@ impl Caller {
     }
 }
 
+#[cfg(feature = "connections")]
 impl Hello {
     /// Reads the first frame of a connection, which may only be small.
-    pub async fn receive(wire: &mut Wire) -> io::Result<Self> {
+    pub async fn receive(wire: &mut crate::Wire) -> std::io::Result<Self> {
         wire.reader.receive_greeting().await
     }
 }

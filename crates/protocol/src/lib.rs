@@ -8,8 +8,10 @@
 pub mod agent;
 pub mod calls;
 mod document;
+#[cfg(feature = "connections")]
 pub mod endpoint;
 mod failure;
+#[cfg(feature = "connections")]
 mod frame;
 #[cfg(test)]
 mod golden;
@@ -18,11 +20,13 @@ mod pages;
 mod secret;
 pub mod session;
 mod ticket;
+#[cfg(feature = "connections")]
 pub mod tls;
 
 pub use document::Document;
 pub use failure::{Code, Failure, not_running};
+#[cfg(feature = "connections")]
 pub use frame::{Reader, Stream, Wire, Writer};
 pub use pages::{PAGE_ROWS, Pages};
 pub use secret::Secret;
-pub use ticket::{Login, Ticket};
+pub use ticket::{Fingerprint, Login, Ticket};

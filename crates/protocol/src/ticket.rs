@@ -9,11 +9,14 @@ use rota_model::{Invalid, invalid};
 use serde::{Deserialize, Serialize};
 
 use crate::Secret;
-use crate::tls::Fingerprint;
 
 const PREFIX: &str = "rota1_";
 /// The most that decoding a ticket may allocate.
 const DECODED_BYTES: usize = 64 * 1024;
+
+/// The hash of a manager's certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint(pub(crate) [u8; 32]);
 
 /// An invitation to a cluster: where its managers are, the certificate that they must show, and a
 /// secret to trade for a credential.

@@ -16,14 +16,10 @@ pub use tokio_rustls::TlsAcceptor;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::{Secret, Stream, Wire};
+use crate::{Fingerprint, Secret, Stream, Wire};
 
 /// The name on every manager's certificate. Clients go by its fingerprint instead.
 const SERVER_NAME: &str = "rota";
-
-/// The hash of a manager's certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fingerprint([u8; 32]);
 
 /// A manager's certificate and private key.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
