@@ -17,6 +17,7 @@ mod input;
 mod interactive;
 mod jobs;
 mod lab;
+mod life_cycle;
 mod limits;
 mod manual;
 mod network;

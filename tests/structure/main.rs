@@ -6,6 +6,7 @@
 //!
 //! `CRATE=agent cargo test -p rota-structure` checks one crate, by the name of its folder.
 
+mod architecture;
 mod circles;
 mod fixtures;
 mod imports;
@@ -14,9 +15,6 @@ mod modules;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// The folders of the crates that still have circles.
-const NOT_YET_CHECKED: &[&str] = &["model"];
-
 #[test]
 fn no_files_import_each_other_in_a_circle() {
     let only = env::var("CRATE").ok();
@@ -24,11 +22,7 @@ fn no_files_import_each_other_in_a_circle() {
     let mut report = String::new();
     for folder in crate_folders() {
         let name = folder.file_name().unwrap().to_str().unwrap();
-        let is_wanted = match &only {
-            Some(only) => only == name,
-            None => !NOT_YET_CHECKED.contains(&name),
-        };
-        if !is_wanted {
+        if only.as_ref().is_some_and(|only| only != name) {
             continue;
         }
         let source = folder.join("src");

@@ -158,7 +158,7 @@ pub enum ReservationState {
     Dropped,
 }
 
-crate::view::named_as_in_json!(StageOrder, RefusalReason, ReservationState);
+crate::enum_text::named_as_in_json!(StageOrder, RefusalReason, ReservationState);
 
 /// A booking, or the refusal of one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Bound;
-pub(crate) use crate::enum_text::named_as_in_json;
+use crate::enum_text::named_as_in_json;
 use crate::job::Priority;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, Resources, TaskIndex, Timestamp};

@@ -81,7 +81,7 @@ pub enum Policy {
     Easy,
 }
 
-crate::view::named_as_in_json!(Policy);
+crate::enum_text::named_as_in_json!(Policy);
 
 impl Default for Config {
     fn default() -> Self {

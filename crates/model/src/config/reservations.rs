@@ -65,7 +65,7 @@ pub enum Replanner {
     Drop,
 }
 
-crate::view::named_as_in_json!(PlanningAgent);
+crate::enum_text::named_as_in_json!(PlanningAgent);
 
 impl ReservationsConfig {
     /// Checks each setting. An error comes with the key at fault.

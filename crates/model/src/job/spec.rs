@@ -137,7 +137,7 @@ pub enum Priority {
     VeryHigh,
 }
 
-crate::view::named_as_in_json!(Priority);
+crate::enum_text::named_as_in_json!(Priority);
 
 /// A signal that tells a task to save its state. It comes some time before the time limit, or when
 /// the task is preempted.
