@@ -18,7 +18,7 @@ fn label_value(runs: Runs) -> &'static str {
 }
 
 /// Marks a node with whose jobs its agent takes.
-pub(crate) fn label_node(spec: &mut NodeSpec, runs: Runs) {
+pub fn label_node(spec: &mut NodeSpec, runs: Runs) {
     spec.labels.insert(Name::new_static(LABEL), Name::new_static(label_value(runs)));
 }
 

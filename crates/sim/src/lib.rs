@@ -1,9 +1,10 @@
 //! Questions that need no cluster: replaying a trace, packing GPUs, sizing a job, and `what-if`.
-//! All of them run the scheduler and the plan that a live cluster runs, and have no policy of their own.
+//! All of them run the scheduler, the plan and the life cycle that a live cluster runs, and have no policy of their own.
 //!
 //! Internal to Rota, with no stable API.
 
 pub mod capacity;
+mod cluster;
 mod nodes;
 mod outcome;
 mod pack;

@@ -1,15 +1,14 @@
-//! A discrete-event driver of the scheduler and the plan.
+//! Feeds a trace's jobs to a simulated cluster, and sums up what becomes of them.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
-use std::ops::Range;
+use std::collections::HashMap;
 
-use rota_model::ask::{AskId, Gang};
+use rota_model::ask::Gang;
 use rota_model::config::Config;
 use rota_model::job::JobSpec;
-use rota_model::{Amount, JobId, Moment, Name, ReservationId};
-use rota_scheduler::{Decisions, Request, Revocation, Scheduler, SessionKey, SessionSpec};
+use rota_model::{Amount, JobId, Moment, Name, ReservationId, Timestamp};
+use rota_scheduler::Request;
 
+use crate::cluster::{Cluster, EndedJob};
 use crate::outcome::{Finished, Outcome, Summary};
 use crate::reserver::{DeadlineJob, Reserver};
 use crate::trace::{Job, Trace};
@@ -32,38 +31,19 @@ pub struct Deadlines {
 /// A job that has arrived and has not finished. Times are in milliseconds.
 struct Active<'a> {
     job: &'a Job,
-    request: Request,
-    /// The run times of the tasks that wait, last first.
-    waiting: Vec<i64>,
-    /// The tasks that run, by the ask of each one's first grant.
-    running: BTreeMap<AskId, RunningTask>,
-    /// The runs of the tasks that have finished.
-    runs: Vec<Range<i64>>,
-    deadline: Option<i64>,
+    /// Of one task, with all of its ranks.
+    cpu_milli: u64,
+    time_limit: i64,
+    deadline: Option<Timestamp>,
     reservation: Option<ReservationId>,
-}
-
-struct RunningTask {
-    start: i64,
-    /// How long it must run to finish.
-    length: i64,
-}
-
-/// The moment at which a task ends, by itself or because it was preempted.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct End {
-    time: i64,
-    session: SessionKey,
-    ask: AskId,
 }
 
 struct Replay<'a> {
     config: &'a Config,
     trace: &'a Trace,
-    scheduler: Scheduler,
+    cluster: Cluster<'a>,
     reserver: Reserver,
-    active: HashMap<SessionKey, Active<'a>>,
-    ends: BinaryHeap<Reverse<End>>,
+    active: HashMap<JobId, Active<'a>>,
     outcome: Outcome,
 }
 
@@ -80,25 +60,25 @@ pub fn replay(
     loop {
         let events = [
             arrivals.peek().map(|(_, job)| job.submit),
-            replay.ends.peek().map(|Reverse(end)| end.time),
+            replay.cluster.next_event(),
             replay.reserver.next_wakeup(),
-            replay.scheduler.next_wakeup().map(|wakeup| wakeup.0),
         ];
         let Some(next) = events.into_iter().flatten().min() else { break };
         now = now.max(next);
-        while let Some(&Reverse(end)) = replay.ends.peek().filter(|Reverse(end)| end.time <= now) {
-            replay.ends.pop();
-            replay.end(now, end.session, end.ask);
+        for ended in replay.cluster.end_attempts(now) {
+            replay.finish(now, ended);
         }
         while let Some((number, job)) = arrivals.next_if(|(_, job)| job.submit <= now) {
             let own_deadline = deadlines.filter(|deadlines| (number + 1) % deadlines.every == 0);
-            replay.arrive(now, number, job, own_deadline);
+            replay.arrive(now, JobId(number as u64), job, own_deadline);
             if number % ARRIVALS_PER_REPORT == 0 {
                 progress(number, trace.jobs.len());
             }
         }
-        replay.schedule(now);
+        replay.reserver.tick_if_due(now, replay.cluster.scheduler_mut());
+        replay.cluster.schedule(now);
     }
+    replay.outcome.summary.preemptions = replay.cluster.preemptions();
     replay.outcome.skip("never started", replay.active.len() as u64);
     replay.outcome.sum_up();
     replay.outcome
@@ -106,12 +86,8 @@ pub fn replay(
 
 impl<'a> Replay<'a> {
     fn new(trace: &'a Trace, config: &'a Config) -> Self {
-        let mut scheduler = Scheduler::new(config);
-        for spec in &trace.nodes {
-            let node = scheduler.put_node(spec);
-            scheduler.set_open(node, true);
-        }
-        let capacity = scheduler.capacity();
+        let mut cluster = Cluster::new(config, &trace.nodes);
+        let capacity = cluster.scheduler_mut().capacity();
         let summary = Summary {
             skipped_because: trace.skipped.clone(),
             assumed: trace.assumed.clone(),
@@ -120,86 +96,49 @@ impl<'a> Replay<'a> {
         Self {
             config,
             trace,
-            scheduler,
+            cluster,
             reserver: Reserver::new(config),
             active: HashMap::new(),
-            ends: BinaryHeap::new(),
             outcome: Outcome { summary, capacity, jobs: Vec::new() },
         }
     }
 
-    fn arrive(&mut self, now: i64, number: usize, job: &'a Job, deadlines: Option<Deadlines>) {
-        let Some(spec) = self.admit(job) else {
+    fn arrive(&mut self, now: i64, id: JobId, job: &'a Job, deadlines: Option<Deadlines>) {
+        let mut spec = self.spec_of(job);
+        if !self.cluster.admit(&job.user, &mut spec) {
             self.outcome.skip("would be refused: too large, or past a limit", 1);
             return;
-        };
-        let request = Request {
-            shape: spec.shape,
-            gang: spec.gang,
-            prefer: job.prefer.clone(),
-            exclude: Vec::new(),
-        };
-        let limit = request.shape.time_limit;
-        let mut deadline = deadlines
-            .zip(limit)
-            .map(|(deadlines, limit)| (Moment(now) + limit.mul_f64(deadlines.slack)).0);
-        let mut reservation = None;
-        let reserves = deadlines.is_some_and(|deadlines| deadlines.reserve);
-        if let Some(by) = deadline {
-            if reserves {
-                let wanted = DeadlineJob {
-                    user: &job.user,
-                    pool: spec.pool.clone(),
-                    request: &request,
-                    tasks: job.runs.len() as u64,
-                    deadline: by,
-                };
-                reservation = self.reserver.reserve(now, wanted, &mut self.scheduler);
-            }
-            let accepted = !reserves || reservation.is_some();
-            let counts = self.outcome.summary.deadlines.get_or_insert_default();
-            counts.asked += 1;
-            counts.accepted += u64::from(accepted);
-            deadline = deadline.filter(|_| accepted);
         }
-        let session = self.scheduler.open_session(SessionSpec {
-            job: JobId(number as u64),
-            user: job.user.clone(),
-            pool: spec.pool.unwrap_or_default(),
-            since: Moment(now),
-            deadline: deadline.map(Moment),
-            reservation,
-            ..SessionSpec::default()
-        });
-        self.scheduler.want(session, &request, job.runs.len() as u64);
-        let waiting = job.runs.iter().rev().map(|&run| run.min(limit_ms(&request))).collect();
-        self.active.insert(
-            session,
-            Active {
-                job,
-                request,
-                waiting,
-                running: BTreeMap::new(),
-                runs: Vec::new(),
-                deadline,
-                reservation,
-            },
-        );
+        if let Some(deadlines) = deadlines {
+            self.set_deadline(now, job, &mut spec, deadlines);
+        }
+
+        let ranks = spec.gang.map_or(1, |gang| u64::from(gang.size));
+        let active = Active {
+            job,
+            cpu_milli: spec.shape.resources.amount.cpu_milli * ranks,
+            time_limit: spec.shape.time_limit.map_or(Moment::NEVER, |limit| Moment(0) + limit).0,
+            deadline: spec.deadline,
+            reservation: spec.reservation,
+        };
+        let lengths = job.runs.iter().map(|&run| run.min(active.time_limit)).collect();
+        self.active.insert(id, active);
+        self.cluster.submit(now, id, &job.user, spec, lengths);
     }
 
-    /// The job as the scheduler takes it, unless a live cluster would refuse it.
-    fn admit(&mut self, job: &Job) -> Option<JobSpec> {
-        let mut spec =
-            JobSpec { shape: job.shape.clone(), pool: self.pool_of(job), ..JobSpec::default() };
+    /// What the job would be submitted as.
+    fn spec_of(&mut self, job: &Job) -> JobSpec {
+        let mut spec = JobSpec {
+            shape: job.shape.clone(),
+            pool: self.pool_of(job),
+            prefer: job.prefer.clone(),
+            ..JobSpec::default()
+        };
         let amount = &mut spec.shape.resources.amount;
         if self.outcome.capacity.memory_mib == 0 && amount.memory_mib > 0 {
             amount.memory_mib = 0;
-            *self
-                .outcome
-                .summary
-                .assumed
-                .entry("no node has memory, so it needs none")
-                .or_default() += 1;
+            let assumed = &mut self.outcome.summary.assumed;
+            *assumed.entry("no node has memory, so it needs none").or_default() += 1;
         }
         if let Ok(size @ 2..) = u32::try_from(amount.cpu_milli / MILLI_PER_CPU)
             && job.spans_nodes
@@ -207,10 +146,9 @@ impl<'a> Replay<'a> {
         {
             *amount = Amount::cpus(1).with_memory_mib(amount.memory_mib / u64::from(size));
             spec.gang = Some(Gang { size, per_node: None });
+            spec.leader_only = true;
         }
-        spec.shape.validate().ok()?;
-        self.scheduler.admit(&job.user, true, &mut spec).ok()?;
-        Some(spec)
+        spec
     }
 
     /// A trace names a queue by its last part alone.
@@ -223,75 +161,50 @@ impl<'a> Replay<'a> {
             .cloned()
     }
 
-    fn schedule(&mut self, now: i64) {
-        self.reserver.tick_if_due(now, &mut self.scheduler);
-        let mut decisions = Decisions::default();
-        self.scheduler.schedule(Moment(now), usize::MAX, &mut decisions);
-        let mut grants = decisions.grants.as_slice();
-        while let Some(first) = grants.first() {
-            let active = self.active.get_mut(&first.session).expect("a session's job is active");
-            let length = active.waiting.pop().expect("a grant is for a task that waits");
-            active.running.insert(first.ask, RunningTask { start: now, length });
-            self.ends.push(Reverse(End {
-                time: now + length,
-                session: first.session,
-                ask: first.ask,
-            }));
-            grants = &grants[active.width() as usize..];
+    /// Gives a job that has a time limit its deadline, unless its reservation is refused.
+    fn set_deadline(&mut self, now: i64, job: &Job, spec: &mut JobSpec, deadlines: Deadlines) {
+        let Some(limit) = spec.shape.time_limit else { return };
+        let deadline = Timestamp(now) + limit.mul_f64(deadlines.slack);
+        let counts = self.outcome.summary.deadlines.get_or_insert_default();
+        counts.asked += 1;
+        if deadlines.reserve {
+            let wanted = DeadlineJob {
+                user: &job.user,
+                pool: spec.pool.clone(),
+                request: &Request {
+                    shape: spec.shape.clone(),
+                    gang: spec.gang,
+                    ..Request::default()
+                },
+                tasks: job.runs.len() as u64,
+                deadline: deadline.0,
+            };
+            spec.reservation = self.reserver.reserve(now, wanted, self.cluster.scheduler_mut());
+            if spec.reservation.is_none() {
+                return;
+            }
         }
-        // A victim is taken to use all of its grace period, and a gang ends with any of its ranks.
-        let time = (Moment(now) + self.config.kill_grace.0).0;
-        for Revocation { session, ask, .. } in decisions.revocations {
-            let task = self.active[&session].running.range(..=ask).next_back();
-            self.ends.extend(task.map(|(&ask, _)| Reverse(End { time, session, ask })));
-        }
+        counts.accepted += 1;
+        spec.deadline = Some(deadline);
     }
 
-    fn end(&mut self, now: i64, session: SessionKey, ask: AskId) {
-        let Some(active) = self.active.get_mut(&session) else { return };
-        let Some(RunningTask { start, length }) = active.running.remove(&ask) else { return };
-        for rank in ask..ask + active.width() {
-            self.scheduler.release(Moment(now), session, rank);
-        }
-        if now < start + length {
-            self.outcome.summary.preemptions += 1;
-            active.waiting.push(length);
-            self.scheduler.want(session, &active.request, 1);
-            return;
-        }
-        active.runs.push(start..now);
-        if active.runs.len() < active.job.runs.len() {
-            return;
-        }
-        let Some(active) = self.active.remove(&session) else { return };
-        self.scheduler.close_session(Moment(now), session);
+    fn finish(&mut self, now: i64, ended: EndedJob) {
+        let active = self.active.remove(&ended.id).expect("a job that ends has arrived");
         if let Some(id) = active.reservation {
-            self.reserver.give_back(now, id, &mut self.scheduler);
+            self.reserver.give_back(now, id, self.cluster.scheduler_mut());
         }
-        if active.deadline.is_some_and(|deadline| now > deadline) {
+        if active.deadline.is_some_and(|deadline| now > deadline.0) {
             self.outcome.summary.deadlines.get_or_insert_default().missed += 1;
         }
-        let cpu_milli = active.request.shape.resources.amount.cpu_milli * active.width();
-        let overruns = active.job.runs.iter().map(|run| run - limit_ms(&active.request));
+        let overruns = active.job.runs.iter().map(|run| run - active.time_limit);
         self.outcome.jobs.push(Finished {
             cuts: overruns.filter(|&overrun| overrun > 0).collect(),
             user: active.job.user.clone(),
-            cpu_milli,
+            cpu_milli: active.cpu_milli,
             submit: active.job.submit,
-            runs: active.runs,
+            runs: ended.runs,
         });
     }
-}
-
-impl Active<'_> {
-    fn width(&self) -> u64 {
-        self.request.gang.map_or(1, |gang| gang.size.into())
-    }
-}
-
-/// The request's time limit, or the longest time there is.
-fn limit_ms(request: &Request) -> i64 {
-    request.shape.time_limit.map_or(Moment::NEVER, |limit| Moment(0) + limit).0
 }
 
 #[cfg(test)]

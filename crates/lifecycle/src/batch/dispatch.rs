@@ -185,8 +185,8 @@ impl BatchJob {
                 command: is_a_task.then(|| payload.command.clone()),
                 entry: payload.entry(unit),
                 variables: match &mut gang {
-                    Some(gang) => gang.for_next_rank(),
-                    None => Vec::new(),
+                    Some(gang) if is_a_task => gang.for_next_rank(),
+                    _ => Vec::new(),
                 },
                 time_limit: spec.shape.time_limit,
                 warning: Warning::for_process(spec, false, Duration::ZERO),
