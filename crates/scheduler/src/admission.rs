@@ -3,15 +3,15 @@
 use rota_model::config::DEFAULT_POOL;
 use rota_model::job::JobSpec;
 use rota_model::units::{Mib, Span};
-use rota_model::{Invalid, Name, invalid};
+use rota_model::{Invalid, Name, Resources, invalid};
 
 use crate::explain::binding_part;
-use crate::keys::{CounterId, NodeKey, PoolId};
+use crate::keys::{CounterId, NodeKey, PoolId, SessionKey};
 use crate::load::Load;
 use crate::room::Need;
 use crate::scheduler::Scheduler;
 use crate::state::accounts::User;
-use crate::state::demand::{GANG_OF_ONE, gang_fits};
+use crate::state::demand::{GANG_OF_ONE, Request, gang_fits};
 use crate::state::nodes::{Labels, has_labels};
 use crate::state::pools::{Pool, common_labels};
 
@@ -60,6 +60,28 @@ impl Scheduler {
     ) -> Result<Name, Invalid> {
         let id = self.choose_pool(user, is_admin, pool)?;
         Ok(self.pools.pools[id].name.clone())
+    }
+
+    /// Whether a node that takes work, other than these, is large enough for one of the request's grants.
+    pub fn has_node_besides(
+        &self,
+        session: SessionKey,
+        request: &Request,
+        others: &[Name],
+    ) -> bool {
+        let pool = self.pools.find(&self.sessions[session].spec.pool);
+        let labels = match pool {
+            Some(pool) => {
+                common_labels(&request.shape.require, &self.pools.pools[pool].config.require)
+            }
+            None => request.shape.require.clone(),
+        };
+        let need = self.need_of(&request.shape.resources);
+        self.nodes_allowed(&request.exclude, &labels).any(|node| {
+            self.nodes.is_open(node)
+                && self.nodes.total(node).copies(&need) > 0
+                && !others.contains(&self.nodes.spec(node).name)
+        })
     }
 
     /// The pool that was named, or else the one named after the user, or else the default.
@@ -124,10 +146,10 @@ impl Scheduler {
     /// Refuses a job that the empty cluster could not run. Lost and drained nodes count, since
     /// they may come back.
     fn check_fits_somewhere(&self, job: &JobSpec, labels: &Labels) -> Result<(), Invalid> {
-        let counter_id = |name: &Name| self.nodes.known_counter(name).unwrap_or(UNKNOWN_COUNTER);
-        let need = Need::new(&job.shape.resources, counter_id);
-        let copies =
-            self.nodes_allowed(job, labels).map(|node| self.nodes.total(node).copies(&need));
+        let need = self.need_of(&job.shape.resources);
+        let copies = self
+            .nodes_allowed(&job.exclude, labels)
+            .map(|node| self.nodes.total(node).copies(&need));
         if self.nodes.count() == 0 || gang_fits(job.gang.unwrap_or(GANG_OF_ONE), copies) {
             return Ok(());
         }
@@ -135,19 +157,25 @@ impl Scheduler {
         Err(invalid!("the job could never run: {cause}; ask for less, or add --wait-for-node"))
     }
 
-    /// The nodes that have the labels, and that the job does not exclude.
-    fn nodes_allowed(&self, job: &JobSpec, labels: &Labels) -> impl Iterator<Item = NodeKey> {
+    fn need_of(&self, resources: &Resources) -> Need {
+        Need::new(resources, |name: &Name| {
+            self.nodes.known_counter(name).unwrap_or(UNKNOWN_COUNTER)
+        })
+    }
+
+    /// The nodes that have the labels, and are in none of the excluded places.
+    fn nodes_allowed(&self, exclude: &[Name], labels: &Labels) -> impl Iterator<Item = NodeKey> {
         self.nodes.keys().filter(|&node| {
             let spec = self.nodes.spec(node);
             let is_excluded = |place: &Name| *place == spec.name || *place == spec.rack();
-            has_labels(spec, labels) && !job.exclude.iter().any(is_excluded)
+            has_labels(spec, labels) && !exclude.iter().any(is_excluded)
         })
     }
 
     /// Sets what the job needs beside the node that comes nearest to it.
     fn describe_misfit(&self, job: &JobSpec, labels: &Labels) -> String {
         let resources = &job.shape.resources;
-        let largest = self.nodes_allowed(job, labels).max_by_key(|&node| {
+        let largest = self.nodes_allowed(&job.exclude, labels).max_by_key(|&node| {
             let total = self.nodes.total(node);
             let useful = resources.amount.zip(total.amount(), u64::min);
             (useful.gpu_milli, useful.cpu_milli, useful.memory_mib, total.cpu_milli)

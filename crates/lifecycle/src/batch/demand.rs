@@ -9,6 +9,7 @@ use rota_protocol::agent::StopCause;
 use rota_scheduler::Request;
 
 use super::attempt::Phase;
+use super::avoidance::{Avoidance, node_of_failure};
 use super::state::BatchJob;
 use crate::broker::{Placement, SessionUpdate};
 use crate::job::Effect;
@@ -65,7 +66,8 @@ impl BatchJob {
         if wanted > self.demand.asked {
             let request = Box::new(self.request(self.demand.raised_memory_mib));
             let more = wanted - self.demand.asked;
-            effects.push(Effect::Scheduler(SessionUpdate::Want(request, more)));
+            let avoid = self.avoidance.as_deref().map(Avoidance::nodes).unwrap_or_default();
+            effects.push(Effect::Scheduler(SessionUpdate::Want { request, units: more, avoid }));
             self.demand.asked = wanted;
         } else if wanted == 0 {
             self.withdraw(effects);
@@ -79,8 +81,7 @@ impl BatchJob {
             return;
         }
         self.demand.raised_memory_mib = needed;
-        self.withdraw(effects);
-        self.release_grants_in_hand(effects);
+        self.ask_afresh(effects);
         if let Some(memory_mib) = needed {
             let mut spec = Box::new(self.job.record.spec.clone());
             spec.shape.resources.amount.memory_mib = memory_mib;
@@ -88,6 +89,29 @@ impl BatchJob {
             let check = SessionUpdate::CheckMemory(self.job.record.owner(), spec);
             effects.push(Effect::Scheduler(check));
         }
+    }
+
+    /// Gives back the grants in hand, if the first is on the node where the unit has just failed.
+    pub(super) fn steer_retry(&mut self, world: &World, unit: u32, effects: &mut Vec<Effect>) {
+        let spec = &self.job.record.spec;
+        let failed_on =
+            self.units.get(unit).and_then(|unit| node_of_failure(&unit.records[0].status));
+        if spec.gang.is_some()
+            || spec.reservation.is_some()
+            || (failed_on.is_none() && self.avoidance.is_none())
+        {
+            return;
+        }
+        let offered = self.demand.in_hand.front().map(|grants| &grants[0].node);
+        if self.avoidance.get_or_insert_default().consider(world.now, failed_on, offered) {
+            self.ask_afresh(effects);
+        }
+    }
+
+    /// Drops what it has asked for and has in hand, since it now needs something else.
+    pub(super) fn ask_afresh(&mut self, effects: &mut Vec<Effect>) {
+        self.withdraw(effects);
+        self.release_grants_in_hand(effects);
     }
 
     /// Fails the units that wait for more memory than they can ever have.

@@ -28,6 +28,7 @@ impl BatchJob {
             && let Some(unit) = self.units.next_to_start()
         {
             self.resize_for(unit, effects);
+            self.steer_retry(world, unit, effects);
             if self.demand.in_hand.is_empty() {
                 return;
             }
@@ -85,6 +86,9 @@ impl BatchJob {
     fn begin_attempt(&mut self, world: &World, unit: u32, effects: &mut Vec<Effect>) {
         let grants = self.demand.in_hand.pop_front().expect("it has grants in hand");
         let first_grant = grants[0].grant;
+        if let Some(avoidance) = &mut self.avoidance {
+            avoidance.note_start(world.now);
+        }
         let records = self.units.take(unit).expect("the unit is next to start").records;
         let resources = self.resources(self.demand.raised_memory_mib);
         let allocation = Allocation::new(records[0].status.attempt + 1, resources);

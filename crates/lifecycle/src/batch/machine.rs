@@ -52,6 +52,11 @@ impl Machine for BatchJob {
         if matches!(self.payload, PayloadState::Postponed(until) if until <= world.now) {
             self.payload = PayloadState::Unread;
         }
+        let avoids_fewer =
+            self.avoidance.as_mut().is_some_and(|avoidance| avoidance.lapse(world.now));
+        if avoids_fewer {
+            self.ask_afresh(effects);
+        }
         if self.deadline_check.is_some_and(|moment| moment <= world.now) {
             self.deadline_check = None;
             if self.units.startable() > 0 && !self.job.progress.cancelling {
@@ -68,7 +73,11 @@ impl Machine for BatchJob {
             PayloadState::Postponed(until) => Some(until),
             _ => None,
         };
-        [self.journal.next_deadline(), self.deadline_check, next_read].into_iter().flatten().min()
+        let next_lapse = self.avoidance.as_ref().and_then(|avoidance| avoidance.next_deadline());
+        [self.journal.next_deadline(), self.deadline_check, next_read, next_lapse]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn check_invariants(&self) {

@@ -8,6 +8,7 @@
 //! | `state.rs`, `units.rs`, `attempt.rs` | The states of the job, of a unit and of an attempt |
 //! | `machine.rs` | Where each input goes |
 //! | `demand.rs` | How many grants it asks for, and of what size |
+//! | `avoidance.rs` | Which nodes it keeps away from |
 //! | `dispatch.rs`, `gang.rs` | From a grant to a launch |
 //! | `results.rs` | From an exit to a task's result, and to the job's |
 //! | `control.rs`, `steps.rs` | What its owner can do |
@@ -15,6 +16,7 @@
 //! | `journal.rs`, `storing.rs` | What is stored before what |
 
 mod attempt;
+mod avoidance;
 mod control;
 mod demand;
 mod dispatch;

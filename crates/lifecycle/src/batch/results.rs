@@ -5,6 +5,7 @@ use rota_model::view::{Reason, State};
 use rota_protocol::agent::{Exit, StopCause};
 
 use super::attempt::{Attempt, Phase, Verdict};
+use super::avoidance::node_of_failure;
 use super::demand::release;
 use super::state::{BatchJob, Demand};
 use super::units::{Unit, UnitState};
@@ -12,8 +13,7 @@ use crate::allocation::Slot;
 use crate::broker::SessionUpdate;
 use crate::job::Effect;
 use crate::machine::World;
-use crate::node::ProcessOrder;
-use crate::records::TaskRecord;
+use crate::records::{TaskRecord, TaskStatus};
 
 impl BatchJob {
     /// Tells an active unit to stop. The first cause stands, unless a cancel follows it.
@@ -62,7 +62,6 @@ impl BatchJob {
 
     /// A rank that fails takes the others with it, and the last rank takes the steps.
     fn rank_exited(&mut self, world: &World, unit: u32, rank: u32, effects: &mut Vec<Effect>) {
-        self.blame_node_if_due(unit, rank, effects);
         let attempt = self.units.attempt_mut(unit).expect("the unit is active");
         let exit = attempt.allocation.exit(Slot { step: 0, rank }).expect("it has just exited");
         let has_failed = !exit.succeeded();
@@ -76,19 +75,22 @@ impl BatchJob {
         }
     }
 
-    /// A launch that fails, in a job whose launches have worked before, counts against the node.
-    fn blame_node_if_due(&mut self, unit: u32, rank: u32, effects: &mut Vec<Effect>) {
-        let allocation = &self.units.attempt(unit).expect("the unit is active").allocation;
-        let exit = allocation.exit(Slot { step: 0, rank }).expect("it has just exited");
-        let node = &allocation.grant(rank).expect("it ran on a grant").node;
-        // The node has already counted a failure that it knows to be its own.
-        let is_suspect = exit.reason() == Some(Reason::LaunchFailed) && !exit.node_at_fault;
-        // With a list, each task may run another program.
-        let has_worked = self.job.progress.succeeded > 0 && self.job.record.list.is_none();
-        if is_suspect && has_worked && !self.blamed.contains(node) {
-            let message = exit.message.clone().unwrap_or_default();
-            effects.push(Effect::Node(node.clone(), ProcessOrder::Blame(message)));
-            self.blamed.push(node.clone());
+    /// Notes how an attempt has gone on its node. A gang's failure is not one node's, and a
+    /// reservation has chosen its nodes already.
+    fn learn_from(&mut self, world: &World, status: &TaskStatus, effects: &mut Vec<Effect>) {
+        let spec = &self.job.record.spec;
+        if spec.gang.is_some() || spec.reservation.is_some() {
+            return;
+        }
+        if let Some(node) = node_of_failure(status) {
+            let good_attempts = self.job.progress.succeeded + self.units.active_count() as u64;
+            if self.avoidance.get_or_insert_default().note_failure(world.now, node, good_attempts) {
+                self.ask_afresh(effects);
+            }
+        } else if status.state == State::Succeeded
+            && let (Some(avoidance), Some(node)) = (&mut self.avoidance, &status.node)
+        {
+            avoidance.note_success(node);
         }
     }
 
@@ -120,6 +122,7 @@ impl BatchJob {
                 record.raised_memory_mib = raised.or(record.raised_memory_mib);
             }
         }
+        self.learn_from(world, &records[0].status, effects);
         self.store_results(unit, records);
     }
 
@@ -160,6 +163,7 @@ impl BatchJob {
             self.job.end(&self.parents, world.wall);
             self.demand = Demand::default();
             self.deadline_check = None;
+            self.avoidance = None;
             self.journal.hurry();
             effects.push(Effect::Scheduler(SessionUpdate::Close));
         }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use rota_model::ask::AskId;
 use rota_model::view::{JobView, Reason};
-use rota_model::{Moment, Name, Resources};
+use rota_model::{Moment, Resources};
 
+use super::avoidance::Avoidance;
 use super::journal::Journal;
 use super::units::Units;
 use crate::broker::Placement;
@@ -22,8 +23,8 @@ pub struct BatchJob {
     pub(super) journal: Journal,
     /// When to check that its tasks have started in time for its deadline.
     pub(super) deadline_check: Option<Moment>,
-    /// The nodes that it has blamed for a failed launch. It blames each only once.
-    pub(super) blamed: Vec<Name>,
+    /// Set by its first failure.
+    pub(super) avoidance: Option<Box<Avoidance>>,
     /// The ask id for the next grant that it adopts. These count down, and the scheduler's count up.
     pub(super) next_adopted_ask: AskId,
 }
@@ -61,7 +62,7 @@ impl BatchJob {
             demand: Demand::default(),
             payload: PayloadState::Unread,
             deadline_check: None,
-            blamed: Vec::new(),
+            avoidance: None,
             next_adopted_ask: AskId::MAX,
         }
     }

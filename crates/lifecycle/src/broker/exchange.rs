@@ -238,7 +238,12 @@ impl Broker {
         let session = self.sessions[&job];
         match update {
             SessionUpdate::Open(..) => unreachable!("it was handled above"),
-            SessionUpdate::Want(request, units) => self.scheduler.want(session, &request, units),
+            SessionUpdate::Want { mut request, units, avoid } => {
+                if !avoid.is_empty() && self.scheduler.has_node_besides(session, &request, &avoid) {
+                    request.exclude.extend(avoid);
+                }
+                self.scheduler.want(session, &request, units);
+            }
             SessionUpdate::Ask(batch) => {
                 let asks = batch.asks.iter().map(|ask| ask.id).collect();
                 if let Err(invalid) = self.take_asks(session, batch) {

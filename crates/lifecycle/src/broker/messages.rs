@@ -26,8 +26,13 @@ pub struct Placement {
 #[derive(Debug)]
 pub enum SessionUpdate {
     Open(JobKind, Box<SessionSpec>),
-    /// A batch job wants grants for this many more units.
-    Want(Box<Request>, u64),
+    /// A batch job wants grants for this many more units. They are not to be on the nodes in
+    /// `avoid`, unless no other node that takes work could hold one.
+    Want {
+        request: Box<Request>,
+        units: u64,
+        avoid: Vec<Name>,
+    },
     /// A framework's asks.
     Ask(AskBatch),
     /// Drops all that it waits for. [`Notice::Withdrawn`] follows any grants that were on their way.

@@ -126,7 +126,7 @@ impl Node {
             Input::Disconnected(link) if self.is_current(link) => self.hang_up(world, effects),
             // The agent has connected again since.
             Input::Agent(..) | Input::Disconnected(_) => {}
-            Input::Order(order) => self.take_order(world, order, effects),
+            Input::Order(order) => self.take_order(order, effects),
             Input::Query(_, reply) if self.link.is_none() => {
                 effects.push(Effect::Answer(reply.with(Err(self.not_connected()))));
             }

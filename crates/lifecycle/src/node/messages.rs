@@ -20,8 +20,6 @@ pub enum ProcessOrder {
     Signal(ProcessId, i32),
     /// Their exits are stored, and the keeper need not hold them any longer.
     Forget(Vec<ProcessId>),
-    /// A job that has worked before could not be launched here, for this cause.
-    Blame(String),
 }
 
 /// Something that has happened to a node.

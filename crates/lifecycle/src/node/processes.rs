@@ -18,12 +18,7 @@ impl Node {
         (launch.tag.process, Box::new(exit))
     }
 
-    pub(super) fn take_order(
-        &mut self,
-        world: &World,
-        order: ProcessOrder,
-        effects: &mut Vec<Effect>,
-    ) {
+    pub(super) fn take_order(&mut self, order: ProcessOrder, effects: &mut Vec<Effect>) {
         match order {
             ProcessOrder::Launch(launch) if self.record.is_gone() || !self.stale.is_empty() => {
                 let (process, exit) = Self::refuse_launch(&launch);
@@ -53,7 +48,6 @@ impl Node {
                 }
                 self.send_order(Order::Forget(processes), effects);
             }
-            ProcessOrder::Blame(cause) => self.count_failed_launch(world, &cause, effects),
         }
     }
 

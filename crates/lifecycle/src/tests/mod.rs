@@ -1,5 +1,6 @@
 //! The machines together, driven by a loop over a queue: no runtime, no threads and no sleep.
 
+mod bad_nodes;
 mod harness;
 mod keeper;
 mod scenarios;
