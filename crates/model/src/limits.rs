@@ -55,3 +55,7 @@ pub const SNAPSHOT_BYTES: usize = 48 * MIB;
 pub const PIPELINE_JOBS: usize = 1000;
 /// Schedules in one cluster.
 pub const SCHEDULES: usize = 10_000;
+/// Tokens and web sessions of one user.
+pub const USER_TOKENS: usize = 10_000;
+/// A framework's whole command, which is more than all of its parts may add up to.
+pub const COMMAND_BYTES: usize = 16 * MIB;

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use rota_model::Moment;
 use rota_model::ask::{AskBatch, AskId, Shape};
 use rota_model::view::{Reason, State};
-use rota_protocol::agent::StopCause;
+use rota_model::{Moment, limits};
+use rota_protocol::agent::{Exit, StopCause};
 use rota_protocol::calls::Action;
 use rota_protocol::session::{FromFramework, Granted, ToFramework};
 use rota_protocol::{Document, Failure, failure};
@@ -43,7 +43,8 @@ impl Machine for Framework {
                 effects.push(Effect::Answer(reply.with(Ok(()))));
             }
             Input::Attach { reply, .. } => {
-                effects.push(Effect::Answer(reply.with(Err(Self::no_such_session()))));
+                // The client takes this for the end, which a crash must then not undo.
+                self.answer_once_stored(reply.with(Err(Self::no_such_session())), effects);
             }
             Input::PayloadRead(_) | Input::PortFound(..) => unreachable!("it asks for neither"),
             // Whatever else was on its way when the session ended no longer matters.
@@ -171,6 +172,15 @@ impl Framework {
                 }
             },
             FromFramework::Release(asks) => self.release(asks, StopCause::Cancelled, effects),
+            // A launch that does not fit in a frame would cut its node off.
+            FromFramework::Launch { ask, step, command }
+                if command.0.len() > limits::COMMAND_BYTES =>
+            {
+                let message =
+                    format!("the command has more than {} bytes; send less", limits::COMMAND_BYTES);
+                let exit = Document::new(&Exit { message: Some(message), ..Exit::default() });
+                self.push(ToFramework::Exited { ask, step, exit }, effects);
+            }
             FromFramework::Launch { ask, step, command } => {
                 self.launch(world, ask, step, command, effects);
             }

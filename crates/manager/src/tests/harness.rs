@@ -13,7 +13,7 @@ use rota_model::view::{JobView, NodeView, TaskView};
 use rota_model::{JobId, TaskSet, Timestamp};
 use rota_protocol::Failure;
 use rota_protocol::calls::{
-    Action, Control, GetJob, GetStatus, ListNodes, ListTasks, ManagerStatus, Submit,
+    Action, Control, GetJob, GetStatus, ListJobs, ListNodes, ListTasks, ManagerStatus, Submit,
 };
 use tokio::sync::{Notify, oneshot};
 use tokio::task::LocalSet;
@@ -220,7 +220,16 @@ impl Harness {
     pub(super) async fn until(&self, condition: impl AsyncFn() -> bool) {
         let began = Instant::now();
         while !condition().await {
-            assert!(began.elapsed().as_secs() < 3600, "it never happened");
+            if began.elapsed().as_secs() >= 3600 {
+                let mut jobs =
+                    self.call(ListJobs { limit: usize::MAX, ..ListJobs::default() }).await;
+                jobs.retain(|job| !job.state.is_finished());
+                panic!(
+                    "it never happened; at {} there were {jobs:?} and {:?}",
+                    self.now(),
+                    self.nodes().await
+                );
+            }
             sleep(Duration::from_millis(20) + began.elapsed() / 50).await;
         }
     }

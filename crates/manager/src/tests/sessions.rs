@@ -166,3 +166,18 @@ fn a_pools_max_time_binds_a_framework() {
         assert!(refusal.message.contains("above the 5s that pool default allows"), "{refusal}");
     });
 }
+
+#[test]
+fn a_command_that_would_not_fit_in_a_frame_never_reaches_its_node() {
+    with_manager("", 0, async |rota| {
+        rota.add_node("n", 2).await;
+        let (link, mut pushes) = busy_session(&rota, "100000", None).await;
+        let command = Document::from_bytes(vec![0; rota_model::limits::FRAME_BYTES - 100].into());
+        link.deliver(FromFramework::Launch { ask: 1, step: 0, command });
+        let Some(ToFramework::Exited { ask: 1, exit, .. }) = pushes.recv().await else {
+            panic!("no exit")
+        };
+        assert_eq!(exit.read().unwrap().reason(), Some(Reason::LaunchFailed));
+        assert_eq!(rota.launches().len(), 1);
+    });
+}
