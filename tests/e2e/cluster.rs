@@ -45,6 +45,35 @@ fn a_machine_joins_with_a_ticket_and_comes_back_without_it() {
 }
 
 #[test]
+#[ignore = "needs curl"]
+fn a_token_is_an_admins_only_while_its_owner_is() {
+    let rota = Rota::listening("--http 127.0.0.1:0", "admins = ['ann']");
+    rota.ok("ticket=$(rota invite --user ann); ROTA_HOME=ann rota login $ticket");
+    let token = rota.ok("ROTA_HOME=ann rota token");
+    let url = rota.json("status")["manager"]["web_url"].as_str().unwrap().to_owned();
+    let drain = format!(
+        "curl --silent --noproxy '*' -o /dev/null -w '%{{http_code}}' -X POST -H 'Authorization: Bearer {token}' {url}/api/v1/nodes/local/drain"
+    );
+    assert!(rota.ok(&drain).starts_with('2'));
+    rota.ok("sed -i /admins/d rota.toml; rota config reload");
+    assert_eq!(rota.ok(&drain), "403");
+
+    let credentials = rota.rows("credentials");
+    rota.ok(&format!("rota credentials --revoke {}", credentials[0]["id"]));
+    assert_eq!(rota.ok(&drain), "401");
+}
+
+#[test]
+fn a_folder_that_is_deleted_under_many_jobs_drains_no_node() {
+    let rota = Rota::listening("--cpus 1", "");
+    let _agent = rota.join("far", "--cpus 1");
+    rota.ok("mkdir work; for i in 1 2 3 4; do rota submit --chdir $PWD/work --array 1-200 -- sleep 0.05; done");
+    until(|| rota.rows("jobs --all").iter().all(|job| job["tasks"]["succeeded"] != 0));
+    rota.fails("rmdir work; rota wait 1 2 3 4", 1, "");
+    assert!(rota.rows("nodes").iter().all(|node| node["state"] == "up"));
+}
+
+#[test]
 fn a_user_changes_only_their_own_jobs_and_only_until_revoked() {
     let rota = Rota::listening("", "");
     rota.ok("rota run -- echo private");

@@ -8,7 +8,7 @@ use rota_model::view::JobView;
 use rota_model::{JobId, Name, Timestamp};
 use rota_protocol::agent::{Report, ToAgent};
 use rota_protocol::calls::{Call, Status};
-use rota_protocol::handshake::{Caller, Hello};
+use rota_protocol::handshake::{Basis, Caller, Hello};
 use rota_protocol::tls::Identity;
 use rota_protocol::{Failure, failure};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -89,15 +89,15 @@ impl Manager {
         call: C,
         finish: fn(C::Reply) -> T,
     ) -> Result<T, Failure> {
+        let caller = self.with_present_rights(caller).await?;
         let thread = match (C::KIND, &self.0.reading_thread) {
             (CallKind::Question, _) | (CallKind::Listing, None) => {
-                return call.serve(&self.0, caller).await.map(finish);
+                return call.serve(&self.0, &caller).await.map(finish);
             }
             (CallKind::Listing, Some(thread)) => Some(thread),
             (CallKind::Change, _) => None,
         };
         let services = self.0.clone();
-        let caller = caller.clone();
         let (reply, answer) = reply_channel();
         let detach = move || {
             actix_rt::spawn(async move {
@@ -111,6 +111,17 @@ impl Manager {
             None => detach(),
         }
         answer.await?
+    }
+
+    /// A connection may outlast the rights that it began with.
+    async fn with_present_rights(&self, caller: &Caller) -> Result<Caller, Failure> {
+        match caller.basis {
+            Basis::Vouched => Ok(caller.clone()),
+            Basis::Account => Ok(self.caller(caller.user.clone())),
+            Basis::Credential(_) => {
+                request(&self.0.access, |reply| ToAccess::Check(caller.into(), reply)).await?
+            }
+        }
     }
 
     /// An account of this machine, or a user who has no role from a credential.

@@ -7,7 +7,7 @@ use rota_lifecycle::node::heartbeat_period;
 use rota_lifecycle::{Mode, World};
 use rota_model::config::Config;
 use rota_model::{Epoch, Name};
-use rota_protocol::handshake::{Caller, Role};
+use rota_protocol::handshake::{Basis, Caller, Role};
 use rota_protocol::{Document, agent};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -57,13 +57,14 @@ impl Settings {
 
     /// The account that the manager runs as.
     pub fn owner(&self) -> Caller {
-        Caller { user: self.owner.clone(), role: Role::Admin }
+        self.caller(self.owner.clone())
     }
 
     /// An account of this machine, or a user who has no role from a credential.
     pub fn caller(&self, user: Name) -> Caller {
         let is_admin = user == self.owner || self.in_force.borrow().config.admins.contains(&user);
-        Caller { user, role: if is_admin { Role::Admin } else { Role::User } }
+        let role = if is_admin { Role::Admin } else { Role::User };
+        Caller { user, role, basis: Basis::Account }
     }
 
     /// Runs one step of a state machine in the world as it is now.

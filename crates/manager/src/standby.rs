@@ -65,7 +65,7 @@ impl Standby {
             let user = account_name(uid);
             let role = if user == self.owner { Role::Admin } else { Role::User };
             self.spawn(async move |leadership| {
-                leadership.pass_on(stream, Caller { user, role }).await
+                leadership.pass_on(stream, Caller::vouched(user, role)).await
             });
         }
     }

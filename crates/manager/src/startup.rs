@@ -176,8 +176,10 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
     let control = control.run(ControlActor::new(in_force, setup.config_file, control_peers));
     notifier.run(NotifierActor::new(submitter.clone()));
     let access =
-        AccessActor::new(settings.clone(), storage.clone(), &meta.identity, stored.credentials);
+        AccessActor::new(settings.clone(), storage.clone(), &meta.identity, stored.credentials)
+            .start();
     let schedules = schedule_actor(SchedulePeers {
+        access: access.clone().recipient(),
         clock: settings.clock.clone(),
         storage: storage.clone(),
         submitter: submitter.clone(),
@@ -200,7 +202,7 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         jobs: publisher.jobs,
         fleet: sessions.fleet.clone(),
         control: control.recipient(),
-        access: access.start().recipient(),
+        access: access.recipient(),
         schedules: schedules.start().recipient(),
         directory: publisher.directory,
         forecast: forecast.recipient(),

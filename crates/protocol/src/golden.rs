@@ -43,7 +43,7 @@ fn every_frame_is_written_as_it_was() {
 
 fn handshake_frames() -> String {
     let secret = Secret::from(blake3::hash(b""));
-    let caller = |role| Caller { user: "ann".into(), role };
+    let caller = |role| Caller::vouched("ann".into(), role);
     let hello = |purpose| Hello {
         version: 1,
         purpose,

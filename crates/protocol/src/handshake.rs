@@ -49,6 +49,22 @@ pub struct Caller {
     /// The user's name, or an agent's node.
     pub user: Name,
     pub role: Role,
+    /// It is the manager's own knowledge, and is never sent.
+    #[serde(skip)]
+    pub basis: Basis,
+}
+
+/// What a caller's role rests on, so that it can be worked out again at each use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// The word of the manager or of its standby. The role stands as it is.
+    #[default]
+    Vouched,
+    /// An account of the manager's machine.
+    Account,
+    /// The credential with this digest: the caller's own, or that of a router which acts for them.
+    Credential(blake3::Hash),
 }
 
 /// What a caller may do.
@@ -63,6 +79,11 @@ pub enum Role {
 }
 
 impl Caller {
+    /// A caller whose role stands as it is.
+    pub fn vouched(user: Name, role: Role) -> Self {
+        Self { user, role, basis: Basis::Vouched }
+    }
+
     pub fn is_admin(&self) -> bool {
         self.role == Role::Admin
     }

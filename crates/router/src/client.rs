@@ -43,9 +43,7 @@ impl MemberClient {
     pub(crate) fn endpoint(&self, user: Option<&Name>) -> Endpoint {
         let login = self.login.clone();
         match user {
-            Some(user) => {
-                Endpoint::OnBehalf(login, Caller { user: user.clone(), role: Role::User })
-            }
+            Some(user) => Endpoint::OnBehalf(login, Caller::vouched(user.clone(), Role::User)),
             None => Endpoint::Remote(login),
         }
     }

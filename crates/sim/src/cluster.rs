@@ -76,6 +76,7 @@ impl<'a> Cluster<'a> {
             let description = NodeUpdate::Describe(spec, Slots::default());
             broker.update_node(Moment(0), node.name.clone(), description);
             broker.update_node(Moment(0), node.name.clone(), NodeUpdate::Open(true));
+            broker.update_node(Moment(0), node.name.clone(), NodeUpdate::InService(true));
         }
         Self {
             config,
@@ -242,7 +243,7 @@ impl<'a> Cluster<'a> {
 
 /// Every user of a trace may use every pool.
 fn owner(user: &Name) -> Caller {
-    Caller { user: user.clone(), role: Role::Admin }
+    Caller::vouched(user.clone(), Role::Admin)
 }
 
 fn world(config: &Config, now: i64) -> World<'_> {

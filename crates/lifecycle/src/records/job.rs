@@ -58,7 +58,7 @@ impl JobRecord {
 
     pub fn owner(&self) -> Caller {
         let role = if self.by_admin { Role::Admin } else { Role::User };
-        Caller { user: self.user.clone(), role }
+        Caller::vouched(self.user.clone(), role)
     }
 
     /// The reservation that was made for its deadline, as against one that it merely uses.

@@ -132,7 +132,7 @@ impl Harness {
     }
 
     pub(super) fn submit(&mut self, spec: JobSpec, tasks: u32) -> Answered<JobId> {
-        let owner = Caller { user: "ann".into(), role: Role::User };
+        let owner = Caller::vouched("ann".into(), Role::User);
         let submission = Submission { spec, ..Submission::default() };
         let job = NewJob::batch(&owner, self.wall(), submission, TaskSet::counted(tasks));
         let (reply, answered) = reply();

@@ -39,6 +39,8 @@ impl Serve for Invite {
             expires_at: Some(now + self.expires),
             uses_left: Some(self.uses),
             acts_for: self.acts_for,
+            maker: Some(caller.into()),
+            is_token: false,
         };
         request(&services.access, |reply| ToAccess::Issue(ticket, reply)).await??;
         Ok(Ticket { addresses, fingerprint: services.identity.fingerprint(), secret })
@@ -81,6 +83,8 @@ impl Serve for IssueToken {
             expires_at: self.expires.map(|lifetime| now + lifetime),
             uses_left: self.single_use.then_some(1),
             acts_for: Vec::new(),
+            maker: Some(caller.into()),
+            is_token: true,
         };
         request(&services.access, |reply| ToAccess::Issue(token, reply)).await??;
         Ok(secret)

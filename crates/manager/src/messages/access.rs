@@ -2,7 +2,7 @@
 
 use rota_model::{Name, Timestamp};
 use rota_protocol::calls::CredentialView;
-use rota_protocol::handshake::{Caller, Proof, Purpose, Role};
+use rota_protocol::handshake::{Basis, Caller, Proof, Purpose, Role};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -19,6 +19,8 @@ pub(crate) enum ToAccess {
         acting_for: Option<Caller>,
         reply: Outcome<Admission>,
     },
+    /// For the role that someone has now. It is refused if their credential has ended.
+    Check(Maker, Outcome<Caller>),
     List(Caller, Reply<Vec<CredentialView>>),
     Revoke(Caller, String, Outcome<()>),
 }
@@ -39,6 +41,27 @@ pub(crate) struct Credential {
     pub(crate) uses_left: Option<u32>,
     /// A router's users. `*` is everyone who is neither root nor an admin.
     pub(crate) acts_for: Vec<Name>,
+    /// Who made it, or the ticket that it was traded for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) maker: Option<Maker>,
+    /// It stands for its maker, and ends when their credential does. A login from an invitation does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_token: bool,
+}
+
+/// A caller, as kept with something of theirs that lasts.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Maker {
+    pub(crate) user: Name,
+    /// The role that they had then.
+    pub(crate) role: Role,
+    pub(crate) basis: Basis,
+}
+
+impl From<&Caller> for Maker {
+    fn from(caller: &Caller) -> Self {
+        Self { user: caller.user.clone(), role: caller.role, basis: caller.basis }
+    }
 }
 
 /// Who a connection is.

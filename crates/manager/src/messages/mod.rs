@@ -7,7 +7,7 @@ mod planning;
 mod read_model;
 
 pub use access::Admission;
-pub(crate) use access::{Credential, ToAccess};
+pub(crate) use access::{Credential, Maker, ToAccess};
 pub(crate) use cluster::{Standing, ToControl, ToFleet, ToNode, ToScheduler};
 pub use jobs::ToJob;
 pub(crate) use jobs::{ToJobs, ToSession};

@@ -10,5 +10,6 @@ mod nodes;
 mod pipelines;
 mod reservations;
 mod retries;
+mod rights;
 mod scripted_node;
 mod sessions;

@@ -90,7 +90,7 @@ impl PlannerPeers {
             event: notice.event,
             message: Some(notice.message),
             subject: Subject::Reservation(Box::new(notice.view)),
-            owner: Caller { user: notice.owner.user, role },
+            owner: Caller::vouched(notice.owner.user, role),
             hook: Some(notice.hook),
         });
     }

@@ -49,7 +49,7 @@ impl Handler<ToSchedules> for ScheduleActor {
             ToSchedules::List(reply) => {
                 reply.send(self.schedules.values().map(|schedule| schedule.view.clone()).collect());
             }
-            ToSchedules::Change(caller, call, reply) => self.change(&caller, call, reply, ctx),
+            ToSchedules::Change(caller, call, reply) => self.change(caller, call, reply, ctx),
         }
     }
 }
@@ -96,18 +96,18 @@ impl ScheduleActor {
 
     fn change(
         &mut self,
-        caller: &Caller,
+        caller: Caller,
         call: ChangeSchedule,
         reply: Outcome<()>,
         ctx: &mut Context<Self>,
     ) {
         let ChangeSchedule { id, change } = call;
-        let schedule = match self.find_own(caller, id) {
+        let schedule = match self.find_own(&caller, id) {
             Ok(schedule) => schedule.clone(),
             Err(refusal) => return reply.send(Err(refusal)),
         };
         let peers = self.peers.clone();
-        let changed = async move { schedule.change(&peers, change).await };
+        let changed = async move { schedule.change(&peers, &caller, change).await };
         ctx.wait(changed.into_actor(self).map(move |changed, actor, ctx| {
             let outcome = changed.map(|schedule| match schedule {
                 Some(schedule) => actor.schedules.insert(id, schedule),

@@ -9,13 +9,13 @@ use rota_model::pipeline::Pipeline;
 use rota_model::schedule::{Calendar, Missed, Overlap, RunOutcome, ScheduleView, ScheduledRun};
 use rota_model::{JobId, ScheduleId, Timestamp};
 use rota_protocol::calls::{AddSchedule, ScheduleChange};
-use rota_protocol::handshake::Caller;
+use rota_protocol::handshake::{Basis, Caller};
 use rota_protocol::{Code, Failure, failure};
 use rota_store::Change;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Clock;
-use crate::messages::{Notification, Subject, ToDirectory};
+use crate::messages::{Maker, Notification, Subject, ToAccess, ToDirectory};
 use crate::request::request;
 use crate::store::{Storage, keys, put};
 use crate::submission::{AdmittedPipeline, Submitter};
@@ -29,6 +29,7 @@ const RUNS_KEPT: usize = 10;
 
 /// What schedules use of the rest of the manager.
 pub(crate) struct SchedulePeers {
+    pub(crate) access: Recipient<ToAccess>,
     pub(crate) clock: Clock,
     pub(crate) storage: Storage,
     pub(crate) submitter: Submitter,
@@ -40,6 +41,9 @@ pub(crate) struct SchedulePeers {
 pub(super) struct Schedule {
     pub(super) view: ScheduleView,
     owner: Caller,
+    /// What its owner's rights rest on.
+    #[serde(default)]
+    basis: Basis,
     /// Of the call that added it, by which a repeat of that is known.
     nonce: Option<uuid::Uuid>,
     /// The jobs of the last run that was submitted.
@@ -69,6 +73,7 @@ impl Schedule {
         };
         let mut schedule = Self {
             view,
+            basis: owner.basis,
             owner,
             nonce: call.nonce,
             last_jobs: Vec::new(),
@@ -95,8 +100,13 @@ impl Schedule {
     pub(super) async fn change(
         mut self,
         peers: &SchedulePeers,
+        caller: &Caller,
         change: ScheduleChange,
     ) -> Result<Option<Self>, Failure> {
+        if change == ScheduleChange::Resume && caller.user == self.owner.user {
+            self.owner.role = caller.role;
+            self.basis = caller.basis;
+        }
         let was_paused = self.view.paused;
         self.view.paused = change != ScheduleChange::Resume;
         if self.view.paused {
@@ -125,12 +135,28 @@ impl Schedule {
         let stored = peers.storage.get(keys::numbered(keys::PIPELINES, self.view.id.0)).await?;
         let pipeline: Pipeline =
             stored.ok_or_else(|| failure!(Unavailable, "the store has lost its pipeline"))?;
+        let maker = Maker { basis: self.basis, ..Maker::from(&self.owner) };
+        match request(&peers.access, |reply| ToAccess::Check(maker, reply)).await? {
+            Ok(owner) => self.owner = owner,
+            Err(_) => return self.pause_for_want_of_rights(peers).await,
+        }
         let now = peers.clock.wall();
         if now < self.view.next_run {
             self.book_ahead(peers, &pipeline, now).await
         } else {
             self.run(peers, &pipeline, now).await
         }
+    }
+
+    /// Its `--notify` command is not run, since that too would act for the owner.
+    async fn pause_for_want_of_rights(&mut self, peers: &SchedulePeers) -> Result<(), Failure> {
+        self.cancel_booking(peers).await;
+        self.view.paused = true;
+        self.view.message = Some(format!(
+            "the login or token that added it has ended; {} can run `rota schedule resume {}`",
+            self.owner.user, self.view.id
+        ));
+        peers.storage.commit(vec![self.record()]).await
     }
 
     async fn book_ahead(

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use actix::prelude::*;
-use rota_model::Name;
+use rota_model::{Name, limits};
 use rota_protocol::calls::CredentialView;
-use rota_protocol::handshake::{Caller, Proof, Purpose, Role};
+use rota_protocol::handshake::{Basis, Caller, Proof, Purpose, Role};
 use rota_protocol::tls::Identity;
 use rota_protocol::{Failure, Secret, failure};
 use rota_store::Change;
 use tokio::sync::watch;
 
-use crate::messages::{Admission, Credential, ToAccess};
+use super::rights::{Entry, LONGEST_CHAIN, Rights};
+use crate::messages::{Admission, Credential, Maker, ToAccess};
 use crate::request::Outcome;
 use crate::settings::Settings;
 use crate::store::{Storage, keys, put};
@@ -31,12 +32,6 @@ pub(crate) struct AccessActor {
     standby_revoker: watch::Sender<()>,
 }
 
-struct Entry {
-    credential: Credential,
-    /// Dropping it ends the connections that were admitted with the credential.
-    revoker: watch::Sender<()>,
-}
-
 impl Actor for AccessActor {
     type Context = Context<Self>;
 }
@@ -47,9 +42,15 @@ impl Handler<ToAccess> for AccessActor {
     fn handle(&mut self, message: ToAccess, ctx: &mut Context<Self>) {
         match message {
             ToAccess::Issue(credential, reply) => {
-                let spent = self.all().filter(|other| !self.is_live(other));
-                let spent = spent.map(|other| other.digest).collect();
-                self.store(vec![credential], spent, ctx, |_, stored| reply.send(stored));
+                if let Err(refusal) = self.check_new(&credential) {
+                    return reply.send(Err(refusal));
+                }
+                self.store(vec![credential], self.ended(), ctx, |_, stored| reply.send(stored));
+            }
+            ToAccess::Check(maker, reply) => {
+                let role = self.rights().of_maker(&maker);
+                let Maker { user, basis, .. } = maker;
+                reply.send(role.map(|role| Caller { user, role, basis }).ok_or_else(has_ended));
             }
             ToAccess::Admit { proof, acting_for: Some(caller), reply, .. }
                 if proof.credential.digest() == self.standby_digest =>
@@ -64,7 +65,8 @@ impl Handler<ToAccess> for AccessActor {
                 self.admit(proof, purpose, acting_for, reply, ctx);
             }
             ToAccess::List(caller, reply) => {
-                let mut views: Vec<_> = self.visible_to(&caller).map(view).collect();
+                let mut views: Vec<_> =
+                    self.visible_to(&caller).map(|credential| self.view(credential)).collect();
                 views.sort_by_key(|view| view.created_at);
                 reply.send(views);
             }
@@ -72,7 +74,8 @@ impl Handler<ToAccess> for AccessActor {
                 let found = self.visible_to(&caller).find(|credential| id_of(credential) == id);
                 match found.map(|credential| credential.digest) {
                     Some(digest) => {
-                        self.store(Vec::new(), vec![digest], ctx, |_, stored| reply.send(stored));
+                        let removed = self.ended_with(digest);
+                        self.store(Vec::new(), removed, ctx, |_, stored| reply.send(stored));
                     }
                     None => reply.send(Err(failure!(NotFound, "there is no credential {id:?}"))),
                 }
@@ -111,8 +114,50 @@ impl AccessActor {
     }
 
     fn is_live(&self, credential: &Credential) -> bool {
-        let now = self.settings.clock.wall();
-        credential.uses_left != Some(0) && credential.expires_at.is_none_or(|expiry| now < expiry)
+        self.rights().of_credential(credential).is_some()
+    }
+
+    fn rights(&self) -> Rights<'_> {
+        Rights::new(&self.settings, &self.credentials)
+    }
+
+    fn ended(&self) -> Vec<blake3::Hash> {
+        let ended = self.all().filter(|credential| !self.is_live(credential));
+        ended.map(|credential| credential.digest).collect()
+    }
+
+    /// A credential, and all that would have ended without it.
+    fn ended_with(&mut self, digest: blake3::Hash) -> Vec<blake3::Hash> {
+        let entry = self.credentials.remove(&digest).expect("it has just been found");
+        let mut ended = self.ended();
+        ended.push(digest);
+        self.credentials.insert(digest, entry);
+        ended
+    }
+
+    fn check_new(&self, new: &Credential) -> Result<(), Failure> {
+        let has_a_maker =
+            new.maker.as_ref().is_some_and(|maker| self.rights().of_maker(maker).is_some());
+        if !has_a_maker {
+            return Err(has_ended());
+        }
+        if !self.rights().may_be_extended(new) {
+            return Err(failure!(
+                Refused,
+                "at most {LONGEST_CHAIN} credentials may each be made from the one before; use an earlier one"
+            ));
+        }
+        let is_alike =
+            |other: &&Credential| other.is_token && other.name == new.name && self.is_live(other);
+        if new.is_token && self.all().filter(is_alike).count() >= limits::USER_TOKENS {
+            return Err(failure!(
+                Refused,
+                "{} has {} tokens and web sessions; end some with `rota credentials --revoke`",
+                new.name,
+                limits::USER_TOKENS
+            ));
+        }
+        Ok(())
     }
 
     fn find_live(&self, secret: &Secret) -> Option<&Entry> {
@@ -121,9 +166,23 @@ impl AccessActor {
 
     fn visible_to(&self, caller: &Caller) -> impl Iterator<Item = &Credential> {
         self.all().filter(|credential| {
-            let is_own = credential.name == caller.user && credential.role == Role::User;
-            self.is_live(credential) && (is_own || caller.is_admin())
+            let is_own = credential.name == caller.user
+                && matches!(credential.role, Role::User | Role::Admin);
+            (is_own || caller.is_admin()) && self.is_live(credential)
         })
+    }
+
+    /// A live credential, with the role that it has now.
+    fn view(&self, credential: &Credential) -> CredentialView {
+        CredentialView {
+            id: id_of(credential),
+            name: credential.name.clone(),
+            role: self.rights().of_credential(credential).unwrap_or(credential.role),
+            created_at: credential.created_at,
+            expires_at: credential.expires_at,
+            uses_left: credential.uses_left,
+            acts_for: credential.acts_for.clone(),
+        }
     }
 
     /// Admits a connection by its credential. If that is new, its ticket is first spent on it.
@@ -181,14 +240,11 @@ impl AccessActor {
     ) -> Result<Admission, Failure> {
         let entry = self.find_live(secret).filter(|entry| entry.credential.uses_left.is_none());
         let Some(Entry { credential, revoker }) = entry else {
-            return Err(failure!(
-                Unauthenticated,
-                "this ticket or credential is spent, expired or revoked; get a new one"
-            ));
+            return Err(has_ended());
         };
         let caller = match acting_for {
             Some(user) if !matches!(purpose, Purpose::Agent { .. }) => {
-                self.client_of(credential, user)?
+                self.rights().of_client(credential, user)?
             }
             _ => self.holder_of(credential, purpose)?,
         };
@@ -210,30 +266,9 @@ impl AccessActor {
             (Purpose::Agent { .. }, _) | (_, Role::Agent | Role::Router) => {
                 return Err(wrong_kind());
             }
-            _ if self.settings.config().admins.contains(&user) => Role::Admin,
-            _ => credential.role,
+            _ => self.rights().of_credential(credential).ok_or_else(has_ended)?,
         };
-        Ok(Caller { user, role })
-    }
-
-    /// The user whom a router speaks for, if it may.
-    fn client_of(&self, router: &Credential, user: Name) -> Result<Caller, Failure> {
-        let caller = self.settings.caller(user);
-        if caller.user == "root" {
-            return Err(failure!(
-                Forbidden,
-                "a router never acts for root; log in to it as another user"
-            ));
-        }
-        let covers = |name: &Name| *name == caller.user || (name == "*" && !caller.is_admin());
-        if !router.acts_for.iter().any(covers) {
-            return Err(failure!(
-                Forbidden,
-                "the router may not act for {}; name them in `rota invite --router-for`",
-                caller.user
-            ));
-        }
-        Ok(caller)
+        Ok(Caller { user, role, basis: Basis::Credential(credential.digest) })
     }
 
     /// The mailbox waits for the commit, so that a ticket's last use cannot be spent twice.
@@ -265,6 +300,13 @@ impl AccessActor {
     }
 }
 
+fn has_ended() -> Failure {
+    failure!(
+        Unauthenticated,
+        "this ticket or credential is spent, expired or revoked, or what it was made from is; get a new one"
+    )
+}
+
 fn wrong_kind() -> Failure {
     failure!(
         Forbidden,
@@ -274,16 +316,4 @@ fn wrong_kind() -> Failure {
 
 fn id_of(credential: &Credential) -> String {
     credential.digest.to_hex()[..ID_DIGITS].to_owned()
-}
-
-fn view(credential: &Credential) -> CredentialView {
-    CredentialView {
-        id: id_of(credential),
-        name: credential.name.clone(),
-        role: credential.role,
-        created_at: credential.created_at,
-        expires_at: credential.expires_at,
-        uses_left: credential.uses_left,
-        acts_for: credential.acts_for.clone(),
-    }
 }
