@@ -117,6 +117,28 @@ fn lost_jobs_are_listed_and_their_ids_are_not_used_again() {
     assert_eq!(rota.ok("rota submit --hold -- true"), "41");
 }
 
+#[test]
+fn an_array_that_has_lost_results_is_held_and_then_runs_those_tasks_again() {
+    const PAGE_BYTES: usize = 4096;
+    const TABLE_LEAF: u8 = 13;
+    let rota = Rota::up("--cpus 2", "");
+    rota.ok("rota submit --array 0-199 -- sh -c '[ $ROTA_TASK_ID != 0 -o -e go ] || sleep 600'");
+    until(|| rota.json("job 1")["tasks"]["succeeded"] == 199);
+    rota.ok("rota backup copy.db; rota down --kill; rm home/rota.db*; touch go");
+    let mut store = fs::read(rota.path("copy.db")).unwrap();
+    let mut leaves: Vec<_> =
+        store.chunks_mut(PAGE_BYTES).filter(|page| page[0] == TABLE_LEAF).collect();
+    leaves.pop().unwrap().fill(0);
+    rota.write("home/rota.db", store);
+
+    let report = rota.ok("rota store repair");
+    assert_eq!(listed(&report, "Jobs now held"), [1].into(), "{report}");
+    rota.ok("rota up --detach --name local");
+    assert!(rota.json("job 1")["tasks"]["succeeded"].as_u64().unwrap() < 199);
+    rota.ok("rota safe-mode off; rota release 1; rota wait 1");
+    assert_eq!(rota.json("job 1")["tasks"]["succeeded"], 200);
+}
+
 /// Cuts, zeroes, flips or removes one of the store's files.
 fn damage(home: &Path, rng: &mut Rng) {
     let names = ["rota.db", "rota.db", "rota.db", "rota.db-wal", "rota.db-wal", "rota.db.receipt"];
