@@ -47,7 +47,8 @@ impl Machine for Registry {
             Input::Committed(job, stored) if self.storing.contains_key(&job) => {
                 self.submission_committed(job, stored, effects);
             }
-            Input::Committed(job, stored) => self.finish_retry(job, stored, effects),
+            Input::Committed(job, stored) => self.retry_committed(job, stored, effects),
+            Input::DoubtSettled(job) => self.finish_retry(job, effects),
             Input::Deleted => self.continue_expiry(world, effects),
         }
     }

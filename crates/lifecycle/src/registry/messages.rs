@@ -35,6 +35,8 @@ pub enum Input {
     RevivalPrepared(JobId, Result<Box<Revival>, Failure>),
     /// Answers [`Effect::Commit`].
     Committed(JobId, Result<(), Failure>),
+    /// Answers [`Effect::SettleDoubt`].
+    DoubtSettled(JobId),
     /// Answers [`Effect::DeleteTasks`] and [`Effect::Delete`].
     Deleted,
 }
@@ -43,6 +45,8 @@ pub enum Input {
 pub enum Effect {
     /// Try once to store these, and give [`Input::Committed`] with the same id.
     Commit(JobId, Vec<Write>),
+    /// Store this, trying until that succeeds, and give [`Input::DoubtSettled`] with the same id.
+    SettleDoubt(JobId, Box<Write>),
     StartSession(Box<LiveJob>),
     Deliver(JobId, Message),
     /// The session has been given its last message.

@@ -9,6 +9,7 @@ use super::messages::Effect;
 use super::revival::Revival;
 use super::state::{Registry, Reviving, Status};
 use crate::job::Message;
+use crate::records::Write;
 use crate::reply::Outcome;
 
 impl Registry {
@@ -16,6 +17,9 @@ impl Registry {
         let id = retry.job;
         let refusal = match self.jobs.get_mut(&id).map(|entry| &mut entry.status) {
             None => failure!(NotFound, "there is no job {id}; see `rota jobs --all`"),
+            Some(Status::Reviving(reviving)) if reviving.reply.is_none() => {
+                failure!(Unavailable, "the store is not taking writes; try again later")
+            }
             Some(Status::Live { .. } | Status::Reviving(_)) => {
                 failure!(Refused, "job {id} has not ended; wait for it first")
             }
@@ -23,7 +27,8 @@ impl Registry {
                 failure!(Refused, "job {id} succeeded, so there is nothing to retry")
             }
             Some(status @ &mut Status::Ended { state, at }) => {
-                let reviving = Reviving { state, at, reply, requests: Vec::new(), revived: None };
+                let reviving =
+                    Reviving { state, at, reply: Some(reply), requests: Vec::new(), revived: None };
                 *status = Status::Reviving(Box::new(reviving));
                 self.ended.remove(&(at, id));
                 return effects.push(Effect::PrepareRevival(retry));
@@ -45,13 +50,13 @@ impl Registry {
         match checked {
             Ok(revival) => {
                 let (job, backlog, writes) = revival.finish();
-                let Status::Reviving(reviving) = self.status_mut(id) else {
-                    unreachable!("job {id} is being retried")
-                };
-                reviving.revived = Some((job, backlog));
+                self.reviving_mut(id).revived = Some((job, backlog));
                 effects.push(Effect::Commit(id, writes));
             }
-            Err(refusal) => self.finish_retry(id, Err(refusal), effects),
+            Err(refusal) => {
+                self.refuse_retry(id, refusal, effects);
+                self.finish_retry(id, effects);
+            }
         }
     }
 
@@ -80,33 +85,55 @@ impl Registry {
         }
     }
 
-    /// Starts the job's new session, or leaves it as it had ended. Then passes on what waited.
-    pub(super) fn finish_retry(
+    /// A commit that has failed may yet be found in the store after a crash, until a later one has
+    /// succeeded. Till then nobody may be told that the job has ended, least of all by a cancel.
+    pub(super) fn retry_committed(
         &mut self,
         id: JobId,
         stored: Result<(), Failure>,
         effects: &mut Vec<Effect>,
     ) {
+        match stored {
+            Ok(()) => self.finish_retry(id, effects),
+            Err(failure) => {
+                self.refuse_retry(id, failure, effects);
+                effects.push(Effect::SettleDoubt(id, Box::new(Write::LastJob(self.last_id))));
+            }
+        }
+    }
+
+    fn refuse_retry(&mut self, id: JobId, failure: Failure, effects: &mut Vec<Effect>) {
+        let reviving = self.reviving_mut(id);
+        reviving.revived = None;
+        let reply = reviving.reply.take().expect("a retry is refused only once");
+        effects.push(Effect::Answer(reply.with(Err(failure))));
+    }
+
+    /// Starts the job's new session, or leaves it as it had ended. Then passes on what waited.
+    pub(super) fn finish_retry(&mut self, id: JobId, effects: &mut Vec<Effect>) {
         let placeholder = Status::Live { own_reservation: None };
         let Status::Reviving(reviving) = std::mem::replace(self.status_mut(id), placeholder) else {
             unreachable!("job {id} is being retried")
         };
         let Reviving { state, at, reply, requests, revived } = *reviving;
-        let outcome = match stored {
-            Ok(()) => {
-                let (job, backlog) = revived.expect("what was stored is kept");
+        match revived {
+            Some((job, backlog)) => {
                 let tasks_to_run = u64::from(job.record.tasks.count()) - job.progress.succeeded;
                 self.enter(job, backlog, effects);
-                Ok(tasks_to_run)
+                let reply = reply.expect("it has not been refused");
+                effects.push(Effect::Answer(reply.with(Ok(tasks_to_run))));
             }
-            Err(failure) => {
-                self.mark_ended(id, state, at, effects);
-                Err(failure)
-            }
-        };
-        effects.push(Effect::Answer(reply.with(outcome)));
+            None => self.mark_ended(id, state, at, effects),
+        }
         for request in requests {
             self.deliver(id, Message::Request(request), effects);
+        }
+    }
+
+    fn reviving_mut(&mut self, id: JobId) -> &mut Reviving {
+        match self.status_mut(id) {
+            Status::Reviving(reviving) => reviving,
+            _ => unreachable!("job {id} is being retried"),
         }
     }
 

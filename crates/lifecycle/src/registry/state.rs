@@ -55,7 +55,8 @@ pub(super) struct Reviving {
     /// How the job had ended, which stands if the retry fails.
     pub(super) state: State,
     pub(super) at: Timestamp,
-    pub(super) reply: Outcome<u64>,
+    /// Unset once the store has refused the retry, which is then in doubt.
+    pub(super) reply: Option<Outcome<u64>>,
     /// Requests that came meanwhile. They go to the new session, so that a cancel is not lost.
     pub(super) requests: Vec<Request>,
     /// The job as it will be, once its records are on their way to the store.

@@ -82,6 +82,14 @@ impl Driver for JobsActor {
                 let stored = storage.commit(changes_for(writes));
                 self.feed_later(async move { Input::Committed(job, stored.await) }, ctx);
             }
+            Effect::SettleDoubt(job, write) => {
+                let stored = storage.persist(changes_for(vec![*write]));
+                let settled = async move {
+                    stored.await;
+                    Input::DoubtSettled(job)
+                };
+                self.feed_later(settled, ctx);
+            }
             Effect::StartSession(live) => self.start_session(*live),
             Effect::Deliver(job, message) => self.sessions[&job].do_send(ToJob::Message(message)),
             Effect::CloseSession(job) => {

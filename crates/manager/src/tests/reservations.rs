@@ -1,3 +1,4 @@
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rota_model::job::JobSpec;
@@ -5,7 +6,7 @@ use rota_model::reservation::{RefusalReason, ReservationRequest, ReservationStat
 use rota_model::view::State;
 use rota_model::{Amount, ReservationId};
 use rota_protocol::Code;
-use rota_protocol::calls::{GetReservation, Reserve};
+use rota_protocol::calls::{CancelReservation, GetReservation, Reserve};
 use tokio::time::sleep;
 
 use super::harness::{Harness, array, with_manager};
@@ -87,6 +88,21 @@ fn a_refused_update_leaves_the_old_version_and_says_what_would_work() {
         let mut again = Reserve { replaces: first.id, ..reserve(&rota, 2, 200, 100) };
         again.request.deadline = refused.earliest_deadline.unwrap();
         assert_eq!(rota.call(again).await.user, "ann");
+    });
+}
+
+#[test]
+fn a_cancelled_reservation_stays_so_when_the_clock_goes_back_and_its_node_is_lost() {
+    with_manager("node_timeout = '10s'", 0, async |rota| {
+        let node = rota.add_node("n", 2).await;
+        let id = rota.call(reserve(&rota, 2, 100, 101)).await.id.unwrap();
+        sleep(Duration::from_secs(50)).await;
+        rota.call(CancelReservation { id }).await;
+        rota.wall_jump_ms.store(-600_000, Ordering::Relaxed);
+        node.cut_off(Duration::from_secs(1000));
+        sleep(Duration::from_secs(120)).await;
+        let (view, _) = rota.call(GetReservation { id }).await;
+        assert_eq!(view.state, Some(ReservationState::Cancelled));
     });
 }
 

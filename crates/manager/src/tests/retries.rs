@@ -6,7 +6,7 @@ use rota_model::job::JobSpec;
 use rota_model::view::{Reason, State};
 use rota_model::{JobId, Timestamp};
 use rota_protocol::calls::{Action, Control, GetJob, Retry, Usage};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::harness::{ADMIN, array, cancel, with_manager};
 
@@ -30,6 +30,24 @@ fn a_cancel_at_any_point_of_a_retry_ends_the_job() {
             assert_eq!(rota.job(job).await.state, State::Cancelled, "after {rounds} rounds");
         });
     }
+}
+
+#[test]
+fn no_cancel_is_acknowledged_while_a_refused_retry_may_have_been_stored() {
+    with_manager("", 0, async |rota| {
+        rota.add_node("n", 2).await;
+        let job = rota.submit("1000", array(2)).await;
+        rota.call(cancel(job)).await;
+        rota.ended(job).await;
+        sleep(Duration::from_secs(1)).await;
+
+        rota.disk.faults().writes_until_death = Some(1);
+        assert!(rota.call_as(ADMIN, retry(job)).await.is_err());
+        let cancelled = timeout(Duration::from_secs(5), rota.call_as(ADMIN, cancel(job))).await;
+        assert!(cancelled.is_err(), "it was answered with {cancelled:?}");
+        rota.restart().await;
+        rota.running(job, 2).await;
+    });
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rota_model::config::Replanner;
 use rota_model::layout::{Allotment, Layout};
 use rota_model::reservation::{ChangeKind, Purpose, ReservationState};
-use rota_model::{ReservationId, Timestamp};
+use rota_model::{ReservationId, Timeline, Timestamp};
 use rota_scheduler::calendar::Held;
 
 use super::books::{Books, Damage, LOOKAHEAD};
@@ -119,9 +119,15 @@ impl Books {
                 bookings.push((id, Booking { layout: None, ..moved }));
             }
             for Dropped { id, obstacle } in outcome.dropped {
-                let message = format!("dropped, since {cause}, and {obstacle}");
-                bookings
-                    .push((id, self.bookings[&id].closed(now, ReservationState::Dropped, message)));
+                let mut booking = self.bookings[&id].clone();
+                if booking.closed.is_some() {
+                    // What it had in the past lies ahead again, since the wall clock has gone back.
+                    booking.reservation.allocation = Timeline::new().into();
+                } else {
+                    let message = format!("dropped, since {cause}, and {obstacle}");
+                    booking = booking.closed(now, ReservationState::Dropped, message);
+                }
+                bookings.push((id, booking));
             }
         }
         for (id, booking) in bookings {
@@ -147,7 +153,8 @@ impl Books {
             );
         }
         for (id, message) in marks {
-            if self.bookings[&id].last_change() != Some(ChangeKind::AtRisk) {
+            let booking = &self.bookings[&id];
+            if booking.closed.is_none() && booking.last_change() != Some(ChangeKind::AtRisk) {
                 self.mark(now, id, &message);
                 changed.insert(id);
             }

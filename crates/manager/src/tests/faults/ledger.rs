@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rota_model::job::JobSpec;
 use rota_model::reservation::ReservationState;
 use rota_model::view::{JobView, Reason, State, TaskView};
-use rota_model::{JobId, ReservationId, TaskIndex};
+use rota_model::{Epoch, JobId, ReservationId, TaskIndex};
 use rota_protocol::calls::GetReservation;
 
 use crate::tests::harness::Harness;
@@ -183,8 +183,17 @@ impl Ledger {
                 && tag.process.step == 0
                 && (tag.member == 0 || !spec.leader_only)
         };
-        let own: Vec<(usize, &Launched)> =
+        let mut own: Vec<(usize, &Launched)> =
             launches.iter().enumerate().filter(|(_, launch)| is_its_own(launch)).collect();
+        if self.is_destructive && !spec.no_requeue {
+            // A deposed leader may still launch on a node that the new one has given up. That
+            // attempt is on the far side of a partition, and must only have a number of its own.
+            let mut latest = Epoch(0);
+            own.retain(|(_, launch)| {
+                latest = latest.max(launch.tag.process.grant.epoch);
+                launch.tag.process.grant.epoch == latest
+            });
+        }
         let attempts: Vec<u32> = own.iter().map(|(_, launch)| launch.tag.attempt).collect();
         let name = format!("task {job}.{}, with attempts {attempts:?}", task.index);
 
