@@ -81,3 +81,22 @@ fn a_reservation_is_made_shown_updated_and_cancelled() {
     assert!(rota.ok("rota reservations").contains('█'));
     rota.ok("rota reservation cancel 1; rota wait 1");
 }
+
+#[test]
+fn pools_shows_every_limit_and_holds_jobs_to_them() {
+    let config = "[pools.lab]\nrequire = { gpu = 'a100' }\nmax_running_per_user = 1\nmax_time = '1h'\n\
+                  max_per_user = { cpus = 3 }\n[users.ann]\nweight = 2\nmax = { gpus = 8 }";
+    let rota = Rota::up("--cpus 4 --label gpu=a100", config);
+    rota.ok("rota submit --pool lab -- sleep 600; rota submit --pool lab -- true");
+    rota.until_running("1", 1);
+    assert_eq!(rota.json("why 2")["reason"], "pool-limit");
+    rota.fails(
+        "rota submit --pool lab --require gpu=t4 -- true",
+        1,
+        "rules out the nodes of pool lab",
+    );
+
+    let shown = rota.ok("rota pools | tr -s ' '");
+    let limits = "3 CPUs a user; 1 running job(s) a user; 1h a task; nodes with gpu=a100";
+    assert!(shown.contains(limits) && shown.contains("ann default 2 8 GPUs"), "{shown}");
+}

@@ -1,9 +1,11 @@
 //! `rota status`, `nodes`, `pools` and `members`.
 
+use std::time::Duration;
+
 use rota_client::Client;
 use rota_client::home::Home;
-use rota_model::units::Mib;
-use rota_model::view::{BoundView, NodeView, PoolView};
+use rota_model::units::{Mib, Span};
+use rota_model::view::{BoundView, NodeView, PoolUserView, PoolView};
 use rota_protocol::calls::{self, GetStatus, ListMembers, ListPools, MemberView};
 use serde_json::json;
 
@@ -100,13 +102,57 @@ pub(crate) struct Pools {
 impl Pools {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let header = ["NAME", "WEIGHT", "MIN", "MAX", "SHARE", "USED", "DEMAND"];
         let fetch = async || Ok(client.call(ListPools {}).await?);
-        self.listing.show(fetch, |pools| table(header, pools.iter().map(pool_row))).await
+        self.listing.show(fetch, |pools| pool_tables(pools)).await
     }
 }
 
-fn pool_row(pool: &PoolView) -> [String; 7] {
+/// The pools, and below them their users, if there are any.
+fn pool_tables(pools: &[PoolView]) -> String {
+    let header = ["NAME", "WEIGHT", "MIN", "MAX", "SHARE", "USED", "DEMAND", "OTHER LIMITS"];
+    let of_pools = table(header, pools.iter().map(pool_row));
+    let mut users = Vec::new();
+    for pool in pools {
+        users.extend(pool.users.iter().map(|user| user_row(pool, user)));
+    }
+    if users.is_empty() {
+        return of_pools;
+    }
+    let of_users = table(["USER", "POOL", "WEIGHT", "MAX IN ALL POOLS", "SHARE", "USED"], users);
+    format!("{}\n\n{of_users}", of_pools.trim_end())
+}
+
+fn user_row(pool: &PoolView, user: &PoolUserView) -> [String; 6] {
+    [
+        user.name.to_string(),
+        pool.name.to_string(),
+        user.weight.to_string(),
+        or_dash(user.max.map(describe_bound)),
+        user.share.amount().rounded().to_string(),
+        user.used.amount().to_string(),
+    ]
+}
+
+fn other_limits(pool: &PoolView) -> Option<String> {
+    let mut limits = Vec::new();
+    if pool.priority != 0 {
+        limits.push(format!("priority {}", pool.priority));
+    }
+    limits.extend(pool.max_per_user.map(|max| format!("{} a user", describe_bound(max))));
+    limits.extend(pool.max_running_per_user.map(|jobs| format!("{jobs} running job(s) a user")));
+    let span = |seconds: f64| Duration::try_from_secs_f64(seconds).ok().map(Span);
+    limits.extend(pool.max_time_s.and_then(span).map(|time| format!("{time} a task")));
+    limits.extend(pool.max_grace_s.and_then(span).map(|grace| format!("{grace} of grace")));
+    limits.extend(pool.max_memory_mib.map(|memory| format!("{} of memory a task", Mib(memory))));
+    limits.extend(pool.require.iter().map(|(label, value)| format!("nodes with {label}={value}")));
+    limits.extend(pool.open_to.as_deref().map(|users| match users {
+        [] => "only for admins".to_owned(),
+        users => format!("only for {}", users.join(", ")),
+    }));
+    (!limits.is_empty()).then(|| limits.join("; "))
+}
+
+fn pool_row(pool: &PoolView) -> [String; 8] {
     [
         pool.name.to_string(),
         pool.weight.to_string(),
@@ -115,6 +161,7 @@ fn pool_row(pool: &PoolView) -> [String; 7] {
         pool.share.amount().rounded().to_string(),
         pool.used.amount().to_string(),
         pool.demand.amount().to_string(),
+        or_dash(other_limits(pool)),
     ]
 }
 

@@ -2,12 +2,10 @@
 
 use rota_model::Name;
 use rota_model::ask::Shape;
-use rota_model::node::NodeSpec;
+use rota_model::node::{NodeSpec, TRUST_LABEL};
 use rota_protocol::agent::Runs;
 
 use crate::records::JobRecord;
-
-const LABEL: &str = "rota.runs";
 
 fn label_value(runs: Runs) -> &'static str {
     match runs {
@@ -19,7 +17,7 @@ fn label_value(runs: Runs) -> &'static str {
 
 /// Marks a node with whose jobs its agent takes.
 pub fn label_node(spec: &mut NodeSpec, runs: Runs) {
-    spec.labels.insert(Name::new_static(LABEL), Name::new_static(label_value(runs)));
+    spec.labels.insert(Name::new_static(TRUST_LABEL), Name::new_static(label_value(runs)));
 }
 
 /// Keeps a shape to the nodes whose agents take the work of this job's owner.
@@ -37,5 +35,5 @@ pub fn required_label(user: &str, by_admin: bool) -> Option<(Name, Name)> {
         (true, false) => Runs::Everyone,
     };
     let allowed = format!("{}|{}", label_value(Runs::Everyone), label_value(also_allowed));
-    Some((Name::new_static(LABEL), allowed.into()))
+    Some((Name::new_static(TRUST_LABEL), allowed.into()))
 }

@@ -26,7 +26,7 @@ use crate::publisher::Publisher;
 use crate::read_model::{DirectoryActor, ForecastActor, Revision};
 use crate::server::ConnectionCounts;
 use crate::settings::{InForce, Settings};
-use crate::store::{Disk, Storage, begin_epoch, keys};
+use crate::store::{Disk, LearnedRecord, Storage, begin_epoch, keys};
 use crate::submission::Submitter;
 
 /// All that a manager is started with.
@@ -117,7 +117,14 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
     let notifier = Context::<NotifierActor>::new();
 
     let revision = Arc::new(Revision::default());
-    let scheduler = SchedulerActor::new(settings.clone(), revision.clone(), &metrics).start();
+    let scheduler = SchedulerActor::new(
+        settings.clone(),
+        storage.clone(),
+        stored.learned,
+        revision.clone(),
+        &metrics,
+    )
+    .start();
     let reading = setup.threads.reading.as_ref();
     let directory = start_on(reading, DirectoryActor::new(meta.epoch));
     let forecast = start_on(reading, ForecastActor::new(revision, scheduler.clone().recipient()));
@@ -226,6 +233,7 @@ struct Stored {
     jobs: Vec<(Box<Job>, Backlog)>,
     nodes: Vec<NodeRecord>,
     credentials: Vec<Credential>,
+    learned: Vec<LearnedRecord>,
 }
 
 impl Stored {
@@ -240,6 +248,7 @@ impl Stored {
             jobs: storage.all_jobs().await?,
             nodes: storage.all(keys::NODES).await?,
             credentials: storage.all(keys::CREDENTIALS).await?,
+            learned: storage.all(keys::LEARNED).await?,
         })
     }
 }

@@ -34,6 +34,8 @@ pub const POOL_DEPTH: usize = 32;
 pub const NODE_GPUS: u64 = 64;
 /// Asks that one session may have open or granted.
 pub const SESSION_ASKS: usize = 10_000_000;
+/// Different shapes among those asks.
+pub const SESSION_SHAPES: usize = 100_000;
 /// Stages in one reservation.
 pub const STAGES: usize = 256;
 /// Gangs in one reservation, over all its stages.

@@ -293,6 +293,34 @@ pub struct PoolView {
     pub used: ResourcesView,
     /// What it uses and what it waits for.
     pub demand: ResourcesView,
+    pub priority: i16,
+    pub max_per_user: Option<BoundView>,
+    /// How many jobs of one user may run at once.
+    pub max_running_per_user: Option<u32>,
+    /// The longest time limit, and the most memory, that one task may have.
+    pub max_time_s: Option<f64>,
+    pub max_memory_mib: Option<u64>,
+    /// The longest grace period that a job may ask for, if the pool sets one.
+    pub max_grace_s: Option<f64>,
+    /// The labels that its jobs' nodes must have.
+    pub require: BTreeMap<Name, Name>,
+    /// Who may submit besides admins. It is null if everyone may.
+    pub open_to: Option<Vec<Name>>,
+    /// The users who run or wait in it, and those with settings whose jobs would go here.
+    pub users: Vec<PoolUserView>,
+}
+
+/// One user of a pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+pub struct PoolUserView {
+    pub name: Name,
+    pub weight: f64,
+    /// The most that they may use in all pools together.
+    pub max: Option<BoundView>,
+    /// Their share, and what they use, in this pool.
+    pub share: ResourcesView,
+    pub used: ResourcesView,
 }
 
 /// A pool's minimum or maximum. A resource that is not bounded is null.

@@ -1,37 +1,34 @@
 //! Making, regrouping and removing demands.
 
-use rota_model::Name;
 use rota_model::ask::{Locality, Shape};
+use rota_model::{Name, limits};
 
 use crate::keys::{AccountId, ClassKey, DemandKey, PlaceId, SessionKey, ShapeKey};
 use crate::scheduler::Scheduler;
 use crate::state::ask_queue::AskQueue;
 use crate::state::demand::{Demand, DemandClass, Request};
 use crate::state::pools::common_labels;
+use crate::state::session::DemandIndex;
 use crate::state::waits::Wait;
 
 /// The most units that one call adds. It is far more than any array has tasks.
 const MOST_UNITS_AT_ONCE: u64 = u32::MAX as u64;
 
-/// One of a session's demands.
-#[derive(Clone, Copy)]
-pub(crate) struct SessionDemand {
-    pub(crate) key: DemandKey,
-    /// Its position among the session's demands.
-    pub(crate) position: u32,
-}
+/// A session with more demands than this has an index of them, and its idle ones are removed.
+const FEW_DEMANDS: usize = 16;
 
 impl Scheduler {
     /// Asks for `more` grants, or gangs, beyond those that the session already waits for.
     pub fn want(&mut self, session: SessionKey, request: &Request, more: u64) {
         if self.sessions.contains_key(session) {
-            let key = self.demand_for(session, request).key;
+            self.forget_unused_names();
+            let key = self.demand_for(session, request);
             self.set_pending(key, self.demands[key].pending + more.min(MOST_UNITS_AT_ONCE));
         }
     }
 
     /// The session's demand for `request`, which is made if there is none.
-    pub(crate) fn demand_for(&mut self, key: SessionKey, request: &Request) -> SessionDemand {
+    pub(crate) fn demand_for(&mut self, key: SessionKey, request: &Request) -> DemandKey {
         let prefer = self.place_ids(&request.prefer);
         let time_limit = request.shape.time_limit;
         let own_grace = self.sessions[key].spec.grace.unwrap_or_default();
@@ -44,16 +41,57 @@ impl Scheduler {
             pinned: self.sessions[key].spec.no_requeue && time_limit.is_some(),
             is_of_running_job: false,
         };
-        let known = &self.sessions[key].demands;
-        let position =
-            known.iter().position(|&other| self.demands[other].was_asked_as(&class, &prefer));
-        match position {
-            Some(position) => {
+        match self.find_demand(key, &class, &prefer) {
+            Some(known) => {
                 self.shapes.release(class.shape);
-                SessionDemand { key: known[position], position: position as u32 }
+                known
             }
             None => self.add_demand(key, class, prefer),
         }
+    }
+
+    fn find_demand(
+        &self,
+        key: SessionKey,
+        class: &DemandClass,
+        prefer: &[PlaceId],
+    ) -> Option<DemandKey> {
+        let session = &self.sessions[key];
+        let candidates = match &session.demand_index {
+            Some(index) => index.keys.get(&(class.shape, class.time_limit))?.as_slice(),
+            None => &session.demands,
+        };
+        candidates.iter().copied().find(|&other| self.demands[other].was_asked_as(class, prefer))
+    }
+
+    /// Removes the demands that neither wait nor have grants, once the session has twice as many as
+    /// were kept last time, or if `more` would be too many. Returns how many it has then.
+    pub(crate) fn remove_idle_demands(&mut self, key: SessionKey, more: usize) -> usize {
+        let session = &mut self.sessions[key];
+        let count = session.demands.len();
+        let Some(index) = &session.demand_index else { return count };
+        if count <= 2 * index.kept_last && count + more <= limits::SESSION_SHAPES {
+            return count;
+        }
+        for demand in std::mem::take(&mut session.demands) {
+            if self.demands[demand].pending == 0 && self.demands[demand].granted == 0 {
+                self.remove_demand(demand);
+            } else {
+                self.sessions[key].demands.push(demand);
+            }
+        }
+        self.index_demands(key);
+        self.sessions[key].demands.len()
+    }
+
+    /// Makes the session's index afresh, or drops it if the session has few demands.
+    fn index_demands(&mut self, key: SessionKey) {
+        let session = &mut self.sessions[key];
+        let mut index = DemandIndex { kept_last: session.demands.len(), ..DemandIndex::default() };
+        for &demand in &session.demands {
+            index.add(demand, &self.demands[demand]);
+        }
+        session.demand_index = (index.kept_last > FEW_DEMANDS).then(|| Box::new(index));
     }
 
     fn place_ids(&mut self, names: &[Name]) -> Box<[PlaceId]> {
@@ -65,7 +103,7 @@ impl Scheduler {
         session_key: SessionKey,
         class: DemandClass,
         prefer: Box<[PlaceId]>,
-    ) -> SessionDemand {
+    ) -> DemandKey {
         let account = self.sessions[session_key].account;
         let class_key = self.join_class(account, &class);
         let key = self.demands.insert_with_key(|key| Demand {
@@ -77,6 +115,7 @@ impl Scheduler {
             prefer,
             queue: AskQueue::default(),
             pending: 0,
+            granted: 0,
             reach: Locality::Node,
             missed_since: None,
             waits_for_locality: false,
@@ -88,9 +127,14 @@ impl Scheduler {
         });
         self.apply_pool_labels(key);
         self.gpu_mix.record(&self.shapes[self.demands[key].class.shape].fit);
-        let demands = &mut self.sessions[session_key].demands;
-        demands.push(key);
-        SessionDemand { key, position: demands.len() as u32 - 1 }
+        let session = &mut self.sessions[session_key];
+        session.demands.push(key);
+        match &mut session.demand_index {
+            Some(index) => index.add(key, &self.demands[key]),
+            None if session.demands.len() > FEW_DEMANDS => self.index_demands(session_key),
+            None => {}
+        }
+        key
     }
 
     fn join_class(&mut self, account: AccountId, class: &DemandClass) -> ClassKey {
@@ -106,7 +150,7 @@ impl Scheduler {
             return;
         }
         let old = demand.class.shape;
-        let own = demand.own_shape.unwrap_or(old);
+        let own = demand.asked_shape();
         let asked = &self.shapes[own].asked;
         let require = common_labels(&asked.require, required);
         if require == self.shapes[old].asked.require {
@@ -155,13 +199,25 @@ impl Scheduler {
     /// Removes a demand that has nothing pending or granted.
     pub(crate) fn remove_demand(&mut self, key: DemandKey) {
         self.reorder(key);
-        let demand = self.demands.remove(key).expect("a session's demands last as long as it does");
+        let demand = self.demands.remove(key).expect("a session lists only demands that exist");
         self.pools.tree.remove(demand.vertex);
         self.shapes.release(demand.class.shape);
         if let Some(own) = demand.own_shape {
             self.shapes.release(own);
         }
         self.classes.leave(demand.class_key, demand.account, demand.class, &mut self.pools.tree);
+    }
+
+    /// Forgets the places and the sets of labels that nothing names any more, once there are many.
+    pub(crate) fn forget_unused_names(&mut self) {
+        if self.nodes.places.is_due_for_sweep() {
+            let named = self.demands.values().flat_map(Demand::places);
+            self.nodes.places.sweep(named);
+        }
+        if self.nodes.requirements_are_due_for_sweep() {
+            let required = self.shapes.requirements().chain(self.gpu_mix.requirements());
+            self.nodes.sweep_requirements(required);
+        }
     }
 
     /// Changes how many units a demand waits for, other than by granting one.

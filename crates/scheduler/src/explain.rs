@@ -186,7 +186,7 @@ impl Scheduler {
                 message: format!(
                     "{needs}; there is room, but it is held for job {holder}, which is ahead"
                 ),
-                advice: advise_gap(now, gap),
+                advice: advise_gap(now, gap, demand),
             },
             Cause::Stopped(Obstacle::NoRoom) => self.describe_lack_of_room(now, key),
         }
@@ -343,8 +343,8 @@ impl Scheduler {
 }
 
 /// The longest time limit, in whole seconds, with which a job would fit in a hold's gap.
-fn advise_gap(now: Moment, gap: Gap) -> Option<String> {
-    let length = gap.length(now);
+fn advise_gap(now: Moment, gap: Gap, demand: &Demand) -> Option<String> {
+    let length = gap.length(now).checked_sub(demand.class.extra_grace)?;
     let longest = Span::secs(length.as_secs());
     (length >= SHORTEST_USEFUL_GAP)
         .then(|| format!("a --time of at most {longest} would let it run now, in the gap"))

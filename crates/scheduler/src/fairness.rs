@@ -1,7 +1,9 @@
 //! The shares of the live pools and their users.
 
-use rota_model::config::Config;
-use rota_model::view::{BoundView, PoolView};
+use std::collections::BTreeSet;
+
+use rota_model::config::{Config, DEFAULT_POOL};
+use rota_model::view::{BoundView, PoolUserView, PoolView};
 use rota_model::{Amount, Moment, Name};
 
 use crate::keys::AccountId;
@@ -50,15 +52,53 @@ impl Scheduler {
                 demands[pool] += account.waiting.load();
             }
         }
-        let shares = self.shares().pools;
+        let shares = self.shares();
+        let mut users = self.users_by_pool(&shares);
         let mut views = Vec::new();
         for (id, pool) in self.pools.pools.iter().enumerate() {
             if pool.is_configured || demands[id] != Load::ZERO {
-                views.push(pool_view(pool, shares[id], demands[id]));
+                let users = std::mem::take(&mut users[id]);
+                views.push(PoolView { users, ..pool_view(pool, shares.pools[id], demands[id]) });
             }
         }
         views.sort_by(|first, second| first.name.cmp(&second.name));
         views
+    }
+
+    /// For each pool, the users who are active in it, by name. One who has settings, and is active
+    /// nowhere, is listed where their jobs would go.
+    fn users_by_pool(&self, shares: &Shares) -> Vec<Vec<PoolUserView>> {
+        let view_of = |name: &Name| {
+            let config = self.config.users.get(name).cloned().unwrap_or_default();
+            let max = BoundView::of(config.max);
+            PoolUserView {
+                name: name.clone(),
+                weight: config.weight,
+                max,
+                ..PoolUserView::default()
+            }
+        };
+        let mut by_pool = vec![Vec::new(); self.pools.pools.len()];
+        let mut idle: BTreeSet<_> = self.config.users.keys().collect();
+        for (account, share) in self.pools.accounts.iter().zip(&shares.accounts) {
+            if account.is_active() {
+                idle.remove(&account.user);
+                by_pool[account.pool].push(PoolUserView {
+                    share: share.amount().into(),
+                    used: account.used.amount().into(),
+                    ..view_of(&account.user)
+                });
+            }
+        }
+        for name in idle {
+            if let Some(home) = self.pools.find(name).or(self.pools.find(DEFAULT_POOL)) {
+                by_pool[home].push(view_of(name));
+            }
+        }
+        for users in &mut by_pool {
+            users.sort_by(|first, second| first.name.cmp(&second.name));
+        }
+        by_pool
     }
 
     /// Everyone's share, given what they use and wait for now.
@@ -106,5 +146,14 @@ fn pool_view(pool: &Pool, share: Load, demand: Load) -> PoolView {
         share: share.amount().into(),
         used: pool.used.amount().into(),
         demand: demand.amount().into(),
+        priority: pool.config.priority,
+        max_per_user: BoundView::of(pool.config.max_per_user),
+        max_running_per_user: pool.config.max_running_per_user,
+        max_time_s: pool.config.max_time.map(|span| span.0.as_secs_f64()),
+        max_memory_mib: pool.config.max_memory.map(|memory| memory.0),
+        max_grace_s: pool.config.max_grace.map(|span| span.0.as_secs_f64()),
+        require: pool.config.require.clone(),
+        open_to: pool.config.users.clone().filter(|_| !pool.is_open),
+        users: Vec::new(),
     }
 }

@@ -52,8 +52,7 @@ impl Scheduler {
         let session = self.sessions.get_mut(key)?;
         match session.asks.remove(&ask)? {
             AskState::Granted(grant) => Some(self.free_grant(now, grant)),
-            AskState::Waiting(position) => {
-                let demand = session.demands[position as usize];
+            AskState::Waiting(demand) => {
                 let still_waiting = self.demands[demand].pending - 1;
                 self.set_pending(demand, still_waiting);
                 self.demands[demand].queue.withdraw(ask, still_waiting);
@@ -76,8 +75,8 @@ impl Scheduler {
         {
             return;
         }
-        let kind = self.task_kind(demand);
         let run_ms = (now.0 - entry.since.0).max(0) as u64;
+        let kind = self.task_kind(demand);
         let is_news = self.pools.accounts[demand.account].runs.record(kind, run_ms);
         if is_news {
             self.pools.mark_unsaved(demand.account);
@@ -98,8 +97,7 @@ impl Scheduler {
     /// What a grant was asked for.
     pub fn shape_of(&self, grant: GrantKey) -> Option<Shape> {
         let demand = &self.demands[self.ledger.entries.get(grant)?.demand];
-        let Asked { resources, require } =
-            self.shapes[demand.own_shape.unwrap_or(demand.class.shape)].asked.clone();
+        let Asked { resources, require } = self.shapes[demand.asked_shape()].asked.clone();
         Some(Shape { resources, require, time_limit: demand.class.time_limit })
     }
 
@@ -117,11 +115,14 @@ impl Scheduler {
         if let Some(ask) = found.ask {
             self.drop_ask(now, session, ask);
         }
-        let key = self.demand_for(session, request).key;
+        let key = self.demand_for(session, request);
         let need = &self.shapes[self.demands[key].class.shape].fit.need;
         self.nodes.count_runnable(need, 1);
         self.nodes.take(found.node, need, found.gpus);
-        self.mark_session_stale(session);
+        self.mark_stale(key);
+        if self.binds_demands_together(&self.sessions[session], 0) {
+            self.mark_session_stale(session);
+        }
         let placement =
             Placement { node: found.node, gpus: found.gpus, locality: Locality::Anywhere };
         let grant = self.enter_grant(now, found.since, key, found.ask, placement);
@@ -191,8 +192,8 @@ impl Scheduler {
             decisions.grants.push(grant);
         }
         let session = &self.sessions[session];
-        if !self.binds_demands_together(session) {
-            self.reorder(key);
+        if !self.binds_demands_together(session, placements.len() as u64) {
+            self.reorder_after_grant(key);
             return;
         }
         for demand in session.demands.clone() {
@@ -200,10 +201,12 @@ impl Scheduler {
         }
     }
 
-    /// Whether a grant to one of the session's demands changes what its others may have.
+    /// Whether a grant or a release changes what the session's other demands may have. If it has
+    /// left the session with just `at_turning_point` grants, its job has begun or ceased to run.
     #[inline]
-    fn binds_demands_together(&self, session: &Session) -> bool {
-        session.spec.max_running.is_some() || self.pools.limits_jobs(session.account)
+    fn binds_demands_together(&self, session: &Session, at_turning_point: u64) -> bool {
+        session.spec.max_running.is_some()
+            || (session.running == at_turning_point && self.pools.limits_jobs(session.account))
     }
 
     /// Records one grant, made at `since`, whose room has been taken from its node.
@@ -217,7 +220,8 @@ impl Scheduler {
         placement: Placement,
     ) -> Grant {
         let Placement { node, gpus, locality } = placement;
-        let demand = &self.demands[key];
+        let demand = &mut self.demands[key];
+        demand.granted += 1;
         let session = &mut self.sessions[demand.session];
         let ask = ask.unwrap_or_else(|| session.take_ask_id());
         let entry = LedgerEntry { demand: key, ask, gpus, since, node, is_revoked: false };
@@ -249,6 +253,7 @@ impl Scheduler {
         self.forget_grant_in_allotments(now, grant);
         let entry = self.ledger.entries.remove(grant).expect("a granted ask is in the ledger");
         let LedgerEntry { demand: key, gpus, since, node, .. } = entry;
+        self.demands[key].granted -= 1;
         let demand = &self.demands[key];
         let session = &mut self.sessions[demand.session];
         let shape = &self.shapes[demand.class.shape];
@@ -269,7 +274,7 @@ impl Scheduler {
             self.guarantees.entry(id).used -= load;
         }
 
-        if self.binds_demands_together(self.session(demand)) {
+        if self.binds_demands_together(self.session(demand), 0) {
             self.mark_session_stale(demand.session);
         } else {
             self.mark_stale(key);

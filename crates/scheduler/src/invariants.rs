@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use crate::keys::{ClassKey, SessionKey, ShapeKey};
+use crate::keys::{ClassKey, DemandKey, SessionKey, ShapeKey};
 use crate::load::{Load, WaitingLoad};
 use crate::scheduler::Scheduler;
 use crate::state::session::AskState;
@@ -67,6 +67,17 @@ impl Scheduler {
             assert_eq!(state, Some(&AskState::Granted(grant)), "a session has lost a grant");
             *running.entry(demand.session).or_default() += 1;
         }
+        let mut granted: HashMap<DemandKey, u64> = HashMap::default();
+        for entry in self.ledger.entries.values() {
+            *granted.entry(entry.demand).or_default() += 1;
+        }
+        for (key, demand) in &self.demands {
+            assert_eq!(
+                demand.granted,
+                granted.get(&key).copied().unwrap_or(0),
+                "a demand miscounts"
+            );
+        }
         let mut demand_count = 0;
         for (key, session) in &self.sessions {
             let job = session.spec.job;
@@ -81,6 +92,10 @@ impl Scheduler {
                 queued += in_queue;
             }
             assert_eq!(session.asks.len() as u64, granted + queued, "job {job} has a stray ask");
+            if let Some(index) = &session.demand_index {
+                let indexed: usize = index.keys.values().map(|keys| keys.len()).sum();
+                assert_eq!(indexed, session.demands.len(), "the index of job {job} has drifted");
+            }
             demand_count += session.demands.len();
         }
         assert_eq!(self.demands.len(), demand_count, "a demand belongs to no session");

@@ -11,10 +11,11 @@ use rota_model::{JobId, Moment};
 
 use crate::credit::Turn;
 
+const MILLI_PER_CPU: u64 = 1000;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
 /// A job of one CPU lets shorter ones pass for this many times its expected run time.
-const PATIENCE: f64 = 12.0;
+const PATIENCE: f64 = 24.0;
 
 /// The longest that a task is expected to run while nothing is known of its user's.
 pub(crate) const UNKNOWN_RUN: Duration = HOUR;
@@ -63,10 +64,14 @@ pub(crate) struct Standing {
 }
 
 impl SortKey {
-    /// The same key for a job that is due `patience` later. An overdue job has none left.
+    /// The same key for a job that is due `patience_ms` later. An overdue job has none left.
     #[inline]
-    pub(crate) fn with_patience(self, patience: Duration) -> Self {
-        if self.is_overdue_job() { self } else { Self { due: self.due + patience, ..self } }
+    pub(crate) fn with_patience(self, patience_ms: i64) -> Self {
+        if self.is_overdue_job() {
+            self
+        } else {
+            Self { due: Moment(self.due.0.saturating_add(patience_ms)), ..self }
+        }
     }
 
     #[inline]
@@ -81,7 +86,7 @@ pub(crate) fn sortable(value: f64) -> u64 {
     value.to_bits()
 }
 
-/// All that the order of jobs depends on, apart from their [`patience`].
+/// All that the order of jobs depends on, apart from their [`patience_ms`].
 pub(crate) struct JobFacts {
     pub(crate) id: JobId,
     pub(crate) priority: Priority,
@@ -115,15 +120,16 @@ pub(crate) fn job(order: Order, job: &JobFacts) -> SortKey {
 ///
 /// A job with no limit, whose like has not run before, cannot be told from a short one, so nothing
 /// passes it.
-pub(crate) fn patience(
+pub(crate) fn patience_ms(
     predicted: Option<Duration>,
     time_limit: Option<Duration>,
     cpu_milli: u64,
-) -> Duration {
+) -> i64 {
     let guessed = time_limit.map(|limit| limit.min(UNKNOWN_RUN));
     let expected = predicted.or(guessed).unwrap_or_default();
-    let cpus = (cpu_milli as f64 / 1000.0).max(1.0);
-    Duration::from_millis((expected.as_millis() as f64 * PATIENCE * cpus.sqrt()) as u64)
+    // Rounded, so that a user's jobs of much the same width keep the order in which they came.
+    let cpus = cpu_milli.div_ceil(MILLI_PER_CPU).next_power_of_two() as f64;
+    (expected.as_millis() as f64 * PATIENCE * cpus.sqrt()) as i64
 }
 
 /// All that the order of a pool's users depends on.

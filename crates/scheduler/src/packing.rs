@@ -79,6 +79,10 @@ impl GpuMix {
         self.kinds[..=position].sort_by_key(|kind| Reverse(kind.times_seen));
     }
 
+    pub(crate) fn requirements(&self) -> impl Iterator<Item = RequirementId> {
+        self.kinds.iter().filter_map(|kind| kind.requirement)
+    }
+
     /// The best devices for `need` on a node that has room for it.
     pub(crate) fn best_devices(&self, nodes: &Nodes, node: NodeKey, need: &Need) -> DeviceChoice {
         let free = nodes.free(node);

@@ -91,7 +91,7 @@ impl Scheduler {
         account: AccountId,
     ) -> SortKey {
         match self.pools.pool_of(account).order {
-            Order::Fair => key.with_patience(self.classes[class].patience),
+            Order::Fair => key.with_patience(self.classes[class].patience_ms),
             Order::Fifo | Order::Deadline => key,
         }
     }
@@ -119,6 +119,24 @@ impl Scheduler {
         self.reorder_class(class_key, account);
     }
 
+    /// Does what [`Self::reorder`] does, for a demand that has just been granted one unit.
+    #[inline]
+    pub(crate) fn reorder_after_grant(&mut self, key: DemandKey) {
+        let demand = &self.demands[key];
+        let account = demand.account;
+        // Where jobs go by age or by deadline, a grant moves nothing within the pool.
+        let keeps_its_place = self.pools.pool_of(account).order != Order::Fair
+            && demand.pending > 0
+            && demand.counted == demand.pending + 1
+            && !demand.is_stale;
+        if keeps_its_place {
+            self.count_as_waiting(key, demand.pending);
+            self.pools.reorder_pools_above(account);
+        } else {
+            self.reorder(key);
+        }
+    }
+
     /// Carries a change among a class's demands up to the root.
     #[inline]
     pub(crate) fn reorder_class(&mut self, class: ClassKey, account: AccountId) {
@@ -130,13 +148,14 @@ impl Scheduler {
     }
 
     /// Works out how long the tasks of the demand's class will run.
+    #[cold]
     fn predict(&mut self, key: DemandKey) {
         let demand = &self.demands[key];
         let kind = self.task_kind(demand);
         let class = &mut self.classes[demand.class_key];
         class.predicted = self.pools.accounts[demand.account].runs.predict(kind);
-        class.patience =
-            order::patience(class.predicted, demand.class.time_limit, kind.size.cpu_milli);
+        class.patience_ms =
+            order::patience_ms(class.predicted, demand.class.time_limit, kind.size.cpu_milli);
         class.needs_prediction = false;
     }
 

@@ -21,6 +21,7 @@ impl Scheduler {
             spec,
             account,
             demands: SmallVec::new(),
+            demand_index: None,
             asks: AskMap::default(),
             next_ask: 0,
             running: 0,

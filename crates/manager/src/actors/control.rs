@@ -116,7 +116,15 @@ impl ControlActor {
         self.in_force.send_modify(|in_force| in_force.mode.safe = true);
 
         let grace = self.in_force.borrow().config.longest_grace();
-        let emptied = stop_jobs(self.peers.clone(), kill, grace.saturating_add(SHUTDOWN_PATIENCE));
+        let peers = self.peers.clone();
+        let emptied = async move {
+            stop_jobs(&peers, kill, grace.saturating_add(SHUTDOWN_PATIENCE)).await?;
+            let saved = request(&peers.scheduler, ToScheduler::SaveLearned);
+            if tokio::time::timeout(SHUTDOWN_PATIENCE, saved).await.is_err() {
+                tracing::warn!("stopping, although the latest run times have not been stored");
+            }
+            Ok(())
+        };
         ctx.wait(emptied.into_actor(self).map(move |emptied, control, _| {
             match emptied {
                 Ok(()) => control.in_force.send_modify(|in_force| in_force.is_stopped = true),
@@ -141,7 +149,7 @@ async fn read_config(path: &Path, old: &Config) -> Result<Config, Failure> {
 }
 
 /// Cancels the jobs that hold grants, and waits a while for their ends. Without `kill`, it refuses.
-async fn stop_jobs(peers: ControlPeers, kill: bool, patience: Duration) -> Result<(), Failure> {
+async fn stop_jobs(peers: &ControlPeers, kill: bool, patience: Duration) -> Result<(), Failure> {
     let running = request(&peers.scheduler, ToScheduler::JobsWithGrants).await?;
     if !kill && let Some(first) = running.first() {
         let count = running.len();

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::prelude::*;
 use prometheus_client::metrics::counter::Counter;
@@ -10,12 +11,14 @@ use rota_lifecycle::job::Input;
 use rota_model::ask::RevokeReason;
 use rota_model::view::{Explanation, Reason, ResourcesView};
 use rota_model::{JobId, Moment, Name, Timestamp};
+use rota_store::Change;
 
 use super::driver::Alarm;
 use crate::messages::{Standing, ToScheduler, ToSession};
 use crate::metrics::Metrics;
 use crate::read_model::Revision;
 use crate::settings::Settings;
+use crate::store::{LearnedRecord, Storage};
 
 /// The most grants in one pass. Between passes, the other actors of the thread run.
 const GRANTS_PER_PASS: usize = 2048;
@@ -23,12 +26,20 @@ const GRANTS_PER_PASS: usize = 2048;
 /// that a call which goes through several actors waits for one pass, and not for one at each.
 const ROUNDS_BETWEEN_PASSES: usize = 8;
 
+/// What the scheduler has learned is stored this long after it changes, so that a stream of tasks
+/// costs few writes. Each record that was written adds to the rest before the next time.
+const SAVE_DELAY: Duration = Duration::from_secs(2);
+const REST_PER_RECORD: Duration = Duration::from_millis(20);
+
 /// Owns the [`Broker`], and with it the scheduler. It makes a pass whenever something has changed.
 pub(crate) struct SchedulerActor {
     broker: Broker,
     settings: Settings,
     listeners: foldhash::HashMap<JobId, Recipient<ToSession>>,
     is_pass_due: bool,
+    storage: Storage,
+    /// A save of what was learned is due, or under way.
+    is_saving: bool,
     alarm: Alarm,
     revision: Arc<Revision>,
     grants: Counter,
@@ -68,6 +79,16 @@ impl Handler<ToScheduler> for SchedulerActor {
                 reply.send(admitted.map(|()| *spec));
             }
             ToScheduler::JobsWithGrants(reply) => reply.send(self.broker.jobs_with_grants()),
+            ToScheduler::SaveLearned(reply) => {
+                let changes = self.take_learned();
+                let stored = self.storage.commit(changes);
+                ctx.spawn(stored.into_actor(self).map(|stored, _, _| {
+                    if let Err(failure) = stored {
+                        tracing::warn!(%failure, "the latest run times could not be stored");
+                    }
+                    reply.send(());
+                }));
+            }
 
             ToScheduler::Survey(wanted, reply) => {
                 reply.send(self.broker.survey(now, self.settings.clock.to_wall(now), wanted));
@@ -98,9 +119,22 @@ impl Handler<ToScheduler> for SchedulerActor {
 }
 
 impl SchedulerActor {
-    pub(crate) fn new(settings: Settings, revision: Arc<Revision>, metrics: &Metrics) -> Self {
+    pub(crate) fn new(
+        settings: Settings,
+        storage: Storage,
+        stored: Vec<LearnedRecord>,
+        revision: Arc<Revision>,
+        metrics: &Metrics,
+    ) -> Self {
+        let mut broker = Broker::new(&settings.config(), settings.epoch);
+        for LearnedRecord { saved_at, learned } in stored {
+            let ago = settings.clock.wall().since(saved_at);
+            broker.scheduler_mut().restore_learned(settings.clock.now(), ago, learned);
+        }
         Self {
-            broker: Broker::new(&settings.config(), settings.epoch),
+            broker,
+            storage,
+            is_saving: false,
             settings,
             listeners: foldhash::HashMap::default(),
             is_pass_due: false,
@@ -136,6 +170,7 @@ impl SchedulerActor {
         let is_safe = self.settings.mode().safe;
         let has_more = self.broker.pass(now, if is_safe { 0 } else { GRANTS_PER_PASS });
         self.finish_step();
+        self.save_soon(ctx);
         if has_more {
             self.pass_after(ROUNDS_BETWEEN_PASSES, ctx);
         }
@@ -144,6 +179,32 @@ impl SchedulerActor {
             actor.alarm.has_rung();
             actor.pass_after(1, ctx);
         });
+    }
+
+    /// Sees to it that anything which the scheduler has learned is stored.
+    fn save_soon(&mut self, ctx: &mut Context<Self>) {
+        if self.is_saving || !self.broker.scheduler().has_learned() {
+            return;
+        }
+        self.is_saving = true;
+        ctx.run_later(SAVE_DELAY, |actor, ctx| {
+            let changes = actor.take_learned();
+            let rest = REST_PER_RECORD * changes.len() as u32;
+            let stored = actor.storage.persist(changes);
+            let rested = async move {
+                stored.await;
+                tokio::time::sleep(rest).await;
+            };
+            ctx.spawn(rested.into_actor(actor).map(|(), actor, ctx| {
+                actor.is_saving = false;
+                actor.save_soon(ctx);
+            }));
+        });
+    }
+
+    fn take_learned(&mut self) -> Vec<Change> {
+        let clock = &self.settings.clock;
+        LearnedRecord::changes(clock.wall(), self.broker.scheduler_mut().take_learned(clock.now()))
     }
 
     /// Delivers the broker's notices, and lets the read model know that its answers are old.

@@ -27,6 +27,8 @@ pub(crate) enum ToScheduler {
     /// Gives a job its pool and that pool's defaults, or refuses it.
     Admit(Caller, JobKind, Box<JobSpec>, Outcome<JobSpec>),
     JobsWithGrants(Reply<Vec<JobId>>),
+    /// Stores what has been learned of users at once, and answers whether or not that worked.
+    SaveLearned(Reply<()>),
 
     /// From the planner.
     Survey(SurveyRequest, Reply<Survey>),

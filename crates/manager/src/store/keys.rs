@@ -21,6 +21,8 @@ pub(crate) const RESERVATIONS: &[u8] = b"r/";
 pub(crate) const SCHEDULES: &[u8] = b"s/";
 /// The pipeline that each schedule runs, by the schedule's id.
 pub(crate) const PIPELINES: &[u8] = b"l/";
+/// What the scheduler has learned, by pool and user.
+pub(crate) const LEARNED: &[u8] = b"u/";
 /// At a router: which members have each job's work.
 pub const SPREADS: &[u8] = b"f/";
 /// At a router: which member holds each reservation.
@@ -50,6 +52,11 @@ pub(crate) fn reservation(id: ReservationId) -> Vec<u8> {
 
 pub(crate) fn node(name: &Name) -> Vec<u8> {
     [NODES, name.as_bytes()].concat()
+}
+
+/// The pool's length comes first, since either name may hold any character.
+pub(crate) fn learned(pool: &Name, user: &Name) -> Vec<u8> {
+    [LEARNED, &(pool.len() as u32).to_be_bytes(), pool.as_bytes(), user.as_bytes()].concat()
 }
 
 pub(crate) fn credential(digest: &blake3::Hash) -> Vec<u8> {

@@ -5,11 +5,13 @@ mod disk;
 mod encoding;
 mod jobs;
 pub mod keys;
+mod learned;
 mod meta;
 mod storage;
 
 pub use disk::Disk;
 pub(crate) use encoding::decode;
 pub use encoding::{changes_for, put};
+pub(crate) use learned::LearnedRecord;
 pub(crate) use meta::{Meta, begin_epoch};
 pub use storage::Storage;

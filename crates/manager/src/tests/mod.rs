@@ -13,3 +13,4 @@ mod retries;
 mod rights;
 mod scripted_node;
 mod sessions;
+mod sharing;

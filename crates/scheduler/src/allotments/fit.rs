@@ -235,7 +235,11 @@ impl Scheduler {
     #[inline]
     pub(crate) fn note_grant_in_allotments(&mut self, grant: GrantKey) {
         self.allotments.grants_made += 1;
-        self.pin_if_slow(grant, self.is_preemptible(self.demand_of(grant)));
+        let demand = self.demand_of(grant);
+        let is_preemptible = self.is_preemptible(demand);
+        if !is_preemptible || self.session(demand).spec.grace.is_some() {
+            self.pin_if_slow(grant, is_preemptible);
+        }
     }
 
     /// Notes a grant from before a restart. Whether it is covered is worked out in the next pass.

@@ -36,6 +36,10 @@ impl AskQueue {
         self.asks.len() as u64 - withdrawn
     }
 
+    pub(crate) fn places(&self) -> impl Iterator<Item = PlaceId> {
+        self.asks.iter().flat_map(|ask| ask.places.iter().copied())
+    }
+
     pub(crate) fn push(&mut self, ask: Ask) {
         self.asks.push_back(ask);
     }

@@ -24,7 +24,7 @@ pub(crate) struct ClassEntry {
     pub(crate) demands: usize,
     /// How long its tasks are expected to run, and the patience that follows from that.
     pub(crate) predicted: Option<Duration>,
-    pub(crate) patience: Duration,
+    pub(crate) patience_ms: i64,
     /// It is new, or one of its tasks has ended since those two were worked out.
     pub(crate) needs_prediction: bool,
     /// What stopped it when a pass last tried it.
@@ -45,7 +45,7 @@ impl Classes {
                 vertex: tree.add(account_vertex, None),
                 demands: 0,
                 predicted: None,
-                patience: Duration::ZERO,
+                patience_ms: 0,
                 needs_prediction: true,
                 obstacle: None,
             })

@@ -38,6 +38,8 @@ pub(crate) struct Demand {
     pub(crate) queue: AskQueue,
     /// How many units it waits for.
     pub(crate) pending: u64,
+    /// How many grants it has.
+    pub(crate) granted: u64,
     /// How far from its preferred places it will go without waiting.
     pub(crate) reach: Locality,
     /// Since when it has found nothing within its reach.
@@ -106,13 +108,23 @@ impl Demand {
         self.class.longest_stay().map_or(Moment::NEVER, |stay| start + stay)
     }
 
+    /// The shape that it asked for, before its pool had a say.
+    pub(crate) fn asked_shape(&self) -> ShapeKey {
+        self.own_shape.unwrap_or(self.class.shape)
+    }
+
     /// Whether it is the demand for a request of this class, as that is before any pool has a say.
     pub(crate) fn was_asked_as(&self, class: &DemandClass, prefer: &[PlaceId]) -> bool {
-        self.own_shape.unwrap_or(self.class.shape) == class.shape
+        self.asked_shape() == class.shape
             && self.class.time_limit == class.time_limit
             && self.class.gang == class.gang
             && self.class.exclude == class.exclude
             && *self.prefer == *prefer
+    }
+
+    /// Every place that it, or an ask in its queue, names.
+    pub(crate) fn places(&self) -> impl Iterator<Item = PlaceId> {
+        self.prefer.iter().chain(&self.class.exclude).copied().chain(self.queue.places())
     }
 
     /// The places of the next unit: those of a framework's first ask, or a batch job's own.

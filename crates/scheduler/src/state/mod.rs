@@ -11,6 +11,7 @@ pub(crate) mod guarantees;
 pub(crate) mod holds;
 pub(crate) mod index;
 pub(crate) mod ledger;
+pub(crate) mod names;
 pub(crate) mod nodes;
 pub(crate) mod obstacle;
 pub(crate) mod order_tree;

@@ -12,6 +12,7 @@ use crate::keys::{CounterId, NodeKey, PlaceId, RackId, RequirementId};
 use crate::load::Load;
 use crate::room::{GpuSet, Need, Room, WHOLE_GPU, quantity};
 use crate::state::index::{Index, RoomSummary, flags};
+use crate::state::names::Numbering;
 use crate::state::places::Places;
 
 const MILLI_PER_CPU: u64 = 1000;
@@ -29,7 +30,9 @@ pub(crate) struct Nodes {
     pub(crate) places: Places,
     counter_ids: HashMap<Name, CounterId>,
     counters: Vec<Counter>,
-    requirements: Vec<Labels>,
+    requirement_ids: Numbering<Labels>,
+    /// By their numbers. One whose number is not in use is left from an earlier use.
+    pub(crate) requirements: Vec<Labels>,
     /// The total of the open nodes.
     capacity: Load,
     /// A bound on the room of every node that has gained some since [`Self::take_gained`].
@@ -127,7 +130,7 @@ impl Nodes {
 
     fn lasting_flags(&self, node: NodeKey, total: &Room) -> u64 {
         let own = if total.devices.is_empty() { flags::NO_GPUS } else { 0 };
-        let met = (0..self.requirements.len()).filter(|&id| self.meets(node, id));
+        let met = self.requirement_ids.numbers().filter(|&id| self.meets(node, id));
         met.fold(own, |bits, id| bits | flags::requirement(id))
     }
 
@@ -256,6 +259,7 @@ impl Nodes {
         fit.requirement.is_none_or(|id| self.meets(node, id))
     }
 
+    #[inline(never)]
     pub(crate) fn meets(&self, node: NodeKey, requirement: RequirementId) -> bool {
         has_labels(self.spec(node), &self.requirements[requirement])
     }
@@ -366,11 +370,12 @@ impl Nodes {
 
     /// The number of a set of labels. A new one is matched against every node.
     fn requirement_id(&mut self, labels: &Labels) -> RequirementId {
-        if let Some(id) = self.requirements.iter().position(|known| known == labels) {
+        if let Some(id) = self.requirement_ids.get(labels) {
             return id;
         }
-        let id = self.requirements.len();
-        self.requirements.push(labels.clone());
+        let id = self.requirement_ids.add(labels);
+        self.requirements.resize(self.requirements.len().max(id + 1), Labels::new());
+        self.requirements[id] = labels.clone();
         for node in self.keys() {
             if self.meets(node, id) {
                 self.states[node.index()].flags |= flags::requirement(id);
@@ -378,6 +383,19 @@ impl Nodes {
             }
         }
         id
+    }
+
+    pub(crate) fn requirements_are_due_for_sweep(&self) -> bool {
+        self.requirement_ids.is_due_for_sweep()
+    }
+
+    /// Forgets the sets of labels that are not among those `in_use`, and the flags that they set.
+    pub(crate) fn sweep_requirements(&mut self, in_use: impl Iterator<Item = RequirementId>) {
+        self.requirement_ids.sweep(in_use);
+        for node in self.keys() {
+            self.states[node.index()].flags = self.lasting_flags(node, self.total(node));
+            self.reindex(node);
+        }
     }
 
     /// Panics unless the indexes and the sums agree with the nodes.

@@ -1,14 +1,14 @@
 //! The names of nodes and racks, as asks use them to prefer or exclude a place.
 
-use foldhash::HashMap;
 use rota_model::Name;
 
 use crate::keys::{NodeKey, PlaceId, RackId, ShapeKey};
+use crate::state::names::Numbering;
 
-/// Every name that a node, a rack or an ask has used, and the racks.
+/// The names that nodes, racks and asks use, and the racks.
 #[derive(Default)]
 pub(crate) struct Places {
-    ids: HashMap<Name, PlaceId>,
+    ids: Numbering<Name>,
     places: Vec<Place>,
     racks: Vec<Rack>,
 }
@@ -36,17 +36,31 @@ pub(crate) struct Rack {
 impl Places {
     /// The number of a name, which is given one if it is new.
     pub(crate) fn id(&mut self, name: &Name) -> PlaceId {
-        if let Some(&id) = self.ids.get(name) {
-            return id;
+        let id = self.ids.get(name).unwrap_or_else(|| self.ids.add(name));
+        if id == self.places.len() {
+            self.places.push(Place::default());
         }
-        let id = self.places.len() as PlaceId;
-        self.places.push(Place::default());
-        self.ids.insert(name.clone(), id);
-        id
+        id as PlaceId
+    }
+
+    pub(crate) fn is_due_for_sweep(&self) -> bool {
+        self.ids.is_due_for_sweep()
+    }
+
+    /// Forgets each name that is no node's or rack's, and is not among those `named`.
+    pub(crate) fn sweep(&mut self, named: impl Iterator<Item = PlaceId>) {
+        let real = (0..self.places.len()).filter(|&id| self.places[id].rack.is_some());
+        self.ids.sweep(real.chain(named.map(|id| id as usize)));
+    }
+
+    /// How many numbers have ever been in use at once.
+    #[cfg(test)]
+    pub(crate) fn most_in_use(&self) -> usize {
+        self.places.len()
     }
 
     pub(crate) fn known_id(&self, name: &Name) -> Option<PlaceId> {
-        self.ids.get(name).copied()
+        self.ids.get(name).map(|id| id as PlaceId)
     }
 
     #[inline]

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
 use rota_model::job::Priority;
 use rota_model::{JobId, Moment, Name, ReservationId};
 use smallvec::SmallVec;
 
-use crate::keys::{AccountId, DemandKey, GrantKey};
+use crate::keys::{AccountId, DemandKey, GrantKey, ShapeKey};
 use crate::state::ask_map::AskMap;
+use crate::state::demand::Demand;
 
 /// Whose a session is, and the settings that apply to all of its asks.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +38,8 @@ pub(crate) struct Session {
     pub(crate) spec: SessionSpec,
     pub(crate) account: AccountId,
     pub(crate) demands: SmallVec<[DemandKey; 2]>,
+    /// A way to find one of them without a search, once there are many.
+    pub(crate) demand_index: Option<Box<DemandIndex>>,
     /// Its grants, and a framework's waiting asks. A batch job's waiting tasks are only counted.
     pub(crate) asks: AskMap<AskState>,
     /// The id of a batch job's next grant.
@@ -53,12 +57,26 @@ pub(crate) struct Session {
     pub(crate) is_early: bool,
 }
 
+/// The demands of a session that has many, by the shape and the time limit that they asked for.
+#[derive(Default)]
+pub(crate) struct DemandIndex {
+    pub(crate) keys: HashMap<(ShapeKey, Option<Duration>), SmallVec<[DemandKey; 1]>>,
+    /// How many demands the session had when the idle ones were last removed.
+    pub(crate) kept_last: usize,
+}
+
 /// How far one ask has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AskState {
-    /// It is in the queue of the demand at this position among the session's.
-    Waiting(u32),
+    /// It is in this demand's queue.
+    Waiting(DemandKey),
     Granted(GrantKey),
+}
+
+impl DemandIndex {
+    pub(crate) fn add(&mut self, key: DemandKey, demand: &Demand) {
+        self.keys.entry((demand.asked_shape(), demand.class.time_limit)).or_default().push(key);
+    }
 }
 
 impl Session {

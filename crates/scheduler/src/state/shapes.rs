@@ -7,7 +7,7 @@ use rota_model::Resources;
 use rota_model::ask::Shape;
 use slotmap::SlotMap;
 
-use crate::keys::ShapeKey;
+use crate::keys::{RequirementId, ShapeKey};
 use crate::load::Load;
 use crate::state::index::RoomSummary;
 use crate::state::nodes::{Fit, Labels, Nodes};
@@ -106,6 +106,10 @@ impl Shapes {
             marked.retain(|&(_, key)| self.all.contains_key(key));
         }
         self.marked = marked;
+    }
+
+    pub(crate) fn requirements(&self) -> impl Iterator<Item = RequirementId> {
+        self.all.values().filter_map(|shape| shape.fit.requirement)
     }
 
     /// Whether anything that is waited for may fit.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use rota_model::ask::{Ask, AskBatch, Locality};
 use rota_model::node::NodeSpec;
-use rota_model::{Amount, Name, Resources};
+use rota_model::{Amount, Name, Resources, limits};
 
-use super::cluster::{Cluster, map_slots, request};
+use super::cluster::{Cluster, lasting, map_slots, request};
 use crate::{NodeKey, SessionKey};
 
 /// Two racks, each of two nodes.
@@ -103,4 +103,64 @@ fn slot_limits_follow_their_precedence() {
     assert_eq!(offered(&cluster), [8, 3]);
     cluster.scheduler.set_slot_limits(NodeKey(0), BTreeMap::new());
     assert_eq!(offered(&cluster), [5, 3]);
+}
+
+/// One ask for each id, each with a time limit of its own.
+fn asks_with_own_limits(ids: std::ops::Range<u64>) -> AskBatch {
+    let ask = |(id, shape)| Ask { id, shape, preferred: 0, places: Default::default() };
+    AskBatch {
+        shapes: ids.clone().map(|id| lasting(request(map_slots(1)), 1 + id).shape).collect(),
+        asks: ids.zip(0..).map(ask).collect(),
+        places: Vec::new(),
+    }
+}
+
+#[test]
+fn shapes_are_bounded_and_those_that_are_done_with_do_not_count() {
+    let (mut cluster, session) = racks("", 1);
+    let most = limits::SESSION_SHAPES as u64;
+    let refusal = cluster.scheduler.ask(session, asks_with_own_limits(0..most + 1)).unwrap_err().0;
+    assert!(refusal.contains("100000 different sizes"), "{refusal}");
+
+    for id in 0..300 {
+        cluster.scheduler.ask(session, asks_with_own_limits(id..id + 1)).unwrap();
+        assert_eq!(cluster.run().len(), 1);
+        // The first grant is kept, and so must its demand be.
+        if id > 0 {
+            cluster.release(session, id);
+        }
+        assert!(cluster.scheduler.demands.len() < 40);
+    }
+    cluster.scheduler.ask(session, asks_with_own_limits(1..most)).unwrap();
+    assert!(cluster.scheduler.ask(session, asks_with_own_limits(most..most + 1)).is_err());
+}
+
+#[test]
+fn names_that_nothing_uses_are_forgotten_and_the_others_still_hold() {
+    let (mut cluster, session) = racks("", 1);
+    let mut waiting = asks(0..1, &[], &["later"]);
+    waiting.shapes[0].require.insert("disk".into(), "fast".into());
+    cluster.scheduler.ask(session, waiting).unwrap();
+    for number in 0..10_000 {
+        let mut passing = request(map_slots(1));
+        passing.prefer.push(format!("host{number}").into());
+        passing.shape.require.insert("run".into(), number.to_string().into());
+        let spec = cluster.spec("other");
+        let job = cluster.scheduler.open_session(spec);
+        cluster.scheduler.want(job, &passing, 1);
+        cluster.scheduler.close_session(cluster.now, job);
+    }
+    let nodes = &cluster.scheduler.nodes;
+    assert!(nodes.places.most_in_use() < 2000 && nodes.requirements.len() < 2000);
+
+    for (name, grants) in [("later", 0), ("last", 1)] {
+        let labels = [("disk".into(), "fast".into())].into();
+        cluster.add(NodeSpec {
+            name: name.into(),
+            labels,
+            resources: map_slots(1),
+            ..NodeSpec::default()
+        });
+        assert_eq!(cluster.run().len(), grants);
+    }
 }

@@ -27,15 +27,21 @@ impl Pools {
         let key = self.tree.first_key(account.vertex).map(|job| self.account_key(id, job));
         self.tree.set_key(account.vertex, key);
 
-        if self.pools.len() == 1 {
+        self.reorder_pools_above(id);
+    }
+
+    /// Carries a change in the account's key, or in its use, from its pool up to the root.
+    #[inline]
+    pub(crate) fn reorder_pools_above(&mut self, id: AccountId) {
+        if let [only] = self.pools.as_slice() {
             // The only pool has no rival, so any key will do.
-            let only = self.pools[account.pool].vertex;
-            if key.is_none() || self.tree.first_key(ROOT).is_none() {
-                self.tree.set_key(only, self.tree.first_key(only));
+            let first_job = self.tree.first_key(only.vertex);
+            if first_job.is_none() || self.tree.first_key(ROOT).is_none() {
+                self.tree.set_key(only.vertex, first_job);
             }
             return;
         }
-        let mut next = Some(account.pool);
+        let mut next = Some(self.accounts[id].pool);
         while let Some(pool) = next.map(|pool| &self.pools[pool]) {
             let first_job = self.tree.first_key(pool.vertex);
             let key = first_job.map(|job| {
@@ -90,7 +96,8 @@ impl Pools {
     pub(crate) fn account_key(&self, id: AccountId, job: SortKey) -> SortKey {
         let account = &self.accounts[id];
         let pool = &self.pools[account.pool];
-        if pool.order != Order::Fair {
+        // The only account has no rival.
+        if pool.order != Order::Fair || self.accounts.len() == 1 {
             return job;
         }
         let dominant_share = self.cluster.dominant(account.used) + account.past_share;

@@ -7,7 +7,7 @@ use rota_model::config::{Config, DEFAULT_POOL, Order, Policy, PoolConfig, UserCo
 use rota_model::{Moment, Name};
 
 use crate::keys::{AccountId, PoolId, UserId};
-use crate::load::Scale;
+use crate::load::{Load, Scale};
 use crate::state::accounts::{Account, User};
 use crate::state::order_tree::{OrderTree, ROOT};
 use crate::state::pools::pool::{Pool, inherit};
@@ -40,6 +40,7 @@ pub(crate) struct Pools {
     pub(crate) any_preempts: bool,
     pub(super) any_has_half_life: bool,
     any_limits_jobs: bool,
+    pub(super) any_has_max: bool,
     /// Whether any pool sets `max_per_user`, or any user a `max`.
     pub(super) any_limits_users: bool,
     /// Whether some user waited in several open pools when the weights were last worked out.
@@ -83,6 +84,7 @@ impl Pools {
 
         self.any_preempts = self.pools.iter().any(|pool| pool.config.preempt_after.is_some());
         self.any_has_half_life = self.pools.iter().any(|pool| pool.config.half_life.is_some());
+        self.any_has_max = self.pools.iter().any(|pool| pool.max != Load::UNBOUNDED);
         self.any_limits_jobs = self.pools.iter().any(|pool| pool.limits_jobs);
         self.any_limits_users = self.pools.iter().any(|pool| pool.max_per_user.is_some())
             || config.users.values().any(|user| User::new(Some(user)).max.is_some());
@@ -146,6 +148,10 @@ impl Pools {
         self.account_ids.insert((pool, user_id), id);
         let vertex = self.tree.add(self.pools[pool].vertex, None);
         let account = Account::new(user.clone(), user_id, pool, vertex, now);
+        if self.accounts.len() == 1 {
+            // The first account had no rival, and so no key of its own.
+            self.refreshed_at = None;
+        }
         self.accounts.push(Account { weight: self.users[user_id].weight, ..account });
         id
     }

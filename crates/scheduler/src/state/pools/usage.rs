@@ -30,6 +30,9 @@ impl Pools {
     /// The first limit that the account would pass by taking `more`.
     #[inline]
     pub(crate) fn ceiling_passed(&self, id: AccountId, more: Load) -> Option<Ceiling> {
+        if !self.any_has_max && !self.any_limits_users {
+            return None;
+        }
         let account = &self.accounts[id];
         for pool_id in self.pools_above(id) {
             let pool = &self.pools[pool_id];
