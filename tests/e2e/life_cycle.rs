@@ -51,3 +51,17 @@ fn more_memory_for_a_retry_is_counted_for_the_retried_task_alone() {
     let column = rows.next().unwrap().iter().position(|name| *name == "memory_mib").unwrap();
     assert_eq!(rows.map(|row| row[column]).collect::<Vec<_>>(), ["100", "100", "4000", "100"]);
 }
+
+#[test]
+fn logs_says_that_it_waits_for_a_node_that_is_away() {
+    let rota = Rota::listening("", "");
+    let agent = rota.join("far", "--cpus 1");
+    rota.ok("rota run --prefer far -- echo kept");
+    drop(agent);
+    let mut logs = rota.background("exec rota logs 1 >printed 2>complaints");
+    until(|| rota.read("complaints").contains("node far is not connected; waiting"));
+
+    let _agent = rota.join("far", "--cpus 1");
+    assert_eq!(logs.code(), 0);
+    assert_eq!(rota.read("printed"), "kept\n");
+}

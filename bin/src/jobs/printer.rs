@@ -20,6 +20,8 @@ use crate::output;
 const LONGEST_LINE: usize = 16 << 20;
 /// How long to wait for a node that holds output to connect again.
 const NODE_PATIENCE: Duration = Duration::from_secs(30);
+/// A wait for a node that is longer than this is explained.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Which of a task's streams are printed.
@@ -225,10 +227,20 @@ async fn read_chunk(
         (client, chunk)
     }
     let read = |client| try_once(client, call.clone());
+    let mut explain_at = Some(Instant::now() + SILENT_WAIT);
+    let explain_once = |failure: &Failure, _| {
+        if explain_at.take_if(|moment| *moment <= Instant::now()).is_some() {
+            let seconds = NODE_PATIENCE.as_secs();
+            output::note(format_args!(
+                "{failure}; waiting up to {seconds} s for the output that it keeps"
+            ));
+        }
+    };
     let (_, chunk) = read
         .retry(ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times())
         .context(client)
         .when(|failure| failure.code == Code::Unavailable && Instant::now() < give_up_at)
+        .notify(explain_once)
         .await;
     chunk
 }
