@@ -100,9 +100,11 @@ impl Manager {
         let services = self.0.clone();
         let (reply, answer) = reply_channel();
         let detach = move || {
-            actix_rt::spawn(async move {
+            // Boxed, since tokio aligns its tasks, and glibc seldom uses an aligned block again. A
+            // large one for each submission would leave a hole beside each waiting job.
+            actix_rt::spawn(Box::pin(async move {
                 reply.send(call.serve(&services, &caller).await.map(finish));
-            });
+            }));
         };
         match thread {
             Some(thread) => {
