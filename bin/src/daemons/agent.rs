@@ -60,8 +60,16 @@ impl Agent {
             // If this fails, the file still has the managers that were known before.
             _ = write_secret(&membership_file, &membership);
         });
-        rota_agent::run(rota_agent::Options { folder, manager, spec, gpu_ids, runs, remember })
-            .await
+        rota_agent::run(rota_agent::Options {
+            folder,
+            manager,
+            spec,
+            gpu_ids,
+            runs,
+            remember,
+            on_join: None,
+        })
+        .await
     }
 
     /// Reads what the agent kept, and stores what a ticket changes. The manager's own agent has no login.

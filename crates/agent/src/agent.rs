@@ -57,6 +57,8 @@ pub struct Options {
     pub runs: Runs,
     /// Is given the login whenever it gains the addresses of more managers.
     pub remember: Box<dyn Fn(&Login)>,
+    /// Is called once, when a manager has first taken the node.
+    pub on_join: Option<Box<dyn FnOnce()>>,
 }
 
 /// Returns only if the manager turns the node away, or the folder cannot be used.
@@ -203,8 +205,14 @@ impl Agent {
         self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
 
         let Options { spec, runs, .. } = &self.options;
-        let report =
-            Report { spec: spec.clone(), runs: *runs, agent: self.id, keeper: keeper_id, held };
+        let report = Report {
+            spec: spec.clone(),
+            runs: *runs,
+            agent: self.id,
+            keeper: keeper_id,
+            held,
+            version: Some(env!("CARGO_PKG_VERSION").into()),
+        };
         manager.writer.send(&FromAgent::Report(Document::new(&report))).await?;
         tracing::info!(node = %spec.name, resources = %spec.resources, "connected to the manager");
         Ok(manager)
@@ -274,6 +282,9 @@ impl Agent {
         }
         // Anything but a refusal shows that the manager has taken the node's report.
         self.dialling_since = None;
+        if let Some(on_join) = self.options.on_join.take() {
+            on_join();
+        }
         Ok(())
     }
 

@@ -2,11 +2,13 @@
 
 mod bounds;
 mod command;
+mod mail;
 mod spec;
 mod submission;
 
 pub use command::{
     Command, Environment, Output, ProcessSettings, REMOVED_FOLDER, ResourceLimit, TerminalSize,
 };
+pub use mail::{Mail, MailEvent, PipelineMail};
 pub use spec::{JobSpec, Priority, Warning};
 pub use submission::{List, Submission, validate_snapshot};

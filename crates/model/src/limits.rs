@@ -57,6 +57,24 @@ pub const SNAPSHOT_BYTES: usize = 48 * MIB;
 pub const PIPELINE_JOBS: usize = 1000;
 /// Schedules in one cluster.
 pub const SCHEDULES: usize = 10_000;
+/// Schedules of one user.
+pub const USER_SCHEDULES: usize = 1000;
+/// Jobs that one user's schedules may submit at once.
+pub const SCHEDULED_JOBS_AT_ONCE: u32 = 3000;
+/// Jobs that they may submit each minute after that.
+pub const SCHEDULED_JOBS_PER_MINUTE: u32 = 1000;
+/// `--notify` commands of one user that run at a time.
+pub const RUNNING_NOTIFICATIONS: usize = 4;
+/// Those that may wait for their turn.
+pub const WAITING_NOTIFICATIONS: usize = 10_000;
+/// Addresses of one job's mail.
+pub const MAIL_ADDRESSES: usize = 20;
+/// Messages about one user's jobs that are sent at once.
+pub const MAILS_AT_ONCE: u32 = 50;
+/// Those that are sent each hour after that. What waits meanwhile is joined into one.
+pub const MAILS_PER_HOUR: u32 = 120;
+/// Events of one user's jobs that may wait to be mailed.
+pub const WAITING_MAILS: usize = 10_000;
 /// Tokens and web sessions of one user.
 pub const USER_TOKENS: usize = 10_000;
 /// A framework's whole command, which is more than all of its parts may add up to.

@@ -131,6 +131,8 @@ pub struct JobView {
     pub at_risk: Option<String>,
     /// Each run of its `--notify` command.
     pub notifications: Vec<NotificationView>,
+    /// It runs a `--notify` command, and is listed only on request.
+    pub is_notification: bool,
     pub tags: BTreeMap<Name, String>,
 }
 
@@ -232,6 +234,8 @@ pub struct NodeView {
     /// Why it takes no work, if it does not.
     pub reason: Option<String>,
     pub rack: Name,
+    /// The release of its agent. The first releases do not say.
+    pub version: Option<Name>,
     pub total: ResourcesView,
     pub used: ResourcesView,
     pub labels: BTreeMap<Name, Name>,

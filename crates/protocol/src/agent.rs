@@ -88,6 +88,8 @@ pub struct Report {
     /// While this is the same, a process that is not held was never started, or was forgotten.
     pub keeper: Uuid,
     pub held: Vec<Held>,
+    /// The agent's release.
+    pub version: Option<Name>,
 }
 
 /// Whose jobs an agent takes.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use clap::{CommandFactory, Parser};
 use rota_model::ask::Gang;
-use rota_model::job::{JobSpec, Priority, Warning};
+use rota_model::job::{JobSpec, Mail, MailEvent, Priority, Warning};
 use rota_model::reservation::IdOrName;
 use rota_model::units::{Mib, Milli, Span};
 use rota_model::{Invalid, Name, TaskSet, Timestamp, invalid};
@@ -103,6 +103,12 @@ pub struct JobOptions {
     /// A line of shell to run, with the event as JSON on stdin, when the job ends or is at risk
     #[arg(long, value_name = "COMMAND")]
     notify: Option<String>,
+    /// Send mail to these addresses when the job fails, or as --mail-on says
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    mail: Vec<String>,
+    /// When to send mail: any of begin, end and fail [default: fail]
+    #[arg(long, value_name = "EVENTS", value_delimiter = ',')]
+    mail_on: Vec<MailEvent>,
     /// Set a variable
     #[arg(long, value_name = "K=V")]
     pub(crate) env: Vec<OsString>,
@@ -176,6 +182,8 @@ impl JobOptions {
             chdir: self.chdir.or(defaults.chdir),
             send: self.send.or(defaults.send),
             notify: self.notify.or(defaults.notify),
+            mail: if self.mail.is_empty() { defaults.mail } else { self.mail },
+            mail_on: if self.mail_on.is_empty() { defaults.mail_on } else { self.mail_on },
             env: joined(defaults.env, self.env),
             key: self.key.or(defaults.key),
             hold: self.hold || defaults.hold,
@@ -215,6 +223,7 @@ impl JobOptions {
             retry_mem: self.retry_mem,
             max_fails: self.max_fails,
             notify: self.notify,
+            mail: Mail::from_options(self.mail, self.mail_on, spec.mail),
             no_requeue: self.no_requeue || spec.no_requeue,
             prefer: self.prefer,
             wait_for_node: self.wait_for_node,

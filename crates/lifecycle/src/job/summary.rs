@@ -132,6 +132,7 @@ impl Job {
             deadline: spec.deadline,
             reservation: spec.reservation,
             at_risk: progress.at_risk.clone(),
+            is_notification: self.record.is_notification,
             tags: spec.tags.clone(),
             ..JobView::default()
         };

@@ -48,13 +48,14 @@ impl Node {
             return effects.push(Effect::Answer(reply.with(Err(refusal))));
         }
 
-        let Report { mut spec, runs, agent, keeper, held } = report;
+        let Report { mut spec, runs, agent, keeper, held, version } = report;
         // An agent speaks only for the node that it signed in as, whatever its report says.
         spec.name = self.name().clone();
         let before = self.record.clone();
         let is_new_keeper = before.keeper != keeper;
         self.record.spec = spec;
         self.record.runs = runs;
+        self.record.version = version;
         self.record.agent = agent;
         self.record.keeper = keeper;
         self.record.lost = false;

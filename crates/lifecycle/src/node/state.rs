@@ -194,6 +194,7 @@ impl Node {
             state,
             reason,
             rack: spec.rack(),
+            version: self.record.version.clone(),
             labels: spec.labels.clone(),
             total: spec.resources.amount.into(),
             ..NodeView::default()

@@ -18,6 +18,9 @@ pub struct JobRecord {
     pub spec: JobSpec,
     pub tasks: TaskSet,
     pub is_array: bool,
+    /// The manager made it, to run a `--notify` command.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_notification: bool,
     /// A digest of the user and their key, nonce or session handle, by which a repeat is known.
     pub key: Option<blake3::Hash>,
     pub env: Option<BlobId>,
@@ -42,6 +45,7 @@ impl JobRecord {
             by_admin: owner.is_admin(),
             submitted_at,
             is_array: array.is_some() || tasks.count() > 1,
+            is_notification: false,
             spec,
             tasks,
             key: None,

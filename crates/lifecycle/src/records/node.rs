@@ -13,6 +13,9 @@ use uuid::Uuid;
 pub struct NodeRecord {
     pub spec: NodeSpec,
     pub runs: Runs,
+    /// The release of its agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Name>,
     /// Nil until an agent has reported.
     pub agent: Uuid,
     pub keeper: Uuid,

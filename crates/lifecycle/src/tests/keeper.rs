@@ -31,6 +31,7 @@ impl Keeper {
             agent: Uuid::max(),
             keeper: Uuid::max(),
             held: self.held.values().cloned().collect(),
+            ..Report::default()
         }
     }
 

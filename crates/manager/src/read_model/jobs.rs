@@ -31,7 +31,7 @@ impl JobList {
             Some(old) => job.notifications.clone_from(&old.notifications),
             None => self.note_last_job(&job),
         }
-        *self.counts.of(job.state) += 1;
+        *self.counts.of(job.state) += weight(&job);
         self.pending_tasks += job.tasks.pending;
         let job = Arc::new(job);
         self.jobs.insert(job.id, job.clone());
@@ -81,7 +81,7 @@ impl JobList {
     fn take(&mut self, job: JobId) -> Option<Arc<JobView>> {
         let old = self.jobs.remove(&job)?;
         let count = self.counts.of(old.state);
-        *count = count.strict_sub(1);
+        *count = count.strict_sub(weight(&old));
         self.pending_tasks = self.pending_tasks.strict_sub(old.tasks.pending);
         Some(old)
     }
@@ -115,8 +115,17 @@ impl JobList {
     }
 }
 
+/// What a job adds to the counts. One that runs a `--notify` command counts only until it ends.
+fn weight(job: &JobView) -> u64 {
+    u64::from(!(job.is_notification && job.state.is_finished()))
+}
+
 fn matches(query: &ListJobs, job: &JobView) -> bool {
-    (query.states.is_empty() || query.states.contains(&job.state))
+    let names_their_tag = |(name, _): &(Name, String)| name == tags::EVENT || name == tags::ABOUT;
+    let wants_notifications =
+        query.notifications || query.tag.as_ref().is_some_and(names_their_tag);
+    (wants_notifications || !job.is_notification)
+        && (query.states.is_empty() || query.states.contains(&job.state))
         && query.user.as_ref().is_none_or(|user| *user == job.user)
         && query.pool.as_ref().is_none_or(|pool| *pool == job.pool)
         && query.tag.as_ref().is_none_or(|(name, text)| job.tags.get(name) == Some(text))

@@ -221,8 +221,13 @@ impl Harness {
         let began = Instant::now();
         while !condition().await {
             if began.elapsed().as_secs() >= 3600 {
-                let mut jobs =
-                    self.call(ListJobs { limit: usize::MAX, ..ListJobs::default() }).await;
+                let mut jobs = self
+                    .call(ListJobs {
+                        limit: usize::MAX,
+                        notifications: true,
+                        ..ListJobs::default()
+                    })
+                    .await;
                 jobs.retain(|job| !job.state.is_finished());
                 panic!(
                     "it never happened; at {} there were {jobs:?} and {:?}",

@@ -60,7 +60,9 @@ impl Harness {
     }
 
     async fn jobs_named(&self, name: &str) -> Vec<JobView> {
-        let jobs = self.call(ListJobs { limit: usize::MAX, ..ListJobs::default() }).await;
+        let jobs = self
+            .call(ListJobs { limit: usize::MAX, notifications: true, ..ListJobs::default() })
+            .await;
         jobs.into_iter().rev().filter(|job| job.name == name).collect()
     }
 

@@ -55,6 +55,8 @@ pub struct Config {
     pub admins: Vec<Name>,
     /// A socket on which the other accounts of the manager's machine reach it, as themselves.
     pub shared_socket: Option<std::path::PathBuf>,
+    /// The program that sends a message, with its arguments. It reads the message on stdin.
+    pub mail_command: Vec<String>,
     pub nodes: NodesConfig,
     pub slots: SlotsConfig,
     pub locality: LocalityConfig,
@@ -97,6 +99,7 @@ impl Default for Config {
             policy: Policy::Default,
             admins: Vec::new(),
             shared_socket: None,
+            mail_command: vec!["sendmail".to_owned(), "-t".to_owned()],
             nodes: NodesConfig::default(),
             slots: SlotsConfig::default(),
             locality: LocalityConfig::default(),
@@ -158,6 +161,10 @@ impl Config {
                 let least = Span(SHORTEST_TIMEOUT);
                 return Err((vec![key], invalid!("it is {timeout}, and must be at least {least}")));
             }
+        }
+        if self.mail_command.first().is_none_or(String::is_empty) {
+            let advice = invalid!("it needs a program; write [\"sendmail\", \"-t\"]");
+            return Err((vec!["mail_command"], advice));
         }
         self.reservations.validate().map_err(|fault| below(&["reservations"], fault))?;
         self.validate_federation()?;

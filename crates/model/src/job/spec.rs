@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::mail::Mail;
 use crate::ask::{Gang, Shape};
 use crate::reservation::IdOrName;
 use crate::units::Milli;
@@ -36,6 +37,8 @@ pub struct JobSpec {
     pub retry_mem: Option<Milli>,
     /// A line of shell that is run, with the event as JSON on stdin, when the job ends or is at risk.
     pub notify: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Box<Mail>>,
     /// Once this many tasks have failed, the rest are cancelled.
     pub max_fails: Option<u32>,
     /// Never start a task a second time after preemption or the loss of its node.
@@ -94,6 +97,7 @@ impl Default for JobSpec {
             retries: 0,
             retry_mem: None,
             notify: None,
+            mail: None,
             max_fails: None,
             no_requeue: false,
             prefer: Vec::new(),

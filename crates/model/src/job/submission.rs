@@ -39,6 +39,9 @@ impl Submission {
         check_sizes(&self.spec)?;
         validate_snapshot(self.snapshot.as_ref())?;
         check_options_agree(&self.spec)?;
+        if let Some(mail) = &self.spec.mail {
+            mail.validate()?;
+        }
         self.tasks()
     }
 

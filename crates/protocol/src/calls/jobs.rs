@@ -38,6 +38,8 @@ calls! {
         /// A part of the name.
         search: Option<String>,
         tag: Option<(Name, String)>,
+        /// Include the jobs that run `--notify` commands.
+        notifications: bool,
     } -> Vec<JobView>;
 
     /// Answers when the job has ended, or with its present state at the timeout.

@@ -71,6 +71,7 @@ impl RoutedJob {
             max_fails: None,
             key: None,
             notify: None,
+            mail: None,
             deadline: None,
             ..record.spec.clone()
         };

@@ -46,7 +46,8 @@ pub(super) struct JobFilter {
 pub(super) async fn list_jobs(visitor: Visitor, filter: Query<JobFilter>) -> Answer<Vec<JobView>> {
     let JobFilter { before, limit, state, user, pool, search } = filter.into_inner();
     let states = Vec::from_iter(state);
-    let call = ListJobs { before, limit: rows(limit), states, user, pool, search, tag: None };
+    let call =
+        ListJobs { before, limit: rows(limit), states, user, pool, search, ..ListJobs::default() };
     Ok(Json(visitor.call(call).await?))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rota_model::ask::{Gang, Shape};
-use rota_model::job::{Command, JobSpec, List, Priority, Submission};
+use rota_model::job::{Command, JobSpec, List, Mail, MailEvent, Priority, Submission};
 use rota_model::reservation::IdOrName;
 use rota_model::units::Milli;
 use rota_model::{Amount, Invalid, JobId, Name, Resources, Timestamp, invalid, text};
@@ -47,6 +47,11 @@ pub(super) struct NewJob {
     retries: u32,
     no_requeue: bool,
     hold: bool,
+    /// A line of shell.
+    notify: Option<String>,
+    /// The addresses.
+    mail: Vec<String>,
+    mail_on: Vec<MailEvent>,
     /// Its id, or its name.
     reservation: Option<IdOrName>,
     deadline: Option<Timestamp>,
@@ -91,6 +96,8 @@ impl NewJob {
             retries: self.retries,
             no_requeue: self.no_requeue,
             hold: self.hold,
+            notify: self.notify,
+            mail: Mail::from_options(self.mail, self.mail_on, None),
             deadline: self.deadline,
             grace: self.grace_s.map(duration).transpose()?,
             key,
