@@ -13,37 +13,53 @@ use crate::units;
 const WORDS: &str = "words";
 const VERSION: &str = concat!("23.11.0 (as Rota ", env!("CARGO_PKG_VERSION"), " speaks it)");
 
-/// The options that a command takes. Each is written `long`, or `long/s` with its short form.
+/// The options that a command takes.
+///
+/// Each is written `long`, or `long/s` with its short form. `long|other` has a second name. In
+/// `long=` the value may be left out, and is then empty. As with Slurm's own commands, any start of
+/// a long name will do if no other has it.
 pub(crate) struct Syntax {
     pub(crate) with_value: &'static [&'static str],
     pub(crate) switches: &'static [&'static str],
 }
 
-/// What `sbatch` and `srun` share.
+/// What `sbatch`, `salloc` and `srun` share.
 #[rustfmt::skip]
 const JOB_SYNTAX: Syntax = Syntax {
     with_value: &[
-        "job-name/J", "partition/p", "time/t",
-        "nodes/N", "ntasks/n", "ntasks-per-node", "cpus-per-task/c", "cpus-per-gpu",
-        "mem", "mem-per-cpu", "mem-per-gpu",
-        "gres", "gpus/G", "gpus-per-node", "gpus-per-task", "licenses/L",
-        "output/o", "error/e", "open-mode",
-        "array/a", "dependency/d", "constraint/C", "chdir/D", "nodelist/w", "exclude/x",
-        "signal", "export", "comment", "account/A", "reservation", "wrap",
+        "job-name/J", "partition/p", "time/t", "begin/b", "deadline",
+        "nodes/N", "ntasks/n", "ntasks-per-node|tasks-per-node", "ntasks-per-gpu",
+        "cpus-per-task/c", "cpus-per-gpu", "mincpus",
+        "mem", "mem-per-cpu", "mem-per-gpu", "exclusive=",
+        "gres", "gpus/G", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "tres-per-task",
+        "licenses/L", "ntasks-per-socket", "sockets-per-node",
+        "output/o", "error/e", "open-mode", "chdir/D", "export",
+        "dependency/d", "constraint/C", "nodelist/w", "nodefile/F", "exclude/x", "reservation",
+        "signal", "comment", "account/A", "nice=", "mail-type", "mail-user",
+    ],
+    switches: &["requeue", "no-requeue", "hold/H", "overcommit/O", "quiet/Q"],
+};
+
+/// The options of a job that cannot change its result.
+#[rustfmt::skip]
+const IGNORED: Syntax = Syntax {
+    with_value: &[
+        "qos/q", "wckey", "priority", "time-min", "clusters|cluster/M", "cluster-constraint",
+        "profile", "acctg-freq", "mcs-label", "extra", "prefer", "tmp", "wait-all-nodes",
+        "hint", "cpu-bind|cpu_bind", "mem-bind|mem_bind", "gpu-bind", "tres-bind", "gres-flags",
+        "distribution/m", "threads-per-core", "ntasks-per-core", "cores-per-socket",
+        "extra-node-info/B", "core-spec/S", "thread-spec", "switches", "network", "segment",
+        "cpu-freq", "gpu-freq", "power", "delay-boot", "no-kill=/k", "propagate=",
+        "oom-kill-step=",
     ],
     switches: &[
-        "parsable", "requeue", "no-requeue", "hold/H", "wait/W", "exclusive",
-        "label/l", "unbuffered/u", "overlap", "exact", "quiet/Q",
+        "oversubscribe|share/s", "contiguous", "spread-job", "use-min-nodes", "reboot", "stepmgr",
+        "consolidate-segments", "spread-segments", "verbose/v",
     ],
 };
 
-/// The options of a job that cannot change its result. Each takes a value.
-#[rustfmt::skip]
-const IGNORED: &[&str] = &[
-    "mail-type", "mail-user", "hint", "qos/q", "wckey", "profile",
-    "cpu-bind", "mem-bind", "gpu-bind", "nice", "time-min", "clusters/M",
-    "distribution/m", "threads-per-core", "ntasks-per-core", "switches",
-];
+/// Within each of these groups, the option that is given last undoes the others.
+const RIVALS: [&[&str]; 2] = [&["mem", "mem-per-cpu", "mem-per-gpu"], &["requeue", "no-requeue"]];
 
 impl Syntax {
     /// Reads the arguments of the command `name`.
@@ -52,72 +68,111 @@ impl Syntax {
         name: &'static str,
         words: impl IntoIterator<Item = OsString>,
     ) -> Result<Options, Invalid> {
-        Options::parse(self.command(name), words)
+        let matches = parse(command(name, self.arguments()), words)?;
+        Ok(Options { matches, ignored: Vec::new() })
     }
 
-    fn command(&self, name: &'static str) -> Command {
-        let with_value = arguments(self.with_value)
-            .map(|option| option.action(ArgAction::Append).allow_hyphen_values(true));
-        let switches = arguments(self.switches).map(|switch| switch.action(ArgAction::SetTrue));
-        Command::new(name)
-            .about("Slurm's command of this name, on Rota; see docs/slurm-and-yarn.md")
-            .no_binary_name(true)
-            .args_override_self(true)
-            .disable_help_flag(true)
-            .version(VERSION)
-            .display_name("slurm")
-            .arg(Arg::new("help").long("help").action(ArgAction::Help))
-            .args(with_value)
-            .args(switches)
-            .arg(Arg::new(WORDS).num_args(0..).value_parser(clap::value_parser!(OsString)))
+    fn arguments(&self) -> Vec<Arg> {
+        let with_value = self.with_value.iter().map(|entry| {
+            let option = argument(entry).action(ArgAction::Append);
+            if entry.contains('=') {
+                option.num_args(0..=1).require_equals(true).default_missing_value("")
+            } else {
+                option.allow_hyphen_values(true)
+            }
+        });
+        let switches = self.switches.iter().map(|entry| argument(entry).action(ArgAction::SetTrue));
+        with_value.chain(switches).collect()
     }
 }
 
-fn arguments(list: &[&'static str]) -> impl Iterator<Item = Arg> {
-    list.iter().map(|&entry| {
-        let (long, short) = entry.split_once('/').unwrap_or((entry, ""));
-        Arg::new(long).long(long).short(short.chars().next())
-    })
+fn argument(entry: &'static str) -> Arg {
+    let (names, short) = entry.split_once('/').unwrap_or((entry, ""));
+    let mut names = names.trim_end_matches('=').split('|');
+    let long = names.next().expect("a split has a first part");
+    Arg::new(long).long(long).aliases(names).short(short.chars().next())
 }
 
-/// A command line that has been read. Its options are looked up by their long names.
-pub(crate) struct Options(ArgMatches);
+fn command(name: &'static str, arguments: Vec<Arg>) -> Command {
+    Command::new(name)
+        .about("Slurm's command of this name, on Rota; see docs/slurm-and-yarn.md")
+        .no_binary_name(true)
+        .args_override_self(true)
+        .infer_long_args(true)
+        .disable_help_flag(true)
+        .version(VERSION)
+        .display_name("slurm")
+        .arg(Arg::new("help").long("help").alias("usage").action(ArgAction::Help))
+        .args(arguments)
+        .arg(Arg::new(WORDS).num_args(0..).value_parser(clap::value_parser!(OsString)))
+}
+
+/// With `--help` or `--version`, this prints that and ends the process.
+fn parse(
+    command: Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<ArgMatches, Invalid> {
+    let name = command.get_name().to_owned();
+    let error = match command.try_get_matches_from(words) {
+        Ok(matches) => return Ok(matches),
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => error,
+    };
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(option) = error.get(ContextKind::InvalidArg)
+    {
+        return Err(invalid!("{name} {option} is not supported; see `{name} --help`"));
+    }
+    Err(invalid!("{name}: {}", error.to_string().lines().next().unwrap_or("")))
+}
+
+/// A command line that has been read. Its options are looked up by their long names, and one that
+/// the command does not have counts as not given.
+pub(crate) struct Options {
+    matches: ArgMatches,
+    /// The options that the command takes and does nothing with.
+    ignored: Vec<String>,
+}
 
 impl Options {
-    /// Reads the arguments of `sbatch` or `srun`, whose options end at the first other word.
+    /// Reads the arguments of a command that makes a job. Its options end at the first other word.
+    /// An entry of its `own` replaces the shared one of that name, be that used or ignored.
     pub(crate) fn for_job(
         name: &'static str,
+        own: &Syntax,
         words: impl IntoIterator<Item = OsString>,
     ) -> Result<Self, Invalid> {
-        let command = JOB_SYNTAX
-            .command(name)
-            .args(arguments(IGNORED))
-            .mut_arg(WORDS, |words| words.trailing_var_arg(true));
-        Self::parse(command, words)
-    }
-
-    /// With `--help` or `--version`, this prints that and ends the process.
-    fn parse(command: Command, words: impl IntoIterator<Item = OsString>) -> Result<Self, Invalid> {
-        let name = command.get_name().to_owned();
-        let error = match command.try_get_matches_from(words) {
-            Ok(matches) => return Ok(Self(matches)),
-            Err(help) if !help.use_stderr() => help.exit(),
-            Err(error) => error,
+        let mut arguments = own.arguments();
+        let mut add_shared = |shared: &Syntax| {
+            let mut added = shared.arguments();
+            added.retain(|new| arguments.iter().all(|old| old.get_id() != new.get_id()));
+            let names: Vec<_> = added.iter().map(|option| option.get_id().to_string()).collect();
+            arguments.extend(added);
+            names
         };
-        if error.kind() == ErrorKind::UnknownArgument
-            && let Some(option) = error.get(ContextKind::InvalidArg)
-        {
-            return Err(invalid!("{name} {option} is not supported; see `{name} --help`"));
+        add_shared(&JOB_SYNTAX);
+        let ignored = add_shared(&IGNORED);
+
+        let mut command =
+            command(name, arguments).mut_arg(WORDS, |words| words.trailing_var_arg(true));
+        for group in RIVALS {
+            for &member in group {
+                command = command.mut_arg(member, |option| option.overrides_with_all(group));
+            }
         }
-        Err(invalid!("{name}: {}", error.to_string().lines().next().unwrap_or("")))
+        Ok(Self { matches: parse(command, words)?, ignored })
     }
 
-    /// Those of `list` that were given, each as `--long`.
-    fn given(&self, list: &[&'static str]) -> Vec<String> {
-        let is_given = |option: &Arg| {
-            self.0.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
-        };
-        arguments(list).filter(is_given).map(|option| format!("--{}", option.get_id())).collect()
+    /// Whether an option was given, with a value or without.
+    pub(crate) fn is_set(&self, name: &str) -> bool {
+        self.matches.ids().any(|id| id == name)
+            && self.matches.value_source(name) == Some(ValueSource::CommandLine)
+    }
+
+    /// Those of `names` that were given, each as `--long`.
+    fn given(&self, names: &[impl AsRef<str>]) -> Vec<String> {
+        let names = names.iter().map(AsRef::as_ref);
+        names.filter(|name| self.is_set(name)).map(|name| format!("--{name}")).collect()
     }
 
     /// Fails if any of `list` was given. `place` ends the message.
@@ -131,7 +186,7 @@ impl Options {
     /// Names, in one line, the options of a job that were given and are always ignored, and those
     /// of `also`.
     pub(crate) fn warn_of_ignored(&self, also: &[&'static str]) {
-        let given = [self.given(IGNORED), self.given(also)].concat();
+        let given = [self.given(&self.ignored), self.given(also)].concat();
         if !given.is_empty() {
             eprintln!("rota: ignoring {}; see docs/slurm-and-yarn.md", given.join(", "));
         }
@@ -139,7 +194,7 @@ impl Options {
 
     /// An option's value. The last one given wins.
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
-        self.0.get_many::<String>(name)?.next_back().map(String::as_str)
+        self.matches.try_get_many::<String>(name).ok()??.next_back().map(String::as_str)
     }
 
     /// Whether any of these options was given a value.
@@ -149,7 +204,7 @@ impl Options {
 
     /// Every value given, split at commas. It is empty if the command has no such option.
     pub(crate) fn list(&self, name: &str) -> Vec<&str> {
-        match self.0.try_get_many::<String>(name) {
+        match self.matches.try_get_many::<String>(name) {
             Ok(Some(values)) => values.flat_map(|value| value.split_terminator(',')).collect(),
             _ => Vec::new(),
         }
@@ -168,14 +223,9 @@ impl Options {
         self.read(name, units::count)
     }
 
-    /// Whether a switch was given.
-    pub(crate) fn is_set(&self, name: &str) -> bool {
-        self.0.get_flag(name)
-    }
-
     /// The arguments that are not options.
     pub(crate) fn words(&self) -> Vec<OsString> {
-        self.0.get_many(WORDS).into_iter().flatten().cloned().collect()
+        self.matches.get_many(WORDS).into_iter().flatten().cloned().collect()
     }
 
     /// The same, as text.

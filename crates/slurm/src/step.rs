@@ -188,7 +188,9 @@ mod tests {
 
     /// Each rank as `MEMBER@NODE_NUMBER.NUMBER_ON_NODE`, in a job of four tasks on `a a b b`.
     fn placed(arguments: &str) -> String {
-        let options = Options::for_job("srun", arguments.split_whitespace().map(Into::into));
+        let shared = crate::options::Syntax { with_value: &[], switches: &[] };
+        let options =
+            Options::for_job("srun", &shared, arguments.split_whitespace().map(Into::into));
         let member_nodes = ["a", "a", "b", "b"].map(Name::from);
         let job = Layout { tasks: 4, cpus_per_task: Some(2), ..Layout::default() };
         let describe =

@@ -10,15 +10,14 @@ use rota_client::attach::patient_client;
 use rota_client::{Client, State};
 use rota_model::{Invalid, invalid, limits, text};
 
-use crate::job::{ScriptOutput, directives, submission, take_whole_nodes};
+use crate::job::{SBATCH_SYNTAX, ScriptOutput, directives, submission, take_whole_nodes};
 use crate::options::Options;
 use crate::process::{own_arguments, print};
 
 const STDIN: &str = "/dev/stdin";
-const ONLY_FOR_SRUN: &[&str] = &["label", "unbuffered", "overlap", "exact"];
 
 pub(crate) async fn run() -> anyhow::Result<()> {
-    let command_line = Options::for_job("sbatch", own_arguments())?;
+    let command_line = Options::for_job("sbatch", &SBATCH_SYNTAX, own_arguments())?;
     let script = match command_line.text("wrap") {
         Some(line) => format!("#!/bin/sh\n{line}\n").into_bytes(),
         None => read_script(command_line.words().first())?,
@@ -26,8 +25,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     // The command line comes last, so that it wins over the script.
     let mut arguments = directives(&script)?;
     arguments.extend(own_arguments());
-    let options = Options::for_job("sbatch", arguments)?;
-    options.refuse(ONLY_FOR_SRUN, "by sbatch; give it to srun")?;
+    let options = Options::for_job("sbatch", &SBATCH_SYNTAX, arguments)?;
     options.warn_of_ignored(&[]);
 
     let mut client = Client::from_env()?;

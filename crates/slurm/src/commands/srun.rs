@@ -13,7 +13,7 @@ use rota_protocol::agent::LogName;
 use rota_protocol::calls::WaitForJob;
 
 use crate::job::{ScriptOutput, submission, take_whole_nodes};
-use crate::options::Options;
+use crate::options::{Options, Syntax};
 use crate::process::own_arguments;
 use crate::step::Task;
 
@@ -24,7 +24,8 @@ const POLL_PERIOD: Duration = Duration::from_millis(200);
 /// What a shell reports for a command that SIGINT ended.
 const INTERRUPTED: u8 = 130;
 
-const ONLY_FOR_SBATCH: &[&str] = &["array", "wrap", "parsable", "wait"];
+const SYNTAX: Syntax =
+    Syntax { with_value: &[], switches: &["label/l", "unbuffered/u", "overlap", "exact"] };
 /// The options that would change a step's result, and that only a whole job can have.
 const REFUSED_FOR_A_STEP: &[&str] =
     &["time", "signal", "dependency", "exclude", "constraint", "hold", "reservation"];
@@ -37,11 +38,10 @@ const IGNORED_FOR_A_STEP: &[&str] = &[
 ];
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
-    let options = Options::for_job("srun", own_arguments())?;
+    let options = Options::for_job("srun", &SYNTAX, own_arguments())?;
     if options.words().is_empty() {
         return Err(invalid!("there is no command to run").into());
     }
-    options.refuse(ONLY_FOR_SBATCH, "by srun; use sbatch")?;
     let code = match Task::enclosing() {
         Some(task) => {
             check_step_options(&options)?;

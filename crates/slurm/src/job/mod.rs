@@ -8,7 +8,7 @@ mod submission;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use script::directives;
 pub use script::from_script;
+pub(crate) use script::{SBATCH_SYNTAX, directives};
 pub(crate) use size::{MEMBERS_TAG, take_whole_nodes};
 pub(crate) use submission::{ScriptOutput, export, submission};

@@ -7,7 +7,11 @@ use rota_model::{Invalid, invalid};
 
 use super::size::WholeNode;
 use super::submission::{ScriptOutput, submission};
-use crate::options::Options;
+use crate::options::{Options, Syntax};
+
+/// The options that `sbatch` has and the other commands that make a job do not.
+pub(crate) const SBATCH_SYNTAX: Syntax =
+    Syntax { with_value: &["array/a", "wrap"], switches: &["parsable", "wait/W"] };
 
 /// For `rota submit`: the job that the script's `#SBATCH` lines describe, if it has any.
 pub fn from_script(script: &[u8], words: &[OsString]) -> Result<Option<Submission>, Invalid> {
@@ -15,8 +19,8 @@ pub fn from_script(script: &[u8], words: &[OsString]) -> Result<Option<Submissio
     if directives.is_empty() {
         return Ok(None);
     }
-    let options = Options::for_job("sbatch", directives)?;
-    options.warn_of_ignored(&["wait", "parsable", "label"]);
+    let options = Options::for_job("sbatch", &SBATCH_SYNTAX, directives)?;
+    options.warn_of_ignored(&["wait", "parsable"]);
     if WholeNode::asked_in(&options)?.is_any() {
         return Err(invalid!(
             "#SBATCH --exclusive and --mem=0 need sbatch; see `rota slurm install`"
@@ -41,7 +45,8 @@ pub(crate) fn directives(script: &[u8]) -> Result<Vec<OsString>, Invalid> {
             words.extend(options.into_iter().map(OsString::from));
         }
     }
-    if let Some(stray) = Options::for_job("sbatch", words.clone())?.words().first() {
+    if let Some(stray) = Options::for_job("sbatch", &SBATCH_SYNTAX, words.clone())?.words().first()
+    {
         return Err(invalid!(
             "{stray:?} in an #SBATCH line is no option; put `#` before a comment"
         ));
