@@ -184,6 +184,9 @@ pub(crate) enum Command {
     Man { dir: PathBuf },
     #[command(hide = true)]
     Keeper { folder: PathBuf },
+    /// Start a cluster if `rota run` would; the Python module runs this
+    #[command(hide = true)]
+    Autostart,
 }
 
 /// The subcommands of `rota slurm`.
@@ -253,6 +256,7 @@ impl Command {
             Self::Bench(bench) => bench.run().await,
             Self::Completions { shell } => manual::completions(Cli::command(), shell),
             Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
+            Self::Autostart => daemons::client_or_start().await.map(drop),
             Self::Keeper { folder } => {
                 daemons::start_logging();
                 rota_agent::keeper::run(&folder).await

@@ -75,7 +75,7 @@ impl Reader {
     }
 
     /// Like [`Self::receive`], for the first message of a connection, which may only be small.
-    pub(crate) async fn receive_greeting<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub async fn receive_greeting<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.receive_within(GREETING_BYTES).await
     }
 

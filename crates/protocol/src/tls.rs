@@ -86,8 +86,8 @@ fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::CryptoProvider { kx_groups, ..crypto::ring::default_provider() })
 }
 
-/// Connects to a manager, which must show the certificate with this fingerprint.
-pub(crate) async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
+/// Connects to a peer, which must show the certificate with this fingerprint.
+pub async fn connect(address: &str, fingerprint: Fingerprint) -> io::Result<Wire> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     handshake(stream, fingerprint).await.map(Wire::new)

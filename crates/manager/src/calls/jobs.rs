@@ -3,10 +3,10 @@
 use rota_lifecycle::job::{Message, Request};
 use rota_lifecycle::registry;
 use rota_model::JobId;
-use rota_model::view::JobView;
+use rota_model::view::{JobKind, JobView};
 use rota_protocol::calls::{
-    Control, Event, EventPage, Events, GetJob, LastJob, ListJobs, Retry, Submit, SubmitPipeline,
-    WaitForJob,
+    CheckJob, Control, Event, EventPage, Events, GetJob, LastJob, ListJobs, Retry, Submit,
+    SubmitPipeline, WaitForJob,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, PAGE_ROWS, failure};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::rights::LONGEST_POLL;
 use crate::manager::{CallKind, Serve, Services};
-use crate::messages::{ToDirectory, ToJobs};
+use crate::messages::{ToDirectory, ToJobs, ToScheduler};
 use crate::read_model::with_forecasts;
 use crate::request::request;
 
@@ -35,6 +35,18 @@ impl Serve for SubmitPipeline {
         caller: &Caller,
     ) -> Result<Vec<(String, JobId)>, Failure> {
         services.submitter.submit_pipeline(caller, self).await
+    }
+}
+
+impl Serve for CheckJob {
+    const KIND: CallKind = CallKind::Question;
+
+    async fn serve(self, services: &Services, caller: &Caller) -> Result<(), Failure> {
+        self.job.validate()?;
+        let spec = Box::new(self.job.spec);
+        let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Batch, spec, reply);
+        request(&services.submitter.scheduler, admit).await??;
+        Ok(())
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) async fn route(
     routes! {
         Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage
         ListTasks ReadLog SendInput GetAllocation StartStep WaitForStep Tunnel
-        Reserve GetReservation ListReservations CancelReservation
+        CheckJob Reserve GetReservation ListReservations CancelReservation
         AddSchedule ListSchedules ChangeSchedule
         Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ListPools
         SetSafeMode ShowConfig ReloadConfig Shutdown

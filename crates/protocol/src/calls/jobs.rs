@@ -21,6 +21,10 @@ calls! {
         nonce: Option<Uuid>,
     } -> JobId;
 
+    /// Refuses a job as [`Submit`] would for its pool's limits or the size of the nodes. It stores
+    /// nothing.
+    CheckJob { job: Submission } -> ();
+
     /// Gives a job as it stands now.
     GetJob { job: JobId } -> JobView;
 
