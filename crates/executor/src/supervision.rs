@@ -1,0 +1,163 @@
+//! What an executor asks its manager when something is amiss: why a worker ended, and why none comes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rota_client::{Client, Code, Exit, JobId, Name, Reason, Submission};
+use rota_protocol::agent::LogName;
+use rota_protocol::calls::{CheckJob, ReadLog, Why};
+use rota_protocol::endpoint::Endpoint;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::call::Event;
+use crate::messages::WorkerId;
+use crate::pool::{Ending, Input};
+use crate::shared::Shared;
+
+/// How long the end of a worker's stderr is waited for, and how much of it is shown.
+const TAIL_TIME: Duration = Duration::from_secs(2);
+const TAIL_BYTES: usize = 4096;
+const TAIL_LINES: usize = 20;
+const CHECK_PERIOD: Duration = Duration::from_millis(250);
+/// A wait for a first worker that is longer than this is explained.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
+/// With this many unfit nodes and no worker, the fault is not the nodes'.
+const MOST_UNFIT_NODES: usize = 20;
+
+/// The end of a worker, as the session tells it.
+pub(crate) enum Departure {
+    Exited(Exit),
+    Revoked(WorkerId),
+}
+
+/// What the executor asks for.
+#[derive(Clone)]
+pub(crate) struct Demand {
+    /// A worker, as a job. It excludes the unfit nodes too.
+    pub(crate) worker: Submission,
+    /// For each of those, why no worker can start on it.
+    unfit: Vec<String>,
+}
+
+impl Demand {
+    pub(crate) fn new(worker: Submission) -> Self {
+        Self { worker, unfit: Vec::new() }
+    }
+
+    pub(crate) fn rule_out(&mut self, node: Name, cause: String) {
+        self.worker.spec.prefer.retain(|place| *place != node);
+        self.worker.spec.exclude.push(node);
+        self.unfit.push(cause);
+    }
+}
+
+/// Makes calls about one session. They may be slow, so they are kept apart from the driver.
+#[derive(Clone)]
+pub(crate) struct Supervisor {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) job: JobId,
+}
+
+impl Supervisor {
+    /// Passes each departure on to the pool, in order, since a time limit brings one of each kind.
+    pub(crate) async fn explain_departures(
+        self,
+        mut departures: UnboundedReceiver<Departure>,
+        inputs: UnboundedSender<Input>,
+    ) {
+        let mut client = Client::at(self.endpoint.clone());
+        while let Some(departure) = departures.recv().await {
+            let input = match departure {
+                Departure::Revoked(worker) => Input::Revoked(worker),
+                Departure::Exited(exit) => {
+                    let mut description = describe(&exit);
+                    if matches!(exit.failure, Some(Reason::ExitCode | Reason::Signal)) {
+                        let tail = timeout(TAIL_TIME, self.stderr_tail(&mut client, &exit)).await;
+                        description += &tail.unwrap_or_default();
+                    }
+                    Input::Exited(exit.ask, Ending { reason: exit.failure, description })
+                }
+            };
+            _ = inputs.send(input);
+        }
+    }
+
+    /// The last lines of a worker's stderr, each after a line break. Empty if its node cannot be asked.
+    async fn stderr_tail(&self, client: &mut Client, exit: &Exit) -> String {
+        let log =
+            LogName { job: self.job, task: exit.ask, attempt: 1, step: exit.step, stderr: true };
+        let mut tail = Vec::new();
+        let mut offset = 0;
+        while let Ok(chunk) = client.call(ReadLog { log, node: exit.node.clone(), offset }).await
+            && !chunk.is_empty()
+        {
+            offset += chunk.len() as u64;
+            tail.extend(chunk);
+            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+        }
+        let text = String::from_utf8_lossy(&tail);
+        let earlier_lines = text.lines().count().saturating_sub(TAIL_LINES);
+        text.lines().skip(earlier_lines).map(|line| format!("\n  | {line}")).collect()
+    }
+
+    /// Tells the user of unfit nodes and of long waits. Returns, with the cause, once no worker could
+    /// ever start.
+    pub(crate) async fn watch_demand(
+        self,
+        shared: Arc<Shared>,
+        demand: watch::Receiver<Demand>,
+    ) -> String {
+        let mut client = Client::at(self.endpoint.clone());
+        let mut unfit_told = 0;
+        let mut explain_at = Some(Instant::now() + SILENT_WAIT);
+        loop {
+            sleep(CHECK_PERIOD).await;
+            let unfit_count = demand.borrow().unfit.len();
+            if unfit_count > unfit_told {
+                let Demand { worker, unfit } = demand.borrow().clone();
+                let has_no_worker = shared.lock().pool.ready_workers() == 0;
+                let answer = client.call(CheckJob { job: worker }).await;
+                let is_refused = answer.is_err_and(|failure| failure.code == Code::Invalid);
+                if is_refused || (has_no_worker && unfit_count >= MOST_UNFIT_NODES) {
+                    return unfit[unfit_count - 1].clone();
+                }
+                let notice = |cause| Event::Notice(format!("{cause}\nThat node is left out."));
+                shared.report(unfit[unfit_told..].iter().map(notice));
+                unfit_told = unfit_count;
+            }
+
+            if !shared.lock().pool.is_starved() {
+                explain_at = Some(Instant::now() + SILENT_WAIT);
+            } else if explain_at.take_if(|moment| *moment <= Instant::now()).is_some() {
+                shared.report([Event::Notice(self.explain_wait(&mut client).await)]);
+            }
+        }
+    }
+
+    async fn explain_wait(&self, client: &mut Client) -> String {
+        let cause = match client.call(Why { job: self.job }).await {
+            Ok(explanation) => explanation.message,
+            Err(failure) => failure.message,
+        };
+        format!("the executor, job {}, has no worker yet: {cause}", self.job)
+    }
+}
+
+/// How a worker ended, as the rest of a sentence that begins with it.
+fn describe(exit: &Exit) -> String {
+    const SIGNAL_BASE: i32 = 128;
+    let code = exit.code.unwrap_or_default();
+    let ending = match exit.failure {
+        Some(Reason::OutOfMemory) => "ran out of memory".to_owned(),
+        Some(Reason::TimeLimit) => "reached its time limit".to_owned(),
+        Some(Reason::LaunchFailed) => "could not be launched".to_owned(),
+        Some(Reason::Signal) => format!("was killed by signal {}", code - SIGNAL_BASE),
+        _ => format!("exited with code {code}"),
+    };
+    match &exit.message {
+        Some(message) => format!("{ending}: {message}"),
+        None => ending,
+    }
+}
