@@ -13,6 +13,7 @@ pub mod layout;
 pub mod limits;
 pub mod node;
 pub mod pipeline;
+pub mod provider;
 pub mod reservation;
 mod resources;
 pub mod schedule;

@@ -79,3 +79,7 @@ pub const WAITING_MAILS: usize = 10_000;
 pub const USER_TOKENS: usize = 10_000;
 /// A framework's whole command, which is more than all of its parts may add up to.
 pub const COMMAND_BYTES: usize = 16 * MIB;
+/// The `max_nodes` of one provider.
+pub const PROVIDER_NODES: u32 = 10_000;
+/// What the manager keeps of one stream of a task whose node will leave.
+pub const KEPT_STREAM_BYTES: usize = MIB;

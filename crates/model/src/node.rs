@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -41,4 +42,12 @@ impl NodeSpec {
             (None, _) => Name::new_static("/default"),
         }
     }
+}
+
+/// How long before the end of its `life` a node tells its tasks to stop. That is their grace period
+/// and the time to report them, but no more than a tenth of the life.
+pub fn time_to_leave(life: Duration, kill_grace: Duration) -> Duration {
+    const REPORTING_TIME: Duration = Duration::from_secs(5);
+    const PARTS_OF_A_LIFE: u32 = 10;
+    kill_grace.saturating_add(REPORTING_TIME).min(life / PARTS_OF_A_LIFE)
 }

@@ -1,5 +1,7 @@
 //! What is checked, and filled in, before a job is accepted.
 
+use std::time::Duration;
+
 use rota_model::config::DEFAULT_POOL;
 use rota_model::job::JobSpec;
 use rota_model::units::{Mib, Span};
@@ -8,6 +10,7 @@ use rota_model::{Invalid, Name, Resources, invalid};
 use crate::explain::binding_part;
 use crate::keys::{CounterId, NodeKey, PoolId, SessionKey};
 use crate::load::Load;
+use crate::offers::Offer;
 use crate::room::Need;
 use crate::scheduler::Scheduler;
 use crate::state::accounts::User;
@@ -17,6 +20,8 @@ use crate::state::pools::{Pool, common_labels};
 
 /// How many pools an error suggests.
 const POOLS_SUGGESTED: usize = 30;
+/// How many providers an error describes.
+const PROVIDERS_NAMED: usize = 5;
 
 /// Stands for a named resource that no node has.
 const UNKNOWN_COUNTER: CounterId = CounterId::MAX;
@@ -144,17 +149,34 @@ impl Scheduler {
     }
 
     /// Refuses a job that the empty cluster could not run. Lost and drained nodes count, since
-    /// they may come back.
+    /// they may come back, and so do all the nodes that providers could start.
     fn check_fits_somewhere(&self, job: &JobSpec, labels: &Labels) -> Result<(), Invalid> {
         let need = self.need_of(&job.shape.resources);
         let copies = self
             .nodes_allowed(&job.exclude, labels)
             .map(|node| self.nodes.total(node).copies(&need));
-        if self.nodes.count() == 0 || gang_fits(job.gang.unwrap_or(GANG_OF_ONE), copies) {
+        let stay = job.shape.time_limit.map(|limit| limit.saturating_add(self.grace_beyond(job)));
+        let on_new_nodes = self.offers.iter().flat_map(|offer| {
+            std::iter::repeat_n(offer.copies(&need, labels, stay), offer.max_nodes as usize)
+        });
+        let has_no_nodes_yet = self.nodes.count() == 0 && self.offers.is_empty();
+        let gang = job.gang.unwrap_or(GANG_OF_ONE);
+        if has_no_nodes_yet || gang_fits(gang, copies.chain(on_new_nodes)) {
             return Ok(());
         }
-        let cause = self.describe_misfit(job, labels);
+        let mut causes = Vec::new();
+        match self.nodes.count() {
+            0 => causes.push(format!("it needs {}", describe_size(job))),
+            _ => causes.push(self.describe_misfit(job, labels)),
+        }
+        causes.extend(self.offers.iter().take(PROVIDERS_NAMED).map(describe_offer));
+        let cause = causes.join("; ");
         Err(invalid!("the job could never run: {cause}; ask for less, or add --wait-for-node"))
+    }
+
+    /// By how much the job's grace period is longer than the cluster's.
+    fn grace_beyond(&self, job: &JobSpec) -> Duration {
+        job.grace.unwrap_or_default().saturating_sub(self.config.kill_grace.0)
     }
 
     fn need_of(&self, resources: &Resources) -> Need {
@@ -188,17 +210,38 @@ impl Scheduler {
             };
             return format!("no node has the labels that {who} and is not excluded");
         };
-        let mut needs = resources.to_string();
-        if let Some(gang) = job.gang {
-            needs = format!("{} times {needs}", gang.size);
-            if let Some(per_node) = gang.per_node {
-                needs = format!("{needs} on {} node(s)", gang.size.div_ceil(per_node.max(1)));
-            }
-        }
+        let needs = describe_size(job);
         let name = &self.nodes.spec(node).name;
         let offered = self.nodes.resources(self.nodes.total(node));
         format!("it needs {needs}, and the largest node, {name}, has {offered}")
     }
+}
+
+fn describe_size(job: &JobSpec) -> String {
+    let mut needs = job.shape.resources.to_string();
+    if let Some(gang) = job.gang {
+        needs = format!("{} times {needs}", gang.size);
+        if let Some(per_node) = gang.per_node {
+            needs = format!("{needs} on {} node(s)", gang.size.div_ceil(per_node.max(1)));
+        }
+    }
+    needs
+}
+
+fn describe_offer(offer: &Offer) -> String {
+    let Offer { provider, spec, max_nodes, .. } = offer;
+    let mut words =
+        format!("provider {provider} has up to {max_nodes} node(s) of {}", spec.resources);
+    if spec.resources.amount.memory_mib == 0 {
+        words.push_str(", no stated memory");
+    }
+    for (key, value) in &spec.labels {
+        words.push_str(&format!(", {key}={value}"));
+    }
+    if let Some(longest) = offer.longest_task {
+        words.push_str(&format!(", for a --time of at most {}", Span(longest)));
+    }
+    words
 }
 
 /// The labels that the job's nodes need in this pool.

@@ -28,6 +28,8 @@ enum Cause {
     /// Preemption is making room for it.
     AwaitsVictims,
     NoNodeFits,
+    /// The nodes that could hold it leave before its time limit would run out.
+    NodesEndTooSoon,
     /// Under `fcfs`, this earlier job does not fit.
     Behind(JobId),
     /// No pass has come to it yet.
@@ -57,7 +59,7 @@ impl Cause {
             Self::Early | Self::Stopped(Obstacle::Reservation) => Reason::Reservation,
             Self::MaxRunning => Reason::MaxRunning,
             Self::AwaitsVictims | Self::Stopped(Obstacle::NoRoom) => Reason::Resources,
-            Self::NoNodeFits => Reason::NoNodeFits,
+            Self::NoNodeFits | Self::NodesEndTooSoon => Reason::NoNodeFits,
             Self::Behind(_) | Self::NotTried | Self::Stopped(Obstacle::Held { .. }) => {
                 Reason::Priority
             }
@@ -118,6 +120,10 @@ impl Scheduler {
         if !self.fits_if_empty(demand, labels, |node| self.nodes.is_open(node)) {
             return Cause::NoNodeFits;
         }
+        let stays = |node| self.nodes.is_open(node) && self.outlasts(node, demand, now);
+        if !self.fits_if_empty(demand, labels, stays) {
+            return Cause::NodesEndTooSoon;
+        }
         if self.shape(demand).fits_nowhere() {
             return Cause::Stopped(Obstacle::NoRoom);
         }
@@ -168,6 +174,7 @@ impl Scheduler {
                 Words::plain(format!("{needs}; other tasks have been told to stop to make room"))
             }
             Cause::NoNodeFits => self.describe_misfit_of(demand),
+            Cause::NodesEndTooSoon => self.describe_lack_of_time(now, demand),
             Cause::Behind(first) => {
                 Words::plain(format!("{needs}; job {first} came first, and nothing may pass it"))
             }
@@ -245,6 +252,18 @@ impl Scheduler {
             "ask for less, or exclude fewer nodes"
         };
         Words::advising(format!("{needs}; the nodes could not hold it even if empty"), advice)
+    }
+
+    fn describe_lack_of_time(&self, now: Moment, demand: &Demand) -> Words {
+        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let too_soon = usable.filter(|&node| !self.outlasts(node, demand, now));
+        let last_end = too_soon.map(|node| self.nodes.lifespan(node).ends).max().unwrap_or(now);
+        let left = Span::secs(last_end.since(now).as_secs());
+        let limit = Span(demand.class.longest_stay().unwrap_or_default());
+        Words::advising(
+            format!("may run for {limit}; nodes that it needs leave the cluster within {left}"),
+            "shorten --time, or start a node that stays longer",
+        )
     }
 
     fn describe_limit(&self, demand: &Demand) -> Words {

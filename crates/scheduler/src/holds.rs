@@ -172,7 +172,9 @@ impl Scheduler {
         is_eligible: impl Fn(NodeKey) -> bool,
     ) -> Option<Opening> {
         let demand = &self.demands[key];
-        let is_eligible = |node| self.could_use(demand, node) && is_eligible(node);
+        let is_eligible = |node| {
+            self.could_use(demand, node) && self.outlasts(node, demand, now) && is_eligible(node)
+        };
         match self.opening_by_time_limits(now, demand, is_eligible) {
             Ok(opening) => Some(opening),
             Err(after_limits) => self.opening_by_draining(now, key, &after_limits, is_eligible),
@@ -208,7 +210,7 @@ impl Scheduler {
                 break;
             }
             let entry = &self.ledger[grant];
-            if !is_eligible(entry.node) {
+            if !is_eligible(entry.node) || !self.outlasts(entry.node, demand, ends) {
                 continue;
             }
             ranks -= rooms.get(&entry.node).map_or(0, ranks_in);
@@ -299,9 +301,10 @@ impl Scheduler {
     }
 
     /// Whether one unit of the demand would fit if the open nodes were empty.
-    pub(crate) fn could_ever_fit(&self, demand: &Demand) -> bool {
+    pub(crate) fn could_ever_fit(&self, now: Moment, demand: &Demand) -> bool {
         let need = self.need(demand);
         let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = usable.filter(|&node| self.outlasts(node, demand, now));
         gang_fits(demand.gang(), usable.map(|node| self.nodes.total(node).copies(need)))
     }
 }

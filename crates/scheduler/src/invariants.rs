@@ -36,11 +36,11 @@ impl Scheduler {
     /// What is free on each node is what it offers, less its grants.
     fn check_free_room(&self) {
         let mut rooms: Vec<_> =
-            self.nodes.keys().map(|node| self.nodes.total(node).clone()).collect();
+            self.nodes.all_keys().map(|node| self.nodes.total(node).clone()).collect();
         for (grant, entry) in &self.ledger.entries {
             rooms[entry.node.index()].take(self.need(self.demand_of(grant)), entry.gpus);
         }
-        for (node, expected) in self.nodes.keys().zip(rooms) {
+        for (node, expected) in self.nodes.all_keys().zip(rooms) {
             let free = self.nodes.free(node);
             assert!(free.is_same_as(&expected), "{node:?} has {free:?} free, not {expected:?}");
         }

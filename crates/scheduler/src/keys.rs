@@ -25,7 +25,7 @@ impl GrantKey {
     }
 }
 
-/// Names a node. Keys count from 0, and a node keeps its key for as long as it keeps its name.
+/// Names a node. Keys count from 0, and a node keeps its key until it is forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeKey(pub u32);
 

@@ -8,7 +8,7 @@
 //!    `shares`.
 //! 2. `state`: the tables of nodes, pools, sessions, demands and grants. Each keeps its own
 //!    sums, and none knows the scheduler.
-//! 3. Choosing a node: `packing` and `placement`.
+//! 3. Choosing a node: `packing` and `placement`, and `offers` for the nodes that do not exist yet.
 //! 4. `scheduler`, which puts the tables together, and one module for each group of its methods.
 //!
 //! Internal to Rota, with no stable API.
@@ -17,6 +17,7 @@ mod admission;
 mod allotments;
 mod asks;
 pub mod calendar;
+mod census;
 mod credit;
 mod decisions;
 mod demands;
@@ -30,6 +31,7 @@ mod keys;
 mod learned;
 mod load;
 mod locality;
+mod offers;
 mod order;
 mod packing;
 mod pass;
@@ -46,13 +48,17 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod time_limits;
+mod transient;
 
+pub use census::{Census, NodeLoad, Waiting};
 pub use decisions::{Decisions, Grant, Revocation};
 pub use fairness::entitlements;
 pub use grants::Adoption;
 pub use keys::{GrantKey, NodeKey, SessionKey};
 pub use learned::Learned;
+pub use offers::Offer;
 pub use room::GpuSet;
 pub use scheduler::Scheduler;
 pub use state::demand::Request;
+pub use state::nodes::Lifespan;
 pub use state::session::SessionSpec;

@@ -78,7 +78,7 @@ impl Scheduler {
             let Err(obstacle) = self.serve(&mut pass, key) else { continue };
             let demand = &self.demands[key];
             let stops_all = self.config.policy == Policy::Fcfs && obstacle.is_lack_of_room();
-            if stops_all && self.could_ever_fit(demand) {
+            if stops_all && self.could_ever_fit(now, demand) {
                 self.fcfs_stopped_at = Some(self.job(demand));
                 break;
             }
@@ -120,7 +120,7 @@ impl Scheduler {
             if self.pools.accounts[account].next_last_resort <= pass.now {
                 let could_start = |&&(_, key): &&(Moment, DemandKey)| {
                     self.check_limits(pass.now, key).is_ok()
-                        && self.could_ever_fit(&self.demands[key])
+                        && self.could_ever_fit(pass.now, &self.demands[key])
                 };
                 let old_enough =
                     overdue.iter().take_while(|&&(since, _)| since + LAST_RESORT_AFTER <= pass.now);

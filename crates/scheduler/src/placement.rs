@@ -243,10 +243,11 @@ impl Search<'_> {
         self.nodes.has_room(node, &self.shape.fit) && self.is_allowed(node)
     }
 
-    /// Whether no exclusion, hold or reservation keeps the grant off the node.
+    /// Whether no exclusion, hold or reservation keeps the grant off the node, nor the node's end.
     #[inline]
     fn is_allowed(&self, node: NodeKey) -> bool {
         !self.nodes.is_among(node, self.exclude)
+            && self.nodes.has_time_for(node, self.lifetime.start, self.lifetime.time_limit)
             && self.free_and_unreserved(node).is_none_or(|room| room.fits(&self.shape.fit.need))
             && self.holds.allows(node, &self.shape.fit.need, self.lifetime)
     }

@@ -8,6 +8,7 @@ use slotmap::SlotMap;
 
 use crate::keys::{DemandKey, GrantKey, NodeKey, SessionKey};
 use crate::load::Load;
+use crate::offers::Offer;
 use crate::packing::GpuMix;
 use crate::room::Need;
 use crate::state::allotments::Allotments;
@@ -32,7 +33,8 @@ use crate::state::waits::Waits;
 ///
 /// 1. **Tell it what changed.** These calls are cheap, and decide nothing.
 ///    - Nodes: [`put_node`](Self::put_node), [`set_open`](Self::set_open),
-///      [`lose_nodes`](Self::lose_nodes).
+///      [`set_lifespan`](Self::set_lifespan), [`lose_nodes`](Self::lose_nodes),
+///      [`forget_node`](Self::forget_node).
 ///    - Sessions: [`open_session`](Self::open_session), then [`want`](Self::want) for a batch job
 ///      or [`ask`](Self::ask) for a framework, [`release`](Self::release) for each grant that
 ///      ends, and [`close_session`](Self::close_session). After a restart,
@@ -57,6 +59,9 @@ use crate::state::waits::Waits;
 pub struct Scheduler {
     pub(crate) config: Config,
     pub(crate) nodes: Nodes,
+    /// Nodes that have left, and are kept empty until nothing has their keys.
+    pub(crate) departed: Vec<NodeKey>,
+    pub(crate) offers: Vec<Offer>,
     pub(crate) shapes: Shapes,
     pub(crate) pools: Pools,
     pub(crate) sessions: SlotMap<SessionKey, Session>,
@@ -80,9 +85,12 @@ pub struct Scheduler {
 impl Scheduler {
     /// A scheduler with no nodes and no sessions.
     pub fn new(config: &Config) -> Self {
+        let mut nodes = Nodes::default();
         Self {
             config: config.clone(),
-            nodes: Nodes::default(),
+            offers: Offer::all(config, &mut nodes),
+            nodes,
+            departed: Vec::new(),
             shapes: Shapes::default(),
             pools: Pools::new(config),
             sessions: SlotMap::default(),
@@ -108,6 +116,7 @@ impl Scheduler {
         self.pools.configure(config);
         self.pools.recount_users();
         self.nodes.apply_slot_table(&config.slots);
+        self.offers = Offer::all(config, &mut self.nodes);
         self.rebuild_calendars();
         let demands: Vec<_> = self.demands.keys().collect();
         for demand in demands {
@@ -119,6 +128,7 @@ impl Scheduler {
     /// Adds a node, closed to new work, or changes the one of that name.
     pub fn put_node(&mut self, spec: &NodeSpec) -> NodeKey {
         let node = self.nodes.put(spec, &self.config.slots);
+        self.departed.retain(|&other| other != node);
         self.note_node_in_allotments(node);
         node
     }

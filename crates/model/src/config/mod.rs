@@ -3,6 +3,7 @@
 mod federation;
 mod nodes;
 mod pools;
+mod providers;
 mod reservations;
 mod users;
 
@@ -18,6 +19,7 @@ use crate::{Invalid, Name, invalid, limits};
 pub use federation::{FederationPolicy, MemberConfig, Router, Splitter, Weights};
 pub use nodes::{LocalityConfig, NodesConfig, Slots, SlotsConfig};
 pub use pools::{Bound, DEFAULT_POOL, Order, PoolConfig};
+pub use providers::{ProviderConfig, ProviderKind};
 pub use reservations::{PlanningAgent, Replanner, ReservationsConfig, SharingPolicy};
 pub use users::UserConfig;
 
@@ -48,6 +50,8 @@ pub struct Config {
     pub keep_jobs_count: usize,
     /// A node's stored output; that of finished jobs goes, oldest first.
     pub keep_logs: Mib,
+    /// The output that the manager stores for nodes that leave; the oldest goes first.
+    pub keep_output: Mib,
     /// At a time. Admins and agents have no such limit.
     pub connections_per_user: usize,
     pub policy: Policy,
@@ -68,6 +72,8 @@ pub struct Config {
     pub pools: BTreeMap<Name, PoolConfig>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub users: BTreeMap<Name, UserConfig>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub providers: BTreeMap<Name, ProviderConfig>,
 }
 
 /// What goes first, and what may pass a job that does not fit.
@@ -95,6 +101,7 @@ impl Default for Config {
             keep_jobs: Span::secs(30 * 24 * 60 * 60),
             keep_jobs_count: 200_000,
             keep_logs: Mib(10 * 1024),
+            keep_output: Mib(512),
             connections_per_user: 10_000,
             policy: Policy::Default,
             admins: Vec::new(),
@@ -108,6 +115,7 @@ impl Default for Config {
             federation: FederationPolicy::default(),
             pools: BTreeMap::new(),
             users: BTreeMap::new(),
+            providers: BTreeMap::new(),
         }
     }
 }
@@ -173,6 +181,13 @@ impl Config {
         }
         for (name, user) in &self.users {
             user.validate().map_err(|fault| below(&["users", name], fault))?;
+        }
+        for (name, provider) in &self.providers {
+            if !self.members.is_empty() {
+                let cause = invalid!("a router has no nodes; move this to one of its members");
+                return Err((vec!["providers", name], cause));
+            }
+            provider.validate(name).map_err(|fault| below(&["providers", name], fault))?;
         }
         Ok(())
     }

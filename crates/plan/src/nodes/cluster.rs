@@ -8,7 +8,7 @@ use rota_model::layout::Layout;
 use rota_model::node::NodeSpec;
 use rota_model::{Amount, Name, ReservationId};
 use rota_scheduler::calendar::{
-    CalendarId, Calendars, CounterId, Held, NodeOffer, Room, Steps, Subject,
+    CalendarId, Calendars, CounterId, Held, MARGIN, NodeOffer, Room, Steps, Subject,
 };
 
 const WHOLE_GPU: u64 = 1000;
@@ -37,6 +37,8 @@ pub(crate) struct Node {
     pub(crate) spec: NodeSpec,
     pub(crate) total: Room,
     pub(crate) calendar: CalendarId,
+    /// When it leaves the cluster. Nothing can be promised on it after that.
+    pub(crate) ends: i64,
 }
 
 /// Numbers for the named resources of nodes and layouts.
@@ -83,15 +85,24 @@ impl Cluster {
         }
         self.sizes =
             sizes.into_iter().map(|(size, count)| (Amount::from_array(size), count)).collect();
-        self.out_of_service = others.into_iter().map(|offer| offer.spec.name).collect();
+        let others = others.into_iter().map(|offer| offer.spec.name).collect();
+        let were_out_of_service = std::mem::replace(&mut self.out_of_service, others);
         self.revision = Some(revision);
 
         let nodes: Vec<Node> = in_service.into_iter().map(|offer| self.node_from(offer)).collect();
         self.positions = nodes.iter().map(|node| node.spec.name.clone()).zip(0..).collect();
         let old_nodes = std::mem::replace(&mut self.nodes, nodes);
+        for name in old_nodes.iter().map(|old| &old.spec.name).chain(&were_out_of_service) {
+            if !self.knows(name) {
+                self.calendars.forget_node(name);
+            }
+        }
         old_nodes.iter().any(|old| {
             let new = self.find(&old.spec.name).map(|position| &self.nodes[position]);
-            new.is_none_or(|new| new.spec != old.spec || new.total != old.total)
+            new.is_none_or(|new| {
+                let ends_sooner = new.ends < old.ends - MARGIN;
+                new.spec != old.spec || new.total != old.total || ends_sooner
+            })
         })
     }
 
@@ -101,6 +112,7 @@ impl Cluster {
             total: Room::of(&offer.total, 1, &devices, |name| self.counters.id(name)),
             calendar: self.calendars.id(&Subject::Node(offer.spec.name.clone())),
             spec: offer.spec,
+            ends: offer.ends,
         }
     }
 
@@ -132,7 +144,10 @@ impl Cluster {
 
     /// Whether more is promised on a node, at some time from `now` on, than it now offers.
     pub(crate) fn is_overbooked(&self, node: &Node, now: i64) -> bool {
-        !node.total.covers(&self.calendars.peak(node.calendar, now..i64::MAX))
+        let peak_from = |start| self.calendars.peak(node.calendar, start..i64::MAX);
+        let is_booked_past_its_end = node.ends < i64::MAX - MARGIN
+            && !Room::default().covers(&peak_from(node.ends + MARGIN));
+        is_booked_past_its_end || !node.total.covers(&peak_from(now))
     }
 
     pub(crate) fn check_invariants<'a>(

@@ -278,6 +278,10 @@ impl<'a> Packer<'a> {
 
     fn room_on(&self, cluster: &Cluster, node: usize, span: &Range<i64>) -> Room {
         let node = &cluster.nodes[node];
+        let last_use = if self.wants.blank.period.is_some() { i64::MAX } else { span.end };
+        if node.ends < last_use {
+            return Room::default();
+        }
         self.room(cluster, node.calendar, &node.total, span)
     }
 

@@ -94,6 +94,9 @@ impl Scheduler {
         demand: &Demand,
         node: NodeKey,
     ) -> u64 {
+        if !self.outlasts(node, demand, now) {
+            return 0;
+        }
         let Some(span) = self.span_to_check(now, demand) else { return u64::MAX };
         let room = self.allotments.unreserved(&self.nodes, node, span.start, span);
         room.map_or(u64::MAX, |room| room.copies(self.need(demand)))
@@ -139,7 +142,7 @@ impl Scheduler {
             if_empty.min(self.copies_beside_reservations(now, demand, node))
         };
         let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
-        gang_fits(demand.gang(), usable.map(copies_on)) || !self.could_ever_fit(demand)
+        gang_fits(demand.gang(), usable.map(copies_on)) || !self.could_ever_fit(now, demand)
     }
 
     /// Whether one more unit leaves the room that open allotments await under its ceilings.
@@ -188,7 +191,7 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn ceilings_over(&self, account: AccountId) -> Vec<Ceiling> {
+    pub(crate) fn ceilings_over(&self, account: AccountId) -> Vec<Ceiling> {
         ceilings_of(
             &self.config,
             &self.pools.pool_of(account).name,
@@ -211,7 +214,7 @@ impl Scheduler {
     }
 
     /// What is granted under a ceiling now.
-    pub(super) fn used_under(&self, ceiling: &Subject) -> Amount {
+    pub(crate) fn used_under(&self, ceiling: &Subject) -> Amount {
         let pool = |name| self.pools.find(name).map(|id| &self.pools.pools[id]);
         let used = match ceiling {
             Subject::Node(_) => None,

@@ -36,7 +36,9 @@ impl Scheduler {
         let offer = |node| NodeOffer {
             spec: self.nodes.spec(node).clone(),
             total: self.nodes.resources(self.nodes.total(node)),
-            is_in_service: self.nodes.is_in_service(node),
+            is_in_service: self.nodes.is_in_service(node)
+                && !self.nodes.lifespan(node).may_end_early,
+            ends: self.allotments.wall(self.nodes.lifespan(node).ends),
         };
         let nodes = has_changed.then(|| self.nodes.keys().map(offer).collect());
         let needs_held = request.wants_held || has_changed || !lost.is_empty();
@@ -159,7 +161,7 @@ impl Scheduler {
         }
 
         let span = now..now + notice;
-        for (node, borrowed) in self.nodes.keys().zip(&remainder.on_nodes) {
+        for (node, borrowed) in self.nodes.all_keys().zip(&remainder.on_nodes) {
             if !borrowed.is_nothing() {
                 held.push(self.held_on(node, borrowed, span.clone(), false));
             }
@@ -185,7 +187,7 @@ impl Scheduler {
                 *under_ceilings.entry(ceiling.subject).or_default() += account.used.amount();
             }
         }
-        Remainder { on_nodes: self.nodes.keys().map(granted_on).collect(), under_ceilings }
+        Remainder { on_nodes: self.nodes.all_keys().map(granted_on).collect(), under_ceilings }
     }
 
     fn account_for(&self, remainder: &mut Remainder, grant: GrantKey) {

@@ -28,6 +28,8 @@ pub type CalendarId = usize;
 pub struct Calendars {
     ids: HashMap<Subject, CalendarId>,
     calendars: Vec<Calendar>,
+    /// The ids of the calendars of forgotten nodes, which new subjects are given.
+    vacant: Vec<CalendarId>,
     maintenance: BTreeMap<ReservationId, Maintenance>,
     /// How many layouts have been added and not removed.
     layouts: usize,
@@ -91,12 +93,23 @@ impl Calendars {
         if let Some(id) = self.find(subject) {
             return id;
         }
-        let id = self.calendars.len();
+        let id = self.vacant.pop().unwrap_or(self.calendars.len());
         self.ids.insert(subject.clone(), id);
-        let calendar =
-            Calendar { subject: subject.clone(), once: Steps::new(), repeating: Vec::new() };
-        self.calendars.push(calendar);
+        match self.calendars.get_mut(id) {
+            Some(vacant) => *vacant = Calendar::new(subject),
+            None => self.calendars.push(Calendar::new(subject)),
+        }
         id
+    }
+
+    /// Frees the calendar of a node that has left, unless something is still booked on it.
+    pub fn forget_node(&mut self, name: &Name) {
+        let subject = Subject::Node(name.clone());
+        let Some(id) = self.find(&subject) else { return };
+        if self.calendars[id].steady_from().is_none() {
+            self.ids.remove(&subject);
+            self.vacant.push(id);
+        }
     }
 
     pub fn find(&self, subject: &Subject) -> Option<CalendarId> {
@@ -301,10 +314,9 @@ impl Calendars {
         config: &Config,
         mut counter_id: impl FnMut(&Name) -> CounterId,
     ) {
-        let mut expected = Self::default();
-        for calendar in &self.calendars {
-            expected.id(&calendar.subject);
-        }
+        let blank = self.calendars.iter().map(|calendar| Calendar::new(&calendar.subject));
+        let mut expected =
+            Self { ids: self.ids.clone(), calendars: blank.collect(), ..Self::default() };
         for (id, layout) in layouts {
             assert!(layout.allotments.is_sorted_by_key(|allotment| allotment.start));
             expected.add(id, layout, config, &mut counter_id);
@@ -328,6 +340,10 @@ impl Calendars {
 }
 
 impl Calendar {
+    fn new(subject: &Subject) -> Self {
+        Self { subject: subject.clone(), once: Steps::new(), repeating: Vec::new() }
+    }
+
     /// The most that is booked of each resource at any instant of `span`.
     fn peak(&self, span: Range<i64>) -> Room {
         if self.repeating.is_empty() {

@@ -39,6 +39,8 @@ pub struct NodeOffer {
     pub total: Resources,
     /// Reservations may count on it.
     pub is_in_service: bool,
+    /// When it leaves the cluster, which is `i64::MAX` for most.
+    pub ends: i64,
 }
 
 /// A grant that a deadline rested on, and that was lost with its node.

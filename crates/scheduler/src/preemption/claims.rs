@@ -55,6 +55,7 @@ impl Scheduler {
             let node = ranks[0];
             self.nodes.is_open(node)
                 && !self.nodes.is_among(node, excluded)
+                && self.outlasts(node, demand, now)
                 && self.room_for(now, demand, node).copies(self.need(demand)) >= ranks.len() as u64
         });
         let is_reserved = self.session(demand).spec.reservation.is_some();

@@ -1,12 +1,13 @@
 //! The machines: what each offers, what it has free, and where it stands.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use rota_model::config::{Slots, SlotsConfig};
 use rota_model::node::{NAME_LABEL, NodeSpec};
 use rota_model::view::ResourcesView;
-use rota_model::{Name, Resources, limits};
+use rota_model::{Moment, Name, Resources, limits};
 
 use crate::keys::{CounterId, NodeKey, PlaceId, RackId, RequirementId};
 use crate::load::Load;
@@ -26,6 +27,8 @@ pub(crate) struct Nodes {
     /// What every grant touches, kept apart from `facts` so that it stays in the cache.
     states: Vec<NodeState>,
     facts: Vec<NodeFacts>,
+    /// The keys of nodes that were removed, which new nodes are given.
+    vacant: Vec<NodeKey>,
     pub(crate) index: Index,
     pub(crate) places: Places,
     counter_ids: HashMap<Name, CounterId>,
@@ -51,6 +54,24 @@ struct NodeState {
     is_open: bool,
     /// Preemption is making room here for somebody, so nobody else may have it.
     is_claimed: bool,
+    is_vacant: bool,
+    lifespan: Lifespan,
+    grants_made: u32,
+}
+
+/// How long a node stays in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lifespan {
+    /// When its tasks will be told to stop.
+    pub ends: Moment,
+    /// It leaves when it is idle, so no reservation may count on it.
+    pub may_end_early: bool,
+}
+
+impl Default for Lifespan {
+    fn default() -> Self {
+        Self { ends: Moment::NEVER, may_end_early: false }
+    }
 }
 
 /// The part of a node that changes only when its agent or an admin says so.
@@ -92,7 +113,30 @@ impl Nodes {
         node
     }
 
+    /// Closes a node, and leaves it nothing to offer.
+    pub(crate) fn empty(&mut self, node: NodeKey) {
+        self.set_in_service(node, false);
+        self.set_open(node, false);
+        self.facts[node.index()].spec.resources = Resources::default();
+        self.resize(node, &SlotsConfig::default());
+    }
+
+    /// Removes a node that is [empty](Self::empty).
+    pub(crate) fn remove(&mut self, node: NodeKey) {
+        let facts = std::mem::take(&mut self.facts[node.index()]);
+        let vacancy = NodeState { is_vacant: true, ..NodeState::default() };
+        let state = std::mem::replace(&mut self.states[node.index()], vacancy);
+        assert!(state.free.is_nothing(), "{} is removed while it has grants", facts.spec.name);
+        self.places.remove_node(node, &facts.spec.name, state.rack, &facts.spec.rack());
+        self.vacant.push(node);
+        self.revision += 1;
+    }
+
     fn add_empty(&mut self) -> NodeKey {
+        if let Some(node) = self.vacant.pop() {
+            self.states[node.index()].is_vacant = false;
+            return node;
+        }
         let node = NodeKey(self.states.len() as u32);
         self.states.push(NodeState::default());
         self.facts.push(NodeFacts::default());
@@ -101,7 +145,7 @@ impl Nodes {
     }
 
     pub(crate) fn apply_slot_table(&mut self, table: &SlotsConfig) {
-        for node in self.keys() {
+        for node in self.keys().collect::<Vec<_>>() {
             self.resize(node, table);
         }
     }
@@ -115,7 +159,8 @@ impl Nodes {
     fn resize(&mut self, node: NodeKey, table: &SlotsConfig) {
         let was_open = self.is_open(node);
         self.set_open(node, false);
-        let total = self.offer(node, table);
+        let NodeFacts { spec, slot_limits, .. } = &self.facts[node.index()];
+        let total = self.room_offered(&spec.clone(), &slot_limits.clone(), table);
         let flags = self.lasting_flags(node, &total);
 
         let state = &mut self.states[node.index()];
@@ -135,8 +180,12 @@ impl Nodes {
     }
 
     /// All that a node offers: what its agent says, with the slots of the table, within the limits.
-    fn offer(&mut self, node: NodeKey, table: &SlotsConfig) -> Room {
-        let NodeFacts { spec, slot_limits, .. } = &self.facts[node.index()];
+    pub(crate) fn room_offered(
+        &mut self,
+        spec: &NodeSpec,
+        slot_limits: &Slots,
+        table: &SlotsConfig,
+    ) -> Room {
         let amount = spec.resources.amount;
         let cpus = amount.cpu_milli.div_ceil(MILLI_PER_CPU);
         let mut slots = table.offered(cpus).unwrap_or_default();
@@ -185,6 +234,32 @@ impl Nodes {
         self.facts[node.index()].is_in_service
     }
 
+    pub(crate) fn set_lifespan(&mut self, node: NodeKey, lifespan: Lifespan) {
+        self.states[node.index()].lifespan = lifespan;
+        self.revision += 1;
+    }
+
+    pub(crate) fn lifespan(&self, node: NodeKey) -> Lifespan {
+        self.states[node.index()].lifespan
+    }
+
+    /// Whether a grant made at `start` would be gone by the node's end. One with no time limit
+    /// may run until then.
+    #[inline]
+    pub(crate) fn has_time_for(
+        &self,
+        node: NodeKey,
+        start: Moment,
+        stay: Option<Duration>,
+    ) -> bool {
+        let ends = self.states[node.index()].lifespan.ends;
+        ends == Moment::NEVER || start + stay.unwrap_or_default() <= ends
+    }
+
+    pub(crate) fn grants_made(&self, node: NodeKey) -> u32 {
+        self.states[node.index()].grants_made
+    }
+
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }
@@ -216,6 +291,7 @@ impl Nodes {
     pub(crate) fn take(&mut self, node: NodeKey, need: &Need, gpus: GpuSet) {
         let state = &mut self.states[node.index()];
         state.free.take(need, gpus);
+        state.grants_made = state.grants_made.wrapping_add(1);
         self.index.lower(node, state.summary());
     }
 
@@ -302,10 +378,15 @@ impl Nodes {
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.states.len()
+        self.states.len() - self.vacant.len()
     }
 
-    pub(crate) fn keys(&self) -> impl DoubleEndedIterator<Item = NodeKey> + use<> {
+    pub(crate) fn keys(&self) -> impl DoubleEndedIterator<Item = NodeKey> {
+        self.all_keys().filter(|node| !self.states[node.index()].is_vacant)
+    }
+
+    /// With the vacant keys, for a list that is indexed by key. A vacant node is closed and empty.
+    pub(crate) fn all_keys(&self) -> impl DoubleEndedIterator<Item = NodeKey> + use<> {
         (0..self.states.len() as u32).map(NodeKey)
     }
 
@@ -376,7 +457,7 @@ impl Nodes {
         let id = self.requirement_ids.add(labels);
         self.requirements.resize(self.requirements.len().max(id + 1), Labels::new());
         self.requirements[id] = labels.clone();
-        for node in self.keys() {
+        for node in self.all_keys() {
             if self.meets(node, id) {
                 self.states[node.index()].flags |= flags::requirement(id);
                 self.reindex(node);
@@ -392,7 +473,7 @@ impl Nodes {
     /// Forgets the sets of labels that are not among those `in_use`, and the flags that they set.
     pub(crate) fn sweep_requirements(&mut self, in_use: impl Iterator<Item = RequirementId>) {
         self.requirement_ids.sweep(in_use);
-        for node in self.keys() {
+        for node in self.all_keys() {
             self.states[node.index()].flags = self.lasting_flags(node, self.total(node));
             self.reindex(node);
         }

@@ -11,6 +11,8 @@ pub(crate) struct Places {
     ids: Numbering<Name>,
     places: Vec<Place>,
     racks: Vec<Rack>,
+    /// The racks whose last node has been removed. New racks take their ids.
+    vacant_racks: Vec<RackId>,
 }
 
 /// What one name stands for: a node, a rack, both, or nothing yet.
@@ -51,6 +53,12 @@ impl Places {
     pub(crate) fn sweep(&mut self, named: impl Iterator<Item = PlaceId>) {
         let real = (0..self.places.len()).filter(|&id| self.places[id].rack.is_some());
         self.ids.sweep(real.chain(named.map(|id| id as usize)));
+    }
+
+    /// How many racks there have ever been at once.
+    #[cfg(test)]
+    pub(crate) fn most_racks(&self) -> usize {
+        self.racks.len()
     }
 
     /// How many numbers have ever been in use at once.
@@ -101,6 +109,34 @@ impl Places {
         rack
     }
 
+    /// Takes a node out of its place and its rack. The next sweep may then forget their names.
+    pub(crate) fn remove_node(
+        &mut self,
+        node: NodeKey,
+        name: &Name,
+        rack: RackId,
+        rack_name: &Name,
+    ) {
+        let id = self.id(name);
+        let place = &mut self.places[id as usize];
+        place.node = None;
+        if !place.names_rack {
+            place.rack = None;
+        }
+        self.rack_mut(rack).nodes.retain(|&other| other != node);
+        if self.rack(rack).nodes.is_empty() {
+            let id = self.id(rack_name);
+            let place = &mut self.places[id as usize];
+            place.names_rack = false;
+            place.rack = place.node.and_then(|namesake| {
+                let position = self.racks.iter().position(|rack| rack.nodes.contains(&namesake));
+                position.map(|position| position as RackId)
+            });
+            *self.rack_mut(rack) = Rack::default();
+            self.vacant_racks.push(rack);
+        }
+    }
+
     /// The rack of this name, which is made if it is new.
     fn rack_id(&mut self, name: &Name) -> RackId {
         let id = self.id(name);
@@ -108,8 +144,10 @@ impl Places {
         if let Place { rack: Some(rack), names_rack: true, .. } = *place {
             return rack;
         }
-        let rack = self.racks.len() as RackId;
-        self.racks.push(Rack::default());
+        let rack = self.vacant_racks.pop().unwrap_or_else(|| {
+            self.racks.push(Rack::default());
+            self.racks.len() as RackId - 1
+        });
         place.rack = Some(rack);
         place.names_rack = true;
         rack

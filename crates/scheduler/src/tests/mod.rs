@@ -9,3 +9,4 @@ mod limits;
 mod policy;
 mod properties;
 mod reasons;
+mod transient;

@@ -69,6 +69,17 @@ impl Pools {
         })
     }
 
+    /// How many more jobs `max_running_per_user` lets the account start.
+    pub(crate) fn jobs_allowed(&self, id: AccountId) -> u32 {
+        let user = self.accounts[id].user_id;
+        let allowed = self.pools_above(id).filter_map(|pool| {
+            let pool = &self.pools[pool];
+            let running = pool.running_jobs_by.get(&user).copied().unwrap_or(0);
+            Some(pool.config.max_running_per_user?.saturating_sub(running))
+        });
+        allowed.min().unwrap_or(u32::MAX)
+    }
+
     /// Applies `change` to what the account uses, and to each sum that it is part of.
     #[inline]
     pub(crate) fn change_use(&mut self, id: AccountId, now: Moment, change: impl Fn(&mut Load)) {
