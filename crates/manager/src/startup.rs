@@ -27,7 +27,7 @@ use crate::read_model::{DirectoryActor, ForecastActor, Revision};
 use crate::server::ConnectionCounts;
 use crate::settings::{InForce, Settings};
 use crate::store::{Disk, LearnedRecord, Storage, begin_epoch, keys};
-use crate::submission::Submitter;
+use crate::submission::{Singletons, Submitter};
 
 /// All that a manager is started with.
 pub struct Setup {
@@ -160,6 +160,7 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         scheduler: sessions.scheduler.clone(),
         jobs: publisher.jobs.clone(),
         backend: backend.clone(),
+        singletons: Singletons::new(publisher.directory.clone()),
     };
 
     JobsActor::run(jobs, sessions.clone(), backend.clone(), stored.last_job, stored.jobs);

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod command;
+mod conditions;
 mod mail;
 mod spec;
 mod submission;
@@ -9,6 +10,7 @@ mod submission;
 pub use command::{
     Command, Environment, Output, ProcessSettings, REMOVED_FOLDER, ResourceLimit, TerminalSize,
 };
+pub use conditions::{Conditions, Need, Parent};
 pub use mail::{Mail, MailEvent, PipelineMail};
 pub use spec::{JobSpec, Priority, Warning};
 pub use submission::{List, Submission, validate_snapshot};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Command, Submission};
+use crate::job::{Command, Need, Submission};
 use crate::{Invalid, invalid, limits};
 
 /// Jobs that are submitted together, and wait for each other by name.
@@ -27,6 +27,12 @@ pub struct PipelineJob {
     pub after: Vec<String>,
     /// Jobs that must end first, in any way.
     pub after_any: Vec<String>,
+    /// Jobs that must fail first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_fail: Vec<String>,
+    /// Jobs whose task of the same index must succeed before each of its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_each: Vec<String>,
 }
 
 impl PipelineJob {
@@ -34,10 +40,15 @@ impl PipelineJob {
         &self.job.spec.name
     }
 
-    /// The name of each parent, and whether that parent must succeed.
-    pub fn parents(&self) -> impl Iterator<Item = (&str, bool)> {
-        let strict = self.after.iter().map(|name| (name.as_str(), true));
-        strict.chain(self.after_any.iter().map(|name| (name.as_str(), false)))
+    /// The name of each parent, and what it must do.
+    pub fn parents(&self) -> impl Iterator<Item = (&str, Need)> {
+        let lists = [
+            (&self.after, Need::Succeeds),
+            (&self.after_any, Need::Ends),
+            (&self.after_fail, Need::Fails),
+            (&self.after_each, Need::EachTask),
+        ];
+        lists.into_iter().flat_map(|(names, need)| names.iter().map(move |name| (&**name, need)))
     }
 }
 
@@ -147,7 +158,7 @@ mod tests {
             PipelineJob {
                 job,
                 after: parents.split_terminator(',').map(str::to_owned).collect(),
-                after_any: Vec::new(),
+                ..PipelineJob::default()
             }
         };
         let pipeline = Pipeline { jobs: text.split(' ').map(job).collect(), ..Pipeline::default() };

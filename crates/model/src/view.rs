@@ -122,6 +122,9 @@ pub struct JobView {
     pub tasks: TaskCounts,
     /// The indexes of its tasks, as `--array` takes them, if it has several or is an array.
     pub array: Option<String>,
+    /// Its tasks have the ids that follow its own, as `sbatch --array` arranges.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_task_ids: bool,
     /// What each task asks for.
     pub request: ResourcesView,
     pub time_limit_s: Option<f64>,

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rota_client::Client;
-use rota_model::job::{Command, Environment, JobSpec, Output, Submission};
+use rota_model::job::{Command, Environment, JobSpec, Need, Output, Parent, Submission};
 use rota_model::{Invalid, invalid};
 use rota_protocol::Failure;
 
@@ -28,8 +28,7 @@ pub enum Program {
 /// A job that has passed every check that needs no cluster. Its parents may still be named `last`.
 pub struct Draft {
     job: Submission,
-    after: Vec<TargetList>,
-    after_any: Vec<TargetList>,
+    parents: Vec<(Need, Vec<TargetList>)>,
     /// What is allowed and is probably a mistake. The caller shows these to the user.
     pub cautions: Vec<&'static str>,
 }
@@ -42,14 +41,17 @@ impl Draft {
 
     /// Asks the manager which jobs `last` stands for.
     pub async fn resolve(mut self, client: &mut Client) -> Result<Submission, Failure> {
-        self.job.spec.after.extend(whole_jobs(&self.after, client).await?);
-        self.job.spec.after_any.extend(whole_jobs(&self.after_any, client).await?);
+        for (need, targets) in &self.parents {
+            for job in whole_jobs(targets, client).await? {
+                self.job.spec.add_parent(Parent::whole(job, *need));
+            }
+        }
         Ok(self.job)
     }
 
     /// The submission, for a job of a pipeline. Such a job waits for others only by name.
     pub(crate) fn into_pipeline_job(self) -> Result<Submission, Invalid> {
-        if !self.after.is_empty() || !self.after_any.is_empty() {
+        if !self.parents.is_empty() {
             return Err(invalid!("its script waits for jobs by id; name them in `after`"));
         }
         Ok(self.job)
@@ -95,11 +97,10 @@ impl Draft {
 
         let list = options.each_line.as_deref().map(read_list).transpose()?;
         let snapshot = options.send.as_deref().map(snapshot::pack).transpose()?.map(Into::into);
-        let after = std::mem::take(&mut options.after);
-        let after_any = std::mem::take(&mut options.after_any);
+        let parents = options.take_parents();
         let job = Submission { spec: options.apply_to(spec)?, command, list, snapshot };
         job.validate()?;
-        Ok(Self { job, after, after_any, cautions })
+        Ok(Self { job, parents, cautions })
     }
 }
 

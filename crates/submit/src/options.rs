@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use clap::{CommandFactory, Parser};
 use rota_model::ask::Gang;
-use rota_model::job::{JobSpec, Mail, MailEvent, Priority, Warning};
+use rota_model::job::{JobSpec, Mail, MailEvent, Need, Priority, Warning};
 use rota_model::reservation::IdOrName;
 use rota_model::units::{Mib, Milli, Span};
 use rota_model::{Invalid, Name, TaskSet, Timestamp, invalid};
@@ -63,10 +63,19 @@ pub struct JobOptions {
     per_node: Option<u32>,
     /// Start after these jobs succeed
     #[arg(long, value_name = "IDS")]
-    pub(crate) after: Vec<TargetList>,
+    after: Vec<TargetList>,
     /// Start after these jobs end, in any way
     #[arg(long, value_name = "IDS")]
-    pub(crate) after_any: Vec<TargetList>,
+    after_any: Vec<TargetList>,
+    /// Start after these jobs fail or are cancelled
+    #[arg(long, value_name = "IDS")]
+    after_fail: Vec<TargetList>,
+    /// Start each task after the task with the same index has succeeded in this job
+    #[arg(long, value_name = "ID")]
+    after_each: Vec<TargetList>,
+    /// Do not start before this time, such as +2h or 22:00
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    begin: Option<Timestamp>,
     /// Run a failed task again, up to N times
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
@@ -170,6 +179,9 @@ impl JobOptions {
             per_node: self.per_node.or(defaults.per_node),
             after: joined(defaults.after, self.after),
             after_any: joined(defaults.after_any, self.after_any),
+            after_fail: joined(defaults.after_fail, self.after_fail),
+            after_each: joined(defaults.after_each, self.after_each),
+            begin: self.begin.or(defaults.begin),
             retries: self.retries.or(defaults.retries),
             retry_mem: self.retry_mem.or(defaults.retry_mem),
             max_fails: self.max_fails.or(defaults.max_fails),
@@ -192,6 +204,18 @@ impl JobOptions {
         }
     }
 
+    /// Takes out the jobs that it waits for, each list with what those must do.
+    pub(crate) fn take_parents(&mut self) -> Vec<(Need, Vec<TargetList>)> {
+        let lists = [
+            (Need::Succeeds, &mut self.after),
+            (Need::Ends, &mut self.after_any),
+            (Need::Fails, &mut self.after_fail),
+            (Need::EachTask, &mut self.after_each),
+        ];
+        let given = lists.into_iter().filter(|(_, targets)| !targets.is_empty());
+        given.map(|(need, targets)| (need, std::mem::take(targets))).collect()
+    }
+
     /// Sets in `spec` what these options give. It may hold a script's `#SBATCH` options already.
     pub(crate) fn apply_to(self, mut spec: JobSpec) -> Result<JobSpec, Invalid> {
         if self.per_node.is_some() && self.gang.is_none() {
@@ -209,6 +233,7 @@ impl JobOptions {
         shape.require.extend(self.require);
         shape.time_limit = self.time.map(|time| time.0).or(shape.time_limit);
         spec.exclude.extend(self.exclude);
+        spec.set_begin(self.begin.or(spec.begin()));
         if let Some(reservation) = self.reservation {
             spec.set_reservation(reservation);
         }

@@ -47,7 +47,7 @@ impl PipelineFile {
                 return Err(invalid!("a pipeline has 1 to {most} jobs, each in a [jobs.NAME]"));
             }
         };
-        if !shared.after.is_empty() || !shared.after_any.is_empty() {
+        if !shared.take_parents().is_empty() {
             return Err(invalid!("only a job can wait for others; put `after` in its [jobs.NAME]"));
         }
 
@@ -73,9 +73,13 @@ impl PipelineFile {
         let mut keys = with_option_names(keys);
         let command = Words::take(&mut keys, "command")?;
         let script = Words::take(&mut keys, "script")?;
-        let after = Words::take(&mut keys, "after")?.map(Words::into_list).unwrap_or_default();
-        let after_any =
-            Words::take(&mut keys, "after-any")?.map(Words::into_list).unwrap_or_default();
+        let mut names_in = |key| {
+            Ok::<_, Invalid>(Words::take(&mut keys, key)?.map(Words::into_list).unwrap_or_default())
+        };
+        let after = names_in("after")?;
+        let after_any = names_in("after-any")?;
+        let after_fail = names_in("after-fail")?;
+        let after_each = names_in("after-each")?;
 
         let mut options = options_in(&keys)?.over(shared);
         options.name = Some(name.to_owned());
@@ -100,12 +104,12 @@ impl PipelineFile {
                 "the shell would run whatever {{}} stands for; write \"$ROTA_ENTRY\", or make `command` a list of words"
             ));
         }
-        self.pipeline.jobs.push(PipelineJob { job, after, after_any });
+        self.pipeline.jobs.push(PipelineJob { job, after, after_any, after_fail, after_each });
         Ok(())
     }
 }
 
-/// The value of `command`, `script`, `after` or `after-any`.
+/// The value of `command`, `script`, or `after` and its like.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "write a string, or a list of strings")]
 enum Words {

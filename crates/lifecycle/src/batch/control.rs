@@ -1,7 +1,7 @@
-//! What a job's owner, or its parents, can do to it.
+//! What a job's owner can do to it.
 
+use rota_model::TaskIndex;
 use rota_model::view::State;
-use rota_model::{JobId, TaskIndex};
 use rota_protocol::agent::StopCause;
 use rota_protocol::calls::Action;
 use rota_protocol::{Failure, failure, not_running};
@@ -61,17 +61,6 @@ impl BatchJob {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn parent_ended(&mut self, parent: JobId, state: State, effects: &mut Vec<Effect>) {
-        if self.parents.are_met() {
-            return;
-        }
-        self.parents.parent_ended(parent, state, &mut self.job.progress);
-        if self.parents.are_met() {
-            effects.push(Effect::Scheduler(SessionUpdate::Unblocked));
-            self.journal.touch();
-        }
     }
 
     pub(super) fn cancel_all(&mut self, world: &World, effects: &mut Vec<Effect>) {

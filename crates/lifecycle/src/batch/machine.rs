@@ -22,6 +22,7 @@ impl Machine for BatchJob {
             let last_start = deadline.before(spec.shape.time_limit.unwrap_or_default());
             self.deadline_check = Some(world.now + last_start.since(world.wall) + LAUNCH_TIME);
         }
+        self.pass_time(world);
         effects.push(Effect::Scheduler(self.job.opening(world)));
         effects.push(Effect::Publish(Box::new(self.view()), Vec::new()));
         self.advance(world, effects);
@@ -57,6 +58,9 @@ impl Machine for BatchJob {
         if avoids_fewer {
             self.ask_afresh(effects);
         }
+        if self.time_check.is_some_and(|moment| moment <= world.now) {
+            self.change_parents(world, effects, |_, _| {});
+        }
         if self.deadline_check.is_some_and(|moment| moment <= world.now) {
             self.deadline_check = None;
             if self.units.startable() > 0 && !self.job.progress.cancelling {
@@ -74,7 +78,7 @@ impl Machine for BatchJob {
             _ => None,
         };
         let next_lapse = self.avoidance.as_ref().and_then(|avoidance| avoidance.next_deadline());
-        [self.journal.next_deadline(), self.deadline_check, next_read, next_lapse]
+        [self.journal.next_deadline(), self.deadline_check, self.time_check, next_read, next_lapse]
             .into_iter()
             .flatten()
             .min()
@@ -123,7 +127,12 @@ impl BatchJob {
                 let is_adopted = self.adopt(world, node, &held, effects);
                 effects.push(Effect::Answer(reply.with(is_adopted)));
             }
-            Message::ParentEnded(parent, state) => self.parent_ended(parent, state, effects),
+            Message::ParentEnded(parent, state) => {
+                self.change_parents(world, effects, |parents, progress| {
+                    parents.parent_ended(parent, state, progress);
+                });
+            }
+            Message::ParentNews(news) => self.hear_of_parent(world, &news, effects),
             Message::Exited(process, exit) => self.exited(world, process, exit, effects),
             Message::Waiting(process, wait) => self.show_wait(process, wait),
             Message::Recovered(losses) => self.recovered(world, &losses, effects),

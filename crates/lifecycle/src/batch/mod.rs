@@ -17,6 +17,7 @@
 
 mod attempt;
 mod avoidance;
+mod conditions;
 mod control;
 mod demand;
 mod dispatch;

@@ -159,10 +159,14 @@ impl BatchJob {
             self.cancel_all(world, effects);
         }
         let is_idle = self.units.active_count() == 0 && self.units.unaccounted().is_empty();
-        if is_idle && self.job.has_nothing_to_start() {
+        if is_idle && (self.job.has_nothing_to_start() || self.units.can_never_start()) {
+            if let Some(gate) = self.units.gate() {
+                gate.note_end(&self.job.record, &mut self.job.progress);
+            }
             self.job.end(&self.parents, world.wall);
             self.demand = Demand::default();
             self.deadline_check = None;
+            self.time_check = None;
             self.avoidance = None;
             self.journal.hurry();
             effects.push(Effect::Scheduler(SessionUpdate::Close));

@@ -23,6 +23,8 @@ pub struct BatchJob {
     pub(super) journal: Journal,
     /// When to check that its tasks have started in time for its deadline.
     pub(super) deadline_check: Option<Moment>,
+    /// When a wait for the clock ends.
+    pub(super) time_check: Option<Moment>,
     /// Set by its first failure.
     pub(super) avoidance: Option<Box<Avoidance>>,
     /// The ask id for the next grant that it adopts. These count down, and the scheduler's count up.
@@ -62,6 +64,7 @@ impl BatchJob {
             demand: Demand::default(),
             payload: PayloadState::Unread,
             deadline_check: None,
+            time_check: None,
             avoidance: None,
             next_adopted_ask: AskId::MAX,
         }
@@ -74,7 +77,10 @@ impl BatchJob {
         if !self.job.has_ended() {
             let awaits_nodes = running == 0 && !self.units.unaccounted().is_empty();
             let blocked = self.job.blocked_by(&self.parents);
-            view.reason = blocked.or(awaits_nodes.then_some(Reason::SafeMode));
+            view.reason = blocked
+                .or(awaits_nodes.then_some(Reason::SafeMode))
+                .or(self.units.is_held_back().then_some(Reason::Dependency));
+            view.estimated_start = self.parents.known_end().filter(|_| !self.job.progress.held);
         }
         view
     }

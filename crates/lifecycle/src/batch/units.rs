@@ -9,7 +9,7 @@ use rota_model::ask::AskId;
 
 use super::attempt::{Attempt, Phase};
 use crate::broker::Placement;
-use crate::job::{Backlog, Unstarted};
+use crate::job::{Backlog, Gate, Job, ParentNews, Unstarted};
 use crate::records::TaskRecord;
 
 /// A unit that has started at least once, or may have, and has not ended for good.
@@ -49,6 +49,8 @@ pub(super) struct Units {
     /// Those that are unknown, or only partly found.
     unaccounted: BTreeSet<u32>,
     active: usize,
+    /// With `--after-each`, it knows which of the ready and the unstarted may start.
+    gate: Option<Box<Gate>>,
     /// The unit and the rank that hold each grant.
     by_grant: HashMap<GrantId, (u32, u32)>,
     /// The unit that holds the grant which answers each ask.
@@ -57,7 +59,7 @@ pub(super) struct Units {
 
 impl Units {
     pub(super) fn new(backlog: Backlog, tasks_per_unit: u32) -> Self {
-        let Backlog { unstarted, open: mut records, is_idle } = backlog;
+        let Backlog { unstarted, open: mut records, is_idle, gate } = backlog;
         let mut units = Self {
             tasks_per_unit,
             unstarted,
@@ -65,6 +67,7 @@ impl Units {
             ready: BTreeSet::new(),
             unaccounted: BTreeSet::new(),
             active: 0,
+            gate,
             by_grant: HashMap::default(),
             by_ask: HashMap::default(),
         };
@@ -88,16 +91,46 @@ impl Units {
 
     /// How many units could start now.
     pub(super) fn startable(&self) -> u64 {
+        if let Some(gate) = &self.gate {
+            return gate.startable().len() as u64;
+        }
         self.ready.len() as u64 + self.unstarted.count() / u64::from(self.tasks_per_unit)
     }
 
     /// The unit that starts next: one that runs again, or else a fresh one.
     pub(super) fn next_to_start(&self) -> Option<u32> {
-        self.ready.first().copied().or(self.unstarted.first())
+        match &self.gate {
+            Some(gate) => gate.startable().first().copied(),
+            None => self.ready.first().copied().or(self.unstarted.first()),
+        }
     }
 
     pub(super) fn ready(&self) -> impl Iterator<Item = u32> {
-        self.ready.iter().copied()
+        let may_start = |&unit: &u32| self.gate.as_ref().is_none_or(|gate| gate.lets_pass(unit));
+        self.ready.iter().copied().filter(may_start)
+    }
+
+    pub(super) fn gate(&self) -> Option<&Gate> {
+        self.gate.as_deref()
+    }
+
+    /// Takes in news of a parent that the job waits for task by task.
+    pub(super) fn hear_of_parent(&mut self, news: &ParentNews, job: &mut Job) {
+        let Some(gate) = &mut self.gate else { return };
+        let is_waiting = |unit| self.ready.contains(&unit) || self.unstarted.contains(unit);
+        gate.hear(news, &job.record, &mut job.progress, is_waiting);
+        self.gate.take_if(|gate| gate.is_open());
+    }
+
+    /// Whether nothing runs, and the gate lets nothing start.
+    pub(super) fn is_held_back(&self) -> bool {
+        self.gate.is_some() && self.active == 0 && self.startable() == 0
+    }
+
+    /// Whether the gate will never let another unit start.
+    pub(super) fn can_never_start(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.is_shut_for_good())
+            && !self.open.values().any(|unit| matches!(unit.state, UnitState::Storing))
     }
 
     pub(super) fn unaccounted(&self) -> &BTreeSet<u32> {
@@ -116,7 +149,8 @@ impl Units {
 
     /// Every task before this position has ended for good.
     pub(super) fn ended_below(&self) -> u32 {
-        self.open.keys().next().copied().unwrap_or(self.unstarted.boundary())
+        let boundary = self.unstarted.boundary();
+        self.open.keys().next().map_or(boundary, |&first| first.min(boundary))
     }
 
     pub(super) fn get(&self, unit: u32) -> Option<&Unit> {
@@ -160,6 +194,9 @@ impl Units {
     ///
     /// A unit that has never started comes out as ready, with blank records.
     pub(super) fn take(&mut self, unit: u32) -> Option<Unit> {
+        if let Some(gate) = &mut self.gate {
+            gate.note_not_waiting(unit);
+        }
         let Some(taken) = self.open.remove(&unit) else { return self.take_unstarted(unit) };
         self.ready.remove(&unit);
         self.unaccounted.remove(&unit);
@@ -178,6 +215,9 @@ impl Units {
         match &value.state {
             UnitState::Ready => {
                 self.ready.insert(unit);
+                if let Some(gate) = &mut self.gate {
+                    gate.note_waiting(unit);
+                }
             }
             UnitState::Active(attempt) => {
                 self.active += 1;
@@ -225,7 +265,7 @@ impl Units {
         let mut active = 0;
         let mut grants = 0;
         for (&unit, Unit { state, records }) in &self.open {
-            assert!(unit < self.unstarted.boundary(), "unit {unit} is both open and unstarted");
+            assert!(!self.unstarted.contains(unit), "unit {unit} is both open and unstarted");
             assert_eq!(records.len(), self.tasks_per_unit as usize);
             assert!(records.iter().all(|record| !record.status.state.is_finished()));
             match state {
@@ -250,6 +290,9 @@ impl Units {
                     }
                 }
             }
+        }
+        for &unit in self.gate.iter().flat_map(|gate| gate.startable()) {
+            assert!(ready.contains(&unit) || self.unstarted.contains(unit), "{unit} does not wait");
         }
         assert_eq!(ready, self.ready);
         assert_eq!(unaccounted, self.unaccounted);

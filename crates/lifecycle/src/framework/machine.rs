@@ -59,7 +59,9 @@ impl Machine for Framework {
             // It has no tasks to show a message on, and its node logs the wait.
             Input::Message(Message::Waiting(..)) => {}
             // It has no parents. What was not found is revoked when the client attaches.
-            Input::Message(Message::ParentEnded(..) | Message::Recovered(_)) => {}
+            Input::Message(
+                Message::ParentEnded(..) | Message::ParentNews(_) | Message::Recovered(_),
+            ) => {}
         }
         self.store_end_if_due(world, effects);
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rota_model::{TaskIndex, TaskSet};
 
+use super::gate::Gate;
 use crate::records::{JobRecord, Progress, TaskRecord};
 
 /// The tasks that have never started. They are a range, so ten million cost what ten do.
@@ -11,13 +12,13 @@ use crate::records::{JobRecord, Progress, TaskRecord};
 pub struct Unstarted {
     next: u32,
     total: u32,
-    /// Positions after `next` that were cancelled before they started.
-    cancelled: BTreeSet<u32>,
+    /// Positions after `next` that were cancelled, or started out of turn.
+    taken: BTreeSet<u32>,
 }
 
 impl Unstarted {
     pub fn count(&self) -> u64 {
-        u64::from(self.total - self.next).strict_sub(self.cancelled.len() as u64)
+        u64::from(self.total - self.next).strict_sub(self.taken.len() as u64)
     }
 
     pub fn first(&self) -> Option<u32> {
@@ -29,16 +30,20 @@ impl Unstarted {
         self.next
     }
 
+    pub fn contains(&self, position: u32) -> bool {
+        (self.next..self.total).contains(&position) && !self.taken.contains(&position)
+    }
+
     /// Takes a task out of the range, and says whether it was in it.
     pub fn remove(&mut self, position: u32) -> bool {
         if !(self.next..self.total).contains(&position) {
             return false;
         }
         if position > self.next {
-            return self.cancelled.insert(position);
+            return self.taken.insert(position);
         }
         self.next += 1;
-        while self.cancelled.remove(&self.next) {
+        while self.taken.remove(&self.next) {
             self.next += 1;
         }
         true
@@ -53,13 +58,15 @@ pub struct Backlog {
     pub open: BTreeMap<u32, TaskRecord>,
     /// The open tasks are known not to be running, as after `rota retry`.
     pub is_idle: bool,
+    /// Which of them may start, if not all may.
+    pub gate: Option<Box<Gate>>,
 }
 
 impl Backlog {
     /// That of a job with no task records.
     pub fn untouched(tasks: &TaskSet) -> Self {
-        let unstarted = Unstarted { next: 0, total: tasks.count(), cancelled: BTreeSet::new() };
-        Self { unstarted, open: BTreeMap::new(), is_idle: true }
+        let unstarted = Unstarted { next: 0, total: tasks.count(), taken: BTreeSet::new() };
+        Self { unstarted, open: BTreeMap::new(), is_idle: true, gate: None }
     }
 }
 
@@ -76,8 +83,8 @@ impl BacklogReader {
     pub fn new(job: &JobRecord, progress: &Progress) -> Self {
         let total = job.tasks.count();
         let mark = progress.mark.min(total);
-        let unstarted = Unstarted { next: mark, total, cancelled: BTreeSet::new() };
-        let backlog = Backlog { unstarted, open: BTreeMap::new(), is_idle: false };
+        let unstarted = Unstarted { next: mark, total, taken: BTreeSet::new() };
+        let backlog = Backlog { unstarted, open: BTreeMap::new(), is_idle: false, gate: None };
         Self { backlog, mark, unread: progress.ended_below }
     }
 

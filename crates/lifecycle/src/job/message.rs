@@ -9,6 +9,7 @@ use rota_protocol::agent::{Exit, Held};
 use rota_protocol::calls::Action;
 use rota_protocol::{Document, failure};
 
+use super::news::ParentNews;
 use crate::recovery::Losses;
 use crate::reply::{Answer, Outcome, Reply};
 
@@ -16,6 +17,7 @@ use crate::reply::{Answer, Outcome, Reply};
 pub enum Message {
     Request(Request),
     ParentEnded(JobId, State),
+    ParentNews(Box<ParentNews>),
     /// One of its processes is gone, with all that it started.
     Exited(ProcessId, Box<Exit>),
     /// The launch of one of its processes hangs and waits for this, or with `None`, has gone on.

@@ -2,18 +2,22 @@
 
 mod backlog;
 mod effect;
+mod gate;
 mod input;
 mod machine;
 mod message;
+mod news;
 mod parents;
 mod payload;
 mod summary;
 
 pub use backlog::{Backlog, BacklogReader, Unstarted};
 pub use effect::Effect;
+pub use gate::Gate;
 pub use input::{Input, PayloadRead, Rendezvous};
 pub use machine::JobMachine;
 pub use message::{Message, Request, StepRequest};
-pub use parents::{Dependency, Parents};
+pub use news::ParentNews;
+pub use parents::Parents;
 pub use payload::Payload;
 pub use summary::{Job, LiveJob};

@@ -87,7 +87,9 @@ impl Job {
     /// Ends a batch job that runs nothing.
     pub fn end(&mut self, parents: &Parents, now: Timestamp) {
         self.progress.end(&self.record, now);
-        self.progress.unmet_parents = parents.unmet();
+        self.progress.unmet_parents.extend(parents.unmet());
+        self.progress.unmet_parents.sort_unstable();
+        self.progress.unmet_parents.dedup();
     }
 
     /// Why the job starts nothing, if its owner or its parents are the cause.
@@ -127,6 +129,7 @@ impl Job {
             finished_at: progress.finished_at,
             tasks,
             array: self.record.is_array.then(|| self.record.tasks.to_string()),
+            has_task_ids: spec.has_task_ids,
             request: spec.shape.resources.clone().into(),
             time_limit_s: spec.shape.time_limit.map(|limit| limit.as_secs_f64()),
             deadline: spec.deadline,

@@ -34,7 +34,8 @@ pub struct Progress {
     pub mark: u32,
     /// No launch that is unaccounted for is from an earlier epoch than this.
     pub epoch: Epoch,
-    /// The `--after` jobs that had not succeeded when it ended. They may expire before it does.
+    /// The parents that have let it down, or that it still waited for when it ended. They may
+    /// expire before it does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unmet_parents: Vec<JobId>,
 }
@@ -59,6 +60,12 @@ impl Progress {
         self.reason = Some(reason);
         self.message = Some(message);
         self.cancelling = true;
+    }
+
+    pub(crate) fn note_unmet_parent(&mut self, parent: JobId) {
+        if let Err(place) = self.unmet_parents.binary_search(&parent) {
+            self.unmet_parents.insert(place, parent);
+        }
     }
 
     pub fn has_reached_max_fails(&self, job: &JobRecord) -> bool {

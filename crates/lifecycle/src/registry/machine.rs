@@ -3,9 +3,10 @@
 use rota_model::view::State;
 use rota_model::{JobId, Moment, Timestamp};
 
+use super::dependants::Links;
 use super::messages::{Effect, Input};
 use super::state::{Entry, Expiry, Registry, Status};
-use crate::job::{Backlog, Dependency, Job, LiveJob, Message, Parents};
+use crate::job::{Backlog, Job, LiveJob, Message};
 use crate::machine::{Machine, World};
 
 impl Machine for Registry {
@@ -101,7 +102,7 @@ impl Machine for Registry {
 
 impl Registry {
     /// Enters a job that is stored, and starts its session unless it has ended.
-    pub(super) fn enter(&mut self, mut job: Job, backlog: Backlog, effects: &mut Vec<Effect>) {
+    pub(super) fn enter(&mut self, mut job: Job, mut backlog: Backlog, effects: &mut Vec<Effect>) {
         let id = job.id;
         let key = job.record.key;
         let blobs = job.record.blobs().collect();
@@ -118,37 +119,9 @@ impl Registry {
             *self.reservations.entry(reservation).or_default() += 1;
         }
         self.jobs.insert(id, Entry { status: Status::Live { own_reservation }, key, blobs });
-        let parents = self.link_to_parents(&mut job);
+        let Links { parents, to_follow } = self.link_to_parents(&mut job, &mut backlog);
         effects.push(Effect::StartSession(Box::new(LiveJob { job, backlog, parents })));
-    }
-
-    /// Has the job told of its parents' ends, and applies those that have come already.
-    fn link_to_parents(&mut self, job: &mut Job) -> Parents {
-        // The session has no use for the lists, which may be long.
-        let after = std::mem::take(&mut job.record.spec.after);
-        let after_any = std::mem::take(&mut job.record.spec.after_any);
-        let mut parents = Parents::default();
-        let has_started = job.progress.mark > 0;
-        if has_started {
-            return parents;
-        }
-        let must_succeed = after.into_iter().map(|parent| (parent, Dependency::Succeeds));
-        let must_end = after_any.into_iter().map(|parent| (parent, Dependency::Ends));
-        for (parent, dependency) in must_succeed.chain(must_end) {
-            match self.status(parent) {
-                Some(Status::Live { .. } | Status::Reviving(_)) => {
-                    parents.add(parent, dependency);
-                    self.dependants.entry(parent).or_default().push(job.id);
-                }
-                Some(&Status::Ended { state, .. }) => {
-                    parents.add(parent, dependency);
-                    parents.parent_ended(parent, state, &mut job.progress);
-                }
-                // It has expired. Had it failed this job, the job would have ended first.
-                None => {}
-            }
-        }
-        parents
+        effects.extend(to_follow.into_iter().map(|parent| Effect::FollowParent(id, parent)));
     }
 
     pub(super) fn deliver(&mut self, job: JobId, message: Message, effects: &mut Vec<Effect>) {
@@ -165,6 +138,7 @@ impl Registry {
             (
                 _,
                 Message::ParentEnded(..)
+                | Message::ParentNews(_)
                 | Message::Exited(..)
                 | Message::Waiting(..)
                 | Message::Recovered(_),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rota_model::job::Parent;
 use rota_model::view::State;
 use rota_model::{JobId, ReservationId, Timestamp};
 use rota_protocol::Failure;
@@ -48,6 +49,8 @@ pub enum Effect {
     /// Store this, trying until that succeeds, and give [`Input::DoubtSettled`] with the same id.
     SettleDoubt(JobId, Box<Write>),
     StartSession(Box<LiveJob>),
+    /// Give the job's session [`Message::ParentNews`] of this parent, now and at each change.
+    FollowParent(JobId, Parent),
     Deliver(JobId, Message),
     /// The session has been given its last message.
     CloseSession(JobId),

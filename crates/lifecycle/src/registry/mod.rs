@@ -1,6 +1,7 @@
 //! The registry of all jobs: their ids, keys and dependencies, `rota retry`, and expiry.
 
 mod blobs;
+mod dependants;
 mod expiry;
 mod machine;
 mod messages;

@@ -1,14 +1,13 @@
 //! A job that has been admitted, and is not stored yet.
 
 use bytes::Bytes;
-use rota_model::job::{Command, JobSpec, Submission};
+use rota_model::job::{Command, JobSpec, Need, Submission};
 use rota_model::view::JobKind;
 use rota_model::{TaskSet, Timestamp};
 use rota_protocol::agent::BlobId;
 use rota_protocol::handshake::Caller;
 
 use super::blobs::blob_id;
-use crate::job::Dependency;
 use crate::records::JobRecord;
 
 /// The digest by which a repeated request is known. Keys are each user's own, and each `kind`'s.
@@ -24,7 +23,7 @@ pub struct NewJob {
     /// The content of each blob that the record names.
     pub(super) blobs: Vec<(BlobId, Bytes)>,
     /// The jobs of the same submission that it waits for, by their place in that.
-    pub siblings: Vec<(usize, Dependency)>,
+    pub siblings: Vec<(usize, Need)>,
 }
 
 impl NewJob {

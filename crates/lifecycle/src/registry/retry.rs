@@ -62,10 +62,10 @@ impl Registry {
 
     /// A job that never started may run only if its `--after` jobs have succeeded, or still may.
     fn check_parents(&self, id: JobId, revival: &Revival) -> Result<(), Failure> {
-        if revival.has_started() {
-            return Ok(());
-        }
-        for &parent in &revival.record().spec.after {
+        let spec = &revival.record().spec;
+        let needs_all = !spec.conditions().is_some_and(|conditions| conditions.any_parent);
+        let must_succeed = if needs_all && !revival.has_started() { &spec.after[..] } else { &[] };
+        for &parent in must_succeed {
             if let Some(Status::Ended { state, .. }) = self.status(parent)
                 && *state != State::Succeeded
             {
@@ -75,7 +75,9 @@ impl Registry {
                 ));
             }
         }
-        match revival.unmet_parents.iter().find(|parent| !self.jobs.contains_key(parent)) {
+        let is_past_them = !needs_all && revival.has_started();
+        let has_expired = |parent: &&JobId| !is_past_them && !self.jobs.contains_key(parent);
+        match revival.unmet_parents.iter().find(has_expired) {
             Some(parent) => Err(failure!(
                 Refused,
                 "job {id} waits for job {parent}, which is not known to have succeeded and is no \

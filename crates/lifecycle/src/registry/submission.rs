@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use rota_model::JobId;
+use rota_model::job::Parent;
 use rota_protocol::{Failure, failure};
 
 use super::messages::Effect;
 use super::new_job::NewJob;
 use super::state::{Registry, Storing};
-use crate::job::{Backlog, Dependency, Job};
+use crate::job::{Backlog, Job};
 use crate::records::{Progress, Write};
 use crate::reply::Outcome;
 
@@ -38,12 +39,8 @@ impl Registry {
         for NewJob { mut record, command, blobs, siblings } in new_jobs {
             self.last_id.0 += 1;
             let id = self.last_id;
-            for (place, dependency) in siblings {
-                let parent = JobId(first.0 + place as u64);
-                match dependency {
-                    Dependency::Succeeds => record.spec.after.push(parent),
-                    Dependency::Ends => record.spec.after_any.push(parent),
-                }
+            for (place, need) in siblings {
+                record.spec.add_parent(Parent::whole(JobId(first.0 + place as u64), need));
             }
             for blob in record.blobs() {
                 self.blobs.acquire(blob);
@@ -58,6 +55,12 @@ impl Registry {
             writes.push(Write::Command(id, Box::new(command)));
             writes.push(Write::Progress(id, progress.clone()));
             jobs.push(Job { id, record, progress });
+        }
+        // The jobs of a pipeline must have ids that follow each other.
+        if let [Job { record, .. }] = &jobs[..]
+            && record.spec.has_task_ids
+        {
+            self.last_id.0 += u64::from(record.tasks.count());
         }
         writes.push(Write::LastJob(self.last_id));
 
@@ -89,8 +92,8 @@ impl Registry {
 
     fn missing_parent(&self, new_jobs: &[NewJob]) -> Option<JobId> {
         let specs = new_jobs.iter().map(|job| &job.record.spec);
-        let mut parents = specs.flat_map(|spec| spec.after.iter().chain(&spec.after_any));
-        parents.find(|parent| !self.jobs.contains_key(parent)).copied()
+        let mut parents = specs.flat_map(|spec| spec.parents()).map(|parent| parent.job);
+        parents.find(|parent| !self.jobs.contains_key(parent))
     }
 
     fn accept(&mut self, job: Job, effects: &mut Vec<Effect>) {

@@ -13,6 +13,7 @@ use rota_protocol::Failure;
 use rota_protocol::calls::Retry;
 
 use super::driver::{Alarm, Driver};
+use super::following::follow_parent;
 use super::session::{SessionActor, SessionPeers};
 use crate::backend::Backend;
 use crate::messages::{ToDirectory, ToJob, ToJobs, ToScheduler};
@@ -91,6 +92,11 @@ impl Driver for JobsActor {
                 self.feed_later(settled, ctx);
             }
             Effect::StartSession(live) => self.start_session(*live),
+            Effect::FollowParent(job, parent) => {
+                let dependant = self.sessions[&job].downgrade();
+                let directory = publisher.directory.clone();
+                actix::spawn(follow_parent(parent, dependant, directory, storage.clone()));
+            }
             Effect::Deliver(job, message) => self.sessions[&job].do_send(ToJob::Message(message)),
             Effect::CloseSession(job) => {
                 self.sessions.remove(&job).expect("the job was live").do_send(ToJob::Close);

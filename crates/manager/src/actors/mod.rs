@@ -5,6 +5,7 @@ mod access;
 mod control;
 mod driver;
 mod fleet;
+mod following;
 mod jobs;
 mod node;
 mod notifier;

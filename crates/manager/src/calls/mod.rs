@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod command;
 mod jobs;
 mod planning;
 mod rights;

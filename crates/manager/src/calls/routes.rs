@@ -30,6 +30,7 @@ pub(crate) async fn route(
         Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage
         ListTasks ReadLog SendInput GetAllocation StartStep WaitForStep Tunnel
         CheckJob Reserve GetReservation ListReservations CancelReservation
+        GetCommand
         AddSchedule ListSchedules ChangeSchedule
         Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ListPools
         SetSafeMode ShowConfig ReloadConfig Shutdown

@@ -1,6 +1,7 @@
 //! `rota why`.
 
 use rota_model::JobId;
+use rota_model::job::Need;
 use rota_model::view::{Explanation, JobView, Reason, State};
 use rota_protocol::Failure;
 use rota_protocol::calls::{ListTasks, Why};
@@ -26,7 +27,7 @@ impl Serve for Why {
             (_, Some(Reason::Held)) => {
                 ("is held".to_owned(), Some(format!("run `rota release {id}`")))
             }
-            (_, Some(Reason::Dependency)) => (name_parents(services, id).await?, None),
+            (_, Some(Reason::Dependency)) => (explain_waiting(services, &job).await?, None),
             (_, Some(Reason::SafeMode)) => {
                 let cause =
                     "may be running on a node that has not reported since the manager restarted";
@@ -37,7 +38,12 @@ impl Serve for Why {
                 None => explain_running(services, caller, id).await?,
             },
         };
-        Ok(Explanation { reason: job.reason, message, advice, estimated_start: None })
+        Ok(Explanation {
+            reason: job.reason,
+            message,
+            advice,
+            estimated_start: job.estimated_start,
+        })
     }
 }
 
@@ -73,14 +79,25 @@ fn explain_failure(job: &JobView) -> (String, Option<String>) {
     (format!("has failed: {}", cause.unwrap_or_default()), Some(advice))
 }
 
-async fn name_parents(services: &Services, id: JobId) -> Result<String, Failure> {
-    let spec = services.storage.job(id).await?.record.spec;
+/// Names the jobs that it still waits for, or the time.
+async fn explain_waiting(services: &Services, job: &JobView) -> Result<String, Failure> {
+    if let Some(time) = job.estimated_start {
+        return Ok(format!("may not begin before {time}"));
+    }
+    let spec = services.storage.job(job.id).await?.record.spec;
     let mut unfinished = Vec::new();
-    for parent in spec.after.into_iter().chain(spec.after_any) {
-        if let Ok(parent) = services.job(parent).await
-            && !parent.state.is_finished()
+    for parent in spec.parents() {
+        if let Ok(view) = services.job(parent.job).await
+            && !view.state.is_finished()
         {
-            unfinished.push(format!("job {} ({})", parent.id, parent.state));
+            let task = parent.task.map(|index| format!("task {index} of ")).unwrap_or_default();
+            let deed = match parent.need {
+                Need::Ends | Need::Succeeds => "",
+                Need::Fails => " to fail",
+                Need::Starts(_) => " to start",
+                Need::EachTask => ", task by task",
+            };
+            unfinished.push(format!("{task}job {} ({}){deed}", view.id, view.state));
         }
         if unfinished.len() == PARENTS_SHOWN {
             unfinished.push("perhaps more".to_owned());

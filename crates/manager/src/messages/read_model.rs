@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rota_model::view::{Explanation, JobView, NodeView, PoolView, TaskCounts, TaskView};
-use rota_model::{Amount, JobId, Name};
+use rota_model::{Amount, JobId, Name, TaskIndex};
 use rota_protocol::calls::{Cursor, EventPage, ListJobs, ListNodes, NodeCounts};
+use tokio::sync::mpsc;
 
 use crate::actor_messages;
 use crate::request::{Outcome, Reply};
@@ -34,7 +35,12 @@ pub(crate) enum ToDirectory {
     AwaitEvent(Cursor, Option<JobId>, Reply<()>),
     /// It is answered once the job has ended.
     AwaitEnd(JobId, Reply<()>),
+    /// For the job and its running tasks now, and then for what is published of one task or all.
+    Follow(JobId, Option<TaskIndex>, Follower),
 }
+
+/// Where the publications of one job are sent: each its view, and the tasks that changed.
+pub(crate) type Follower = mpsc::UnboundedSender<(Arc<JobView>, Arc<[TaskView]>)>;
 
 /// The nodes, summed up.
 pub(crate) struct NodeTotals {

@@ -9,6 +9,7 @@ use rota_protocol::calls::Event;
 use rota_protocol::failure;
 
 use super::events::EventLog;
+use super::followers::Followers;
 use super::jobs::JobList;
 use super::nodes::NodeList;
 use crate::messages::ToDirectory;
@@ -23,6 +24,7 @@ pub(crate) struct DirectoryActor {
     event_waiters: HashMap<Option<JobId>, Waiters>,
     /// Who waits for each job to end.
     end_waiters: HashMap<JobId, Waiters>,
+    followers: Followers,
 }
 
 impl Actor for DirectoryActor {
@@ -58,6 +60,13 @@ impl Handler<ToDirectory> for DirectoryActor {
                     reply.send(());
                 }
             }
+            ToDirectory::Follow(job, task, follower) => {
+                if let Some(view) = self.jobs.get(job) {
+                    let running = self.jobs.running_tasks(job..=job).into_iter().map(|(_, it)| it);
+                    let wanted = running.filter(|it| task.is_none_or(|index| index == it.index));
+                    self.followers.add(view.clone(), task, wanted.collect(), follower);
+                }
+            }
             ToDirectory::AwaitEnd(job, reply) => {
                 if self.jobs.get(job).is_some_and(|view| !view.state.is_finished()) {
                     self.end_waiters.entry(job).or_default().add(reply);
@@ -77,16 +86,21 @@ impl DirectoryActor {
             events: EventLog::new(epoch),
             event_waiters: HashMap::new(),
             end_waiters: HashMap::new(),
+            followers: Followers::default(),
         }
     }
 
     fn publish_job(&mut self, job: JobView, tasks: Vec<TaskView>) {
         let id = job.id;
+        let followed_tasks = self.followers.wanted(id, &tasks);
         for task in tasks {
             self.jobs.put_task(id, &task);
             self.events.push(Event::Task { job: id, task });
         }
         let job = self.jobs.put(job);
+        if let Some(tasks) = followed_tasks {
+            self.followers.tell(&job, &tasks);
+        }
         if job.state.is_finished() {
             wake(self.end_waiters.remove(&id));
         }

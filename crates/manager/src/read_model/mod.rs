@@ -4,6 +4,7 @@
 
 mod directory;
 mod events;
+mod followers;
 mod forecast;
 mod jobs;
 mod nodes;

@@ -48,9 +48,7 @@ pub(super) fn mend_jobs(
             losses.jobs_with_lost_tasks.push(id);
         }
         // A manager would take a missing parent for one that succeeded and expired.
-        let spec = &job.record.spec;
-        let mut parents = spec.after.iter().chain(&spec.after_any);
-        let lacks_parent = parents.any(|parent| !kept.contains(&parent.0));
+        let lacks_parent = job.record.spec.parents().any(|parent| !kept.contains(&parent.job.0));
         if is_miscounted || (is_live_batch && lacks_parent) {
             job.progress.held = true;
             records.set(&keys::of_job(keys::PROGRESS, job.id), &job.progress);

@@ -33,12 +33,12 @@ pub(super) fn needs_of(
     if job.shape.time_limit.is_none() {
         return Err(failure!(Invalid, "--deadline needs --time, to know how much to reserve"));
     }
-    let has_parents = !job.after.is_empty() || !job.after_any.is_empty();
+    let has_parents = job.parents().next().is_some() || job.conditions.is_some();
     let limits_itself = job.max_running.is_some_and(|most| most < tasks);
     if job.hold || has_parents || limits_itself || job.reservation.is_some() {
         return Err(failure!(
             Invalid,
-            "a deadline cannot be promised with --max-running, --hold, --after or --reservation; use `rota reserve`"
+            "a deadline cannot be promised with --max-running, --hold, --after, --begin or --reservation; use `rota reserve`"
         ));
     }
     let gang = job.gang.map_or(1, |gang| u64::from(gang.size));

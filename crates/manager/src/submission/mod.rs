@@ -3,8 +3,10 @@
 mod deadline;
 mod notification;
 mod pipeline;
+mod singleton;
 mod submitter;
 
 pub use deadline::reservation_nonce;
 pub(crate) use pipeline::AdmittedPipeline;
+pub(crate) use singleton::Singletons;
 pub(crate) use submitter::Submitter;

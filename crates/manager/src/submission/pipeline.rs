@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rota_lifecycle::job::Dependency;
 use rota_lifecycle::registry::{NewJob, blob_id};
 use rota_model::config::PlanningAgent;
 use rota_model::job::{Command, validate_snapshot};
@@ -67,10 +66,7 @@ impl Submitter {
         let mut places = HashMap::new();
         for step in levels.iter().flatten() {
             let mut job = self.admit_step(caller, step).await?;
-            for (parent, must_succeed) in step.parents() {
-                let dependency = if must_succeed { Dependency::Succeeds } else { Dependency::Ends };
-                job.siblings.push((places[parent], dependency));
-            }
+            job.siblings.extend(step.parents().map(|(parent, need)| (places[parent], need)));
             if let Some((id, content)) = snapshot {
                 job.share_snapshot(id, content.clone());
             }

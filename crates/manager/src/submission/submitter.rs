@@ -15,6 +15,7 @@ use rota_protocol::{Failure, failure};
 use uuid::Uuid;
 
 use super::deadline::{self, Promise, needs_of, reservation_nonce};
+use super::singleton::Singletons;
 use crate::backend::Backend;
 use crate::messages::{ToJobs, ToScheduler};
 use crate::request::request;
@@ -32,6 +33,7 @@ pub(crate) struct Submitter {
     pub(crate) scheduler: Recipient<ToScheduler>,
     pub(crate) jobs: Recipient<ToJobs>,
     pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) singletons: Singletons,
 }
 
 impl Submitter {
@@ -65,6 +67,7 @@ impl Submitter {
             }
             (None, None) => {}
         }
+        let _turn = self.singletons.queue_up(&caller.user, spec).await?;
         self.store(caller, vec![job], key).await
     }
 

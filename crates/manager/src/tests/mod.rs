@@ -1,6 +1,7 @@
 //! The real actors on one thread, with a paused clock, a store in memory and scripted nodes.
 
 mod callers;
+mod conditions;
 mod faults;
 mod faulty_disk;
 mod fuzz;

@@ -26,7 +26,7 @@ fn chain(steps: &[(u32, u64)]) -> Pipeline {
         PipelineJob {
             job: submission(&seconds.to_string(), spec).job,
             after,
-            after_any: Vec::new(),
+            ..PipelineJob::default()
         }
     };
     Pipeline {

@@ -137,7 +137,7 @@ fn a_schedule_is_paused_when_its_token_ends_until_its_owner_resumes_it() {
         let job = PipelineJob {
             job: submission("1", JobSpec { name: "a".into(), ..JobSpec::default() }).job,
             after: Vec::new(),
-            after_any: Vec::new(),
+            ..PipelineJob::default()
         };
         let pipeline = Pipeline { name: "often".to_owned(), jobs: vec![job], snapshot: None };
         let timetable = Timetable {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::conditions::{Conditions, Need, Parent};
 use super::mail::Mail;
 use crate::ask::{Gang, Shape};
 use crate::reservation::IdOrName;
@@ -31,6 +32,14 @@ pub struct JobSpec {
     pub after: Vec<JobId>,
     /// Jobs that must end first, in any way.
     pub after_any: Vec<JobId>,
+    /// Whatever else it waits for.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<Box<Conditions>>,
+    /// The ids that follow its own are kept for its tasks, one each, as in an array of Slurm's.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_task_ids: bool,
     /// How often a task that fails is run again.
     pub retries: u32,
     /// A task that runs out of memory runs again with this many times as much.
@@ -70,6 +79,46 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// The time before which it does not start.
+    pub fn begin(&self) -> Option<Timestamp> {
+        self.conditions()?.begin
+    }
+
+    pub fn set_begin(&mut self, begin: Option<Timestamp>) {
+        if begin != self.begin() {
+            self.conditions_mut().begin = begin;
+        }
+    }
+
+    /// Makes it wait for another job.
+    #[doc(hidden)]
+    pub fn add_parent(&mut self, parent: Parent) {
+        match parent {
+            Parent { job, task: None, need: Need::Succeeds } => self.after.push(job),
+            Parent { job, task: None, need: Need::Ends } => self.after_any.push(job),
+            _ => self.conditions_mut().parents.push(parent),
+        }
+    }
+
+    /// Every job that it waits for, in whatever way.
+    #[doc(hidden)]
+    pub fn parents(&self) -> impl Iterator<Item = Parent> {
+        let must_succeed = self.after.iter().map(|&job| Parent::whole(job, Need::Succeeds));
+        let must_end = self.after_any.iter().map(|&job| Parent::whole(job, Need::Ends));
+        let others = self.conditions.iter().flat_map(|conditions| &conditions.parents);
+        must_succeed.chain(must_end).chain(others.copied())
+    }
+
+    #[doc(hidden)]
+    pub fn conditions(&self) -> Option<&Conditions> {
+        self.conditions.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn conditions_mut(&mut self) -> &mut Conditions {
+        self.conditions.get_or_insert_default()
+    }
+
     /// Has the job run in a reservation, in place of any that it had.
     pub fn set_reservation(&mut self, reservation: IdOrName) {
         self.reservation = None;
@@ -94,6 +143,8 @@ impl Default for JobSpec {
             leader_only: false,
             after: Vec::new(),
             after_any: Vec::new(),
+            conditions: None,
+            has_task_ids: false,
             retries: 0,
             retry_mem: None,
             notify: None,

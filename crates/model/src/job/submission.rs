@@ -73,7 +73,7 @@ fn check_sizes(spec: &JobSpec) -> Result<(), Invalid> {
     let key_bytes = spec.key.as_ref().map_or(0, String::len);
     let notify_bytes = spec.notify.as_ref().map_or(0, String::len);
     let tag_bytes = spec.tags.iter().map(|(name, text)| name.len() + text.len() + 1).sum();
-    let dependencies = spec.after.len() + spec.after_any.len();
+    let dependencies = spec.parents().count();
     at_most("the name", spec.name.len(), limits::NAME_BYTES, "bytes")?;
     at_most("the key", key_bytes, limits::NAME_BYTES, "bytes")?;
     at_most("the dependencies", dependencies, limits::DEPENDENCIES, "jobs")?;
@@ -83,6 +83,9 @@ fn check_sizes(spec: &JobSpec) -> Result<(), Invalid> {
 }
 
 fn check_options_agree(spec: &JobSpec) -> Result<(), Invalid> {
+    if let Some(conditions) = spec.conditions() {
+        conditions.validate()?;
+    }
     if let Some(place) = spec.prefer.iter().find(|place| spec.exclude.contains(place)) {
         return Err(invalid!("{place:?} is both preferred and excluded; keep one of the two"));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rota_model::job::Submission;
+use rota_model::job::{Command, Submission};
 use rota_model::view::{Explanation, JobView, NodeState, State, TaskView};
 use rota_model::{Epoch, JobId, Name, TaskIndex};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,9 @@ calls! {
 
     /// Gives a job as it stands now.
     GetJob { job: JobId } -> JobView;
+
+    /// Gives the command of one of the caller's own jobs, with its variables and its script.
+    GetCommand { job: JobId } -> Command;
 
     /// Gives the id of the caller's latest job.
     LastJob {} -> JobId;

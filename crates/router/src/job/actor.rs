@@ -76,8 +76,10 @@ impl Handler<ToJob> for RoutedJobActor {
             Message::ParentEnded(parent, state) if !routed.job.has_ended() => {
                 routed.parents.parent_ended(parent, state, &mut routed.job.progress);
             }
+            Message::ParentNews(news) if !routed.job.has_ended() => routed.hear_of_parent(&news),
             // A router has no nodes.
             Message::ParentEnded(..)
+            | Message::ParentNews(_)
             | Message::Exited(..)
             | Message::Waiting(..)
             | Message::Recovered(_) => return,
@@ -143,6 +145,7 @@ impl RoutedJobActor {
         if routed.job.progress.has_reached_max_fails(&routed.job.record) {
             routed.job.progress.cancelling = true;
         }
+        routed.parents.pass_time(now);
         routed.give_up_lost_parts(members, now);
         routed.hand_out(members, &settings.config());
         routed.end_if_done(now);

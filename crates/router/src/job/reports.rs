@@ -148,7 +148,7 @@ impl RoutedJob {
         if let Some(handed) = self.spread.handed.get_mut(&part.member) {
             *handed -= open.len() as u64;
         }
-        self.unassigned.extend(&open);
+        self.unassign(&open);
         (part.member, open)
     }
 }

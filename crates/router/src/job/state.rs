@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_lifecycle::job::{Job, LiveJob, Parents, Unstarted};
+use rota_lifecycle::job::{Gate, Job, LiveJob, ParentNews, Parents, Unstarted};
 use rota_lifecycle::records::{Origin, Progress, TaskRecord, TaskStatus, Write};
 use rota_manager::request::Outcome;
 use rota_manager::store::{changes_for, put};
+use rota_model::job::Need;
 use rota_model::view::{JobView, Reason, State, TaskView};
 use rota_model::{JobId, Name, ReservationId, Timestamp};
 use rota_store::Change;
@@ -19,6 +20,8 @@ pub(super) struct RoutedJob {
     pub(super) job: Job,
     pub(super) parents: Parents,
     unstarted: Unstarted,
+    /// With `--after-each`, it knows which tasks may be put in a part.
+    gate: Option<Box<Gate>>,
     /// Every task that has been in a part and has not ended, by position.
     pub(super) open: BTreeMap<u32, TaskRecord>,
     /// Those of them that are in no part now.
@@ -76,6 +79,7 @@ impl RoutedJob {
             job,
             parents,
             unstarted: backlog.unstarted,
+            gate: backlog.gate,
             unassigned: backlog.open.keys().copied().collect(),
             open: backlog.open,
             running: BTreeSet::new(),
@@ -110,19 +114,48 @@ impl RoutedJob {
         self.spread = spread;
     }
 
+    pub(super) fn hear_of_parent(&mut self, news: &ParentNews) {
+        if news.parent.need != Need::EachTask {
+            return self.parents.hear(news, &mut self.job.progress);
+        }
+        let Some(gate) = &mut self.gate else { return };
+        let is_waiting = |task| self.unassigned.contains(&task) || self.unstarted.contains(task);
+        gate.hear(news, &self.job.record, &mut self.job.progress, is_waiting);
+        self.gate.take_if(|gate| gate.is_open());
+    }
+
+    /// Makes tasks whose part has been closed wait for another.
+    pub(super) fn unassign(&mut self, positions: &BTreeSet<u32>) {
+        self.unassigned.extend(positions);
+        if let Some(gate) = &mut self.gate {
+            for &position in positions {
+                gate.note_waiting(position);
+            }
+        }
+    }
+
     /// How many tasks wait to be put in a part.
     pub(super) fn tasks_to_assign(&self) -> u64 {
+        if let Some(gate) = &self.gate {
+            return gate.startable().len() as u64;
+        }
         self.unassigned.len() as u64 + self.unstarted.count()
     }
 
     /// Takes the next such task: one that runs again, or else a fresh one.
     pub(super) fn assign_next(&mut self) -> Option<u32> {
-        if let Some(position) = self.unassigned.pop_first() {
-            return Some(position);
+        let position = match &mut self.gate {
+            Some(gate) => {
+                let position = *gate.startable().first()?;
+                gate.note_not_waiting(position);
+                position
+            }
+            None => self.unassigned.first().copied().or(self.unstarted.first())?,
+        };
+        if !self.unassigned.remove(&position) {
+            self.unstarted.remove(position);
+            self.open.insert(position, TaskRecord::default());
         }
-        let position = self.unstarted.first()?;
-        self.unstarted.remove(position);
-        self.open.insert(position, TaskRecord::default());
         Some(position)
     }
 
@@ -173,6 +206,9 @@ impl RoutedJob {
         if record.status.state.is_finished() {
             self.open.remove(&position);
             self.unassigned.remove(&position);
+            if let Some(gate) = &mut self.gate {
+                gate.note_not_waiting(position);
+            }
         } else {
             self.open.insert(position, record);
         }
@@ -180,7 +216,11 @@ impl RoutedJob {
 
     /// Ends the job once no member has any of it, and there is no more to hand out.
     pub(super) fn end_if_done(&mut self, now: Timestamp) {
-        if self.spread.parts.is_empty() && self.job.has_nothing_to_start() {
+        let can_never_start = self.gate.as_ref().is_some_and(|gate| gate.is_shut_for_good());
+        if self.spread.parts.is_empty() && (self.job.has_nothing_to_start() || can_never_start) {
+            if let Some(gate) = &self.gate {
+                gate.note_end(&self.job.record, &mut self.job.progress);
+            }
             self.running.clear();
             self.job.end(&self.parents, now);
         }
@@ -192,7 +232,7 @@ impl RoutedJob {
         let mut unsaved = std::mem::take(&mut self.unsaved);
         let first_open = self.open.keys().next().copied().unwrap_or(self.unstarted.boundary());
         let progress = &mut self.job.progress;
-        progress.ended_below = first_open.min(progress.mark);
+        progress.ended_below = first_open.min(self.unstarted.boundary()).min(progress.mark);
         if self.stored_progress != *progress {
             self.stored_progress.clone_from(progress);
             unsaved.changes.extend(changes_for([Write::Progress(id, progress.clone())]));
@@ -211,12 +251,18 @@ impl RoutedJob {
         if !self.job.has_ended() {
             let own_reason = if !self.running.is_empty() {
                 None
+            } else if self.spread.parts.is_empty()
+                && self.tasks_to_assign() == 0
+                && self.gate.is_some()
+            {
+                Some(Reason::Dependency)
             } else if self.spread.parts.is_empty() {
                 Some(Reason::NoNodeFits)
             } else {
                 self.waiting_reason
             };
             view.reason = self.job.blocked_by(&self.parents).or(own_reason);
+            view.estimated_start = self.parents.known_end().filter(|_| !self.job.progress.held);
         }
         view
     }

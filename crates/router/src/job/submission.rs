@@ -67,6 +67,8 @@ impl RoutedJob {
             exclude: record.spec.exclude.iter().map(|place| client.localise(place)).collect(),
             reservation: reserved_here.map(|&(_, id)| id),
             hold: self.job.progress.held,
+            conditions: None,
+            has_task_ids: false,
             max_running: None,
             max_fails: None,
             key: None,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use rota_model::ask::{Gang, Shape};
-use rota_model::job::{Command, JobSpec, List, Mail, MailEvent, Priority, Submission};
+use rota_model::job::{
+    Command, JobSpec, List, Mail, MailEvent, Need, Parent, Priority, Submission,
+};
 use rota_model::reservation::IdOrName;
 use rota_model::units::Milli;
 use rota_model::{Amount, Invalid, JobId, Name, Resources, Timestamp, invalid, text};
@@ -44,6 +46,9 @@ pub(super) struct NewJob {
     gang: Option<u32>,
     after: Vec<JobId>,
     after_any: Vec<JobId>,
+    after_fail: Vec<JobId>,
+    after_each: Vec<JobId>,
+    begin: Option<Timestamp>,
     retries: u32,
     no_requeue: bool,
     hold: bool,
@@ -103,6 +108,12 @@ impl NewJob {
             key,
             ..JobSpec::default()
         };
+        spec.set_begin(self.begin);
+        for (need, jobs) in [(Need::Fails, self.after_fail), (Need::EachTask, self.after_each)] {
+            for job in jobs {
+                spec.add_parent(Parent::whole(job, need));
+            }
+        }
         if let Some(reservation) = self.reservation {
             spec.set_reservation(reservation);
         }
