@@ -10,7 +10,9 @@ use rota_protocol::calls::Action;
 use crate::daemons::Role;
 use crate::example::example;
 use crate::output::Format;
-use crate::{admin, bench, daemons, jobs, manual, offline, reservations, schedules, views};
+use crate::{
+    admin, bench, completion, daemons, jobs, manual, offline, reservations, schedules, views,
+};
 
 /// Runs jobs on one machine or many, shares the machines fairly, and says why a job waits.
 #[derive(Parser)]
@@ -92,7 +94,7 @@ pub(crate) enum Command {
     /// Start a supervised manager and agent on this machine
     #[command(after_help = example!("up --detach --listen 0.0.0.0:7411"))]
     Up(daemons::Up),
-    /// Stop the daemons of this home
+    /// Stop this home's daemons on this machine
     #[command(after_help = example!("down --kill"))]
     Down(daemons::Down),
     /// Run the manager alone, in the foreground
@@ -101,8 +103,8 @@ pub(crate) enum Command {
     /// Serve several clusters as one, in the foreground
     #[command(after_help = example!("router --config federation.toml --listen 0.0.0.0:7411"))]
     Router(daemons::Manager),
-    /// Run an agent alone, in the foreground
-    #[command(after_help = example!("agent --join TICKET --label disk=ssd"))]
+    /// Run an agent alone, as it was last run if no option is given
+    #[command(after_help = example!("agent --detach --join TICKET --label disk=ssd"))]
     Agent(daemons::Agent),
     /// Show the manager, and count nodes and jobs
     #[command(after_help = example!("status --json"))]
@@ -183,6 +185,11 @@ pub(crate) enum Command {
     #[command(after_help = example!("man ~/.local/share/man/man1"))]
     Man { dir: PathBuf },
     #[command(hide = true)]
+    Complete {
+        #[arg(last = true)]
+        words: Vec<String>,
+    },
+    #[command(hide = true)]
     Keeper { folder: PathBuf },
     /// Start a cluster if `rota run` would; the Python module runs this
     #[command(hide = true)]
@@ -204,6 +211,7 @@ impl Command {
             Self::Run(run) => return run.run().await,
             Self::Exec(exec) => return exec.run().await,
             Self::Wait(wait) => return wait.run().await,
+            Self::Complete { words } => return completion::complete(Cli::command(), &words).await,
             Self::Reserve(reserve) => return reserve.run(None).await,
             Self::Reservation(reservation) => return reservation.run().await,
             Self::Maintenance(maintenance) => return maintenance.run().await,
@@ -254,7 +262,7 @@ impl Command {
                 install.run()
             }
             Self::Bench(bench) => bench.run().await,
-            Self::Completions { shell } => manual::completions(Cli::command(), shell),
+            Self::Completions { shell } => completion::script(Cli::command(), shell),
             Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
             Self::Autostart => daemons::client_or_start().await.map(drop),
             Self::Keeper { folder } => {

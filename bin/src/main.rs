@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod cli;
+mod completion;
 mod daemons;
 mod example;
 mod exit;

@@ -13,6 +13,7 @@ mod federation;
 mod frameworks;
 mod fuzz;
 mod hangs;
+mod hosts;
 mod input;
 mod interactive;
 mod jobs;

@@ -3,7 +3,7 @@
 use crate::support::Rota;
 
 /// Every block of one language on a page, in order.
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
     let text =
         std::fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);

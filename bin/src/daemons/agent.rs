@@ -1,22 +1,25 @@
 //! `rota agent`.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::Context;
-use rota_agent::lock::Lock;
 use rota_agent::machine;
 use rota_agent::membership::{Membership, address_towards};
 use rota_client::home::{Home, read_secret, write_secret};
+use rota_client::host::Host;
 use rota_model::node::{GPU_MODEL_LABEL, NodeSpec};
-use rota_model::{Amount, Name, Resources};
+use rota_model::{Amount, Name, Resources, invalid};
 use rota_protocol::agent::Runs;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Login, Ticket};
 
-use super::files;
+use super::agent_folder::AgentFolder;
+use super::agent_settings::{self, AgentSettings, as_typed};
+use super::detached_agent;
 use super::logging::start_logging;
 use super::options::NodeOptions;
+use crate::output;
 
 /// The arguments of `rota agent`.
 #[derive(clap::Args)]
@@ -24,6 +27,15 @@ pub(crate) struct Agent {
     /// A ticket from `rota invite --agent`; needed only the first time
     #[arg(long, value_name = "TICKET", env = "ROTA_JOIN", hide_env_values = true)]
     join: Option<String>,
+    /// Return once the node has joined, and leave the agent running
+    #[arg(short, long)]
+    detach: bool,
+    /// Forget the last start's options, which otherwise apply again if none is given
+    #[arg(long)]
+    reset: bool,
+    /// Print the node's name once it has joined, for the command that detached this agent
+    #[arg(long, hide = true)]
+    announce: bool,
     /// Run root's jobs too, if this agent is root
     #[arg(long)]
     allow_root: bool,
@@ -43,14 +55,61 @@ impl Agent {
             Some(text) => Some(text.parse::<Ticket>()?),
         };
         let home = Home::from_env()?;
-        let folder = home.create(files::AGENT_FOLDER)?;
-        let _lock = Lock::take(&files::agent_lock(&home))?.with_context(|| {
-            let home = home.0.display();
-            format!("an agent already runs in {home}; give this one its own ROTA_HOME")
+        let folder = AgentFolder::claim(&home, ticket.is_some())?;
+        let kept = AgentSettings::read(&folder)?;
+        let options = self.options_to_use(&kept)?;
+        let agent: Self = agent_settings::parse(&options).map_err(|error| {
+            invalid!("the last start's options no longer hold; give others, or --reset\n{error}")
         })?;
+        if self.detach {
+            return detached_agent::start(&home, &folder, &options, ticket.as_ref()).await;
+        }
 
-        let membership_file = files::membership(&home);
-        let (name, login) = self.name_and_login(ticket, &membership_file)?;
+        let _lock = folder.occupy(&home)?;
+        let name = agent.node.name.clone().or(kept.name.clone()).unwrap_or_else(machine::host_name);
+        let login = login(ticket, &name, &folder.membership())?;
+        if login.is_none() {
+            check_manager_is_here(&home)?;
+        }
+        let typed_in = std::env::current_dir().unwrap_or_default();
+        let settings = AgentSettings { name: Some(name.clone()), options, typed_in };
+        if settings != kept {
+            settings.write(&folder)?;
+        }
+        Self { announce: self.announce, ..agent }.serve(&home, folder, name, login).await
+    }
+
+    /// The options on the command line, or if there are none, those of the last start. In that case
+    /// the process moves to the folder where they were typed.
+    fn options_to_use(&self, kept: &AgentSettings) -> anyhow::Result<Vec<OsString>> {
+        let given = agent_settings::lasting_options::<Self>(std::env::args_os().skip(2))?;
+        if given.is_empty() && !self.reset && !kept.options.is_empty() {
+            output::note(format_args!("as last time: {}", as_typed(&kept.options)));
+            // If that is gone, whichever option needs it will say so.
+            _ = std::env::set_current_dir(&kept.typed_in);
+            return Ok(kept.options.clone());
+        }
+        let left_out = kept.left_out_of(&given);
+        if !self.reset && !left_out.is_empty() {
+            output::note(format_args!("unlike last time, without {}", as_typed(&left_out)));
+        }
+        Ok(given)
+    }
+
+    /// The manager's own agent has no login.
+    async fn serve(
+        self,
+        home: &Home,
+        folder: AgentFolder,
+        name: Name,
+        login: Option<Login>,
+    ) -> anyhow::Result<()> {
+        let membership_file = folder.membership();
+        let folder = folder.0;
+        let announced_name = name.clone();
+        let announce: Box<dyn FnOnce()> =
+            Box::new(move || detached_agent::announce(&announced_name));
+        let on_join = self.announce.then_some(announce);
         let address = self.address.or_else(|| address_towards(&login.as_ref()?.ticket));
         let manager = login.map_or_else(|| Endpoint::Local(home.socket()), Endpoint::Remote);
         let runs = self.whose_jobs_run();
@@ -67,25 +126,9 @@ impl Agent {
             gpu_ids,
             runs,
             remember,
-            on_join: None,
+            on_join,
         })
         .await
-    }
-
-    /// Reads what the agent kept, and stores what a ticket changes. The manager's own agent has no login.
-    fn name_and_login(
-        &self,
-        ticket: Option<Ticket>,
-        file: &Path,
-    ) -> anyhow::Result<(Name, Option<Login>)> {
-        let kept = read_secret::<Membership>(file)?;
-        let kept_name = kept.as_ref().map(|kept| kept.name.clone());
-        let name = self.node.name.clone().or(kept_name).unwrap_or_else(machine::host_name);
-        let new = ticket.and_then(|ticket| Membership::for_ticket(ticket, &name, kept.as_ref()));
-        if let Some(membership) = &new {
-            write_secret(file, membership)?;
-        }
-        Ok((name, new.or(kept).map(|membership| membership.login)))
     }
 
     fn whose_jobs_run(&self) -> Runs {
@@ -98,6 +141,29 @@ impl Agent {
             Runs::Everyone
         }
     }
+}
+
+/// Reads the login that the agent kept, and stores what a ticket changes.
+fn login(ticket: Option<Ticket>, name: &Name, file: &Path) -> anyhow::Result<Option<Login>> {
+    let kept = read_secret::<Membership>(file)?;
+    let new = ticket.and_then(|ticket| Membership::for_ticket(ticket, name, kept.as_ref()));
+    if let Some(membership) = &new {
+        write_secret(file, membership)?;
+    }
+    Ok(new.or(kept).map(|membership| membership.login))
+}
+
+/// Without a login, an agent can reach only a manager on its own machine.
+fn check_manager_is_here(home: &Home) -> anyhow::Result<()> {
+    let Some(seat) = home.seat()?.filter(|seat| !seat.host.is_this()) else { return Ok(()) };
+    if seat.host.may_have_become(&Host::this(&home.0)) {
+        return Ok(());
+    }
+    let advice = invalid!(
+        "this home's manager is on {}; to join it, run `rota agent --join $(rota invite --agent)`",
+        seat.host.name
+    );
+    Err(advice.into())
 }
 
 /// The node and the ids of its GPUs. What the options leave out is detected.

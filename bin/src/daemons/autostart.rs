@@ -13,8 +13,9 @@ use rota_protocol::calls::GetStatus;
 use rota_protocol::endpoint::Endpoint;
 use tokio::time::{Instant, sleep};
 
+use super::agent_folder::AgentFolder;
 use super::supervisor::{LONGEST_RESTART_PAUSE, START_TIME, Up, answering_manager};
-use super::{down, files};
+use super::{down, files, seat};
 use crate::output;
 
 const IDLE_EXIT: Duration = Duration::from_secs(600);
@@ -29,7 +30,8 @@ pub(crate) async fn client_or_start() -> anyhow::Result<Client> {
     if !is_own || files::uses_etcd(&home) {
         return Ok(client);
     }
-    if files::membership(&home).exists() && !files::sqlite_store(&home).exists() {
+    let has_joined = |folder: AgentFolder| folder.membership().exists();
+    if !files::sqlite_store(&home).exists() && AgentFolder::find(&home).is_some_and(has_joined) {
         bail!(
             "this home's agent belongs to a cluster elsewhere; use `rota login TICKET`, with a ticket from `rota invite --user NAME`"
         );
@@ -70,7 +72,8 @@ async fn restart(home: &Home) -> anyhow::Result<Client> {
 }
 
 async fn start(home: &Home) -> anyhow::Result<()> {
-    let has_supervisor = || files::supervisor_pid(home).is_some();
+    seat::check_is_here(home)?;
+    let has_supervisor = || files::is_supervised(home);
     if !has_supervisor() {
         output::note(
             "starting a cluster on this machine; it stops after ten idle minutes, or with `rota down`",

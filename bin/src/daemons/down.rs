@@ -1,6 +1,7 @@
-//! `rota down`: stopping what runs in this home.
+//! `rota down`: stopping what runs in this home, on this machine.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -14,7 +15,9 @@ use rota_protocol::calls::{GetStatus, ListSchedules, Shutdown};
 use rota_protocol::endpoint::Endpoint;
 use tokio::time::{Instant, sleep};
 
-use super::files;
+use super::agent_folder::AgentFolder;
+use super::supervisor::answering_manager;
+use super::{files, seat};
 use crate::output;
 
 /// How long the command waits for the daemons to be gone.
@@ -32,7 +35,19 @@ pub(crate) struct Down {
 impl Down {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let home = Home::from_env()?;
-        if files::uses_etcd(&home) {
+        let folder = AgentFolder::find(&home);
+        if let Some(host) = seat::other_host(&home)? {
+            if let Some(folder) = folder.filter(AgentFolder::is_known_as_own) {
+                return self.stop_agent(&folder).await;
+            }
+            // The name may be one that this machine had.
+            if files::uses_etcd(&home) || answering_manager(&home).await.is_none() {
+                bail!("this home's manager is on {}; run `rota down` there", host.name);
+            }
+            self.stop_cluster(&home).await
+        } else if let Some(folder) = folder.filter(|folder| has_agent_alone(&home, folder)) {
+            self.stop_agent(&folder).await
+        } else if files::uses_etcd(&home) {
             self.stop_own_manager(&home).await
         } else {
             self.stop_cluster(&home).await
@@ -40,7 +55,7 @@ impl Down {
     }
 
     async fn stop_cluster(self, home: &Home) -> anyhow::Result<()> {
-        let is_supervised = files::supervisor_pid(home).is_some();
+        let is_supervised = files::is_supervised(home);
         if !is_supervised && !home.socket().exists() {
             output::note("no cluster is up here");
             return Ok(());
@@ -68,15 +83,51 @@ impl Down {
                 "with etcd, this stops one manager and no job; use `rota cancel`, and leave out --kill"
             );
         }
-        let Some(pid) = files::manager_pid(home) else {
-            output::note("no manager runs here");
-            return Ok(());
-        };
-        kill(Pid::from_raw(pid as i32), Signal::SIGTERM)?;
-        wait_while(|| files::manager_pid(home).is_some()).await;
-        output::note("stopped this home's manager; tasks and the other managers go on");
+        if terminate_holder(&files::manager_lock(home), "manager").await? {
+            output::note("stopped this home's manager; tasks and the other managers go on");
+        }
         Ok(())
     }
+
+    async fn stop_agent(self, folder: &AgentFolder) -> anyhow::Result<()> {
+        if self.kill {
+            bail!(
+                "here this stops one agent and no job; use `rota cancel` or `rota node ban`, and leave out --kill"
+            );
+        }
+        if !terminate_holder(&folder.agent_lock(), "agent").await? {
+            return Ok(());
+        }
+        let has_keeper = || Lock::is_held(&folder.keeper_lock());
+        wait_while(has_keeper).await;
+        output::note(if has_keeper() {
+            "stopped this machine's agent; its tasks go on, and run again elsewhere unless it is back within node_timeout"
+        } else {
+            "stopped this machine's agent"
+        });
+        Ok(())
+    }
+}
+
+fn has_agent_alone(home: &Home, folder: &AgentFolder) -> bool {
+    let has_manager = files::is_supervised(home) || Lock::is_held(&files::manager_lock(home));
+    !has_manager && Lock::is_held(&folder.agent_lock())
+}
+
+/// Sends SIGTERM to the daemon that has a lock, and waits for its end. Says whether there was one.
+async fn terminate_holder(lock: &Path, daemon: &str) -> anyhow::Result<bool> {
+    let Some(pid) = Lock::holder(lock) else {
+        if Lock::is_held(lock) {
+            bail!(
+                "this home's {daemon} runs on another machine, or in a container; run `rota down` there"
+            );
+        }
+        output::note(format_args!("no {daemon} runs here"));
+        return Ok(false);
+    };
+    kill(Pid::from_raw(pid as i32), Signal::SIGTERM)?;
+    wait_while(|| Lock::holder(lock) == Some(pid)).await;
+    Ok(true)
 }
 
 /// Stops this home's supervised cluster, unless a job is running, and says whether it did.
@@ -98,8 +149,10 @@ fn is_alive(pid: u32) -> bool {
 }
 
 fn has_other_daemons(home: &Home) -> bool {
-    let locks = [files::supervisor_lock(home), files::agent_lock(home), files::keeper_lock(home)];
-    locks.iter().any(|lock| Lock::holder(lock).is_some())
+    let is_in_use = |folder: AgentFolder| {
+        Lock::is_held(&folder.agent_lock()) || Lock::is_held(&folder.keeper_lock())
+    };
+    files::is_supervised(home) || AgentFolder::find(home).is_some_and(is_in_use)
 }
 
 async fn wait_while(is_running: impl Fn() -> bool) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rota_agent::lock::Lock;
 use rota_client::home::Home;
 
-pub(super) const AGENT_FOLDER: &str = "agent";
+use super::agent_folder::AgentFolder;
 
 /// The configuration that a manager reads when it is given no `--config`.
 pub(super) fn default_config(home: &Home) -> PathBuf {
@@ -26,11 +26,6 @@ pub(super) fn manager_id(home: &Home) -> PathBuf {
     home.0.join("manager.id")
 }
 
-/// The name and the credential of an agent that joined with a ticket.
-pub(super) fn membership(home: &Home) -> PathBuf {
-    home.0.join(AGENT_FOLDER).join("membership.json")
-}
-
 /// Holds the pid of the last supervisor that a command started because it needed a cluster.
 pub(super) fn automatic_mark(home: &Home) -> PathBuf {
     home.0.join("automatic.pid")
@@ -49,17 +44,14 @@ pub(super) fn leader_lock(home: &Home) -> PathBuf {
     home.0.join("leader.lock")
 }
 
-pub(super) fn agent_lock(home: &Home) -> PathBuf {
-    home.0.join(AGENT_FOLDER).join("agent.lock")
-}
-
-pub(super) fn keeper_lock(home: &Home) -> PathBuf {
-    home.0.join(AGENT_FOLDER).join("keeper.lock")
-}
-
 /// Whether this home's cluster is kept in etcd. Only such a home has a manager's id.
 pub(super) fn uses_etcd(home: &Home) -> bool {
     manager_id(home).exists()
+}
+
+/// Whether `rota up` runs in this home, on any machine.
+pub(super) fn is_supervised(home: &Home) -> bool {
+    Lock::is_held(&supervisor_lock(home))
 }
 
 pub(super) fn supervisor_pid(home: &Home) -> Option<u32> {
@@ -71,11 +63,11 @@ pub(super) fn manager_pid(home: &Home) -> Option<u32> {
 }
 
 pub(crate) fn agent_pid(home: &Home) -> Option<u32> {
-    Lock::holder(&agent_lock(home))
+    Lock::holder(&AgentFolder::find(home)?.agent_lock())
 }
 
 /// This home's manager, if it stands by for a leader elsewhere.
 pub(crate) fn standby_pid(home: &Home) -> Option<u32> {
-    let stands_by = uses_etcd(home) && Lock::holder(&leader_lock(home)).is_none();
+    let stands_by = uses_etcd(home) && !Lock::is_held(&leader_lock(home));
     if stands_by { manager_pid(home) } else { None }
 }

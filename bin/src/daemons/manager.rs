@@ -18,10 +18,10 @@ use rota_store::{Etcd, EtcdStore, SqliteStore};
 use rustls::ServerConfig;
 
 use super::etcd::EtcdFlags;
-use super::files;
 use super::listeners::Listeners;
 use super::logging::start_logging;
 use super::options::ManagerOptions;
+use super::{files, seat};
 
 /// Long enough for the last replies, and the keepers' last orders, to be written.
 const FLUSH_TIME: Duration = Duration::from_millis(30);
@@ -55,6 +55,10 @@ impl Manager {
         let http_certificate = options.http_cert.as_deref().map(read_certificate).transpose()?;
 
         home.create("")?;
+        if etcd.is_none() {
+            seat::check_disk(&home)?;
+        }
+        seat::take(&home)?;
         let _manager_lock = lock_home(&home)?;
         let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
@@ -95,6 +99,7 @@ impl Manager {
             // It is there only if this home once tried --etcd.
             _ = fs::remove_file(files::manager_id(&home));
         }
+        seat::publish(&home, manager.owner_login())?;
         let socket_paths: Vec<_> =
             listeners.sockets.iter().map(|socket| socket.path.clone()).collect();
         serve(&manager, listeners, http_certificate)?;
@@ -109,6 +114,7 @@ impl Manager {
             _ = fs::remove_file(path);
         }
         tokio::time::sleep(FLUSH_TIME).await;
+        seat::release(&home);
         Ok(())
     }
 }

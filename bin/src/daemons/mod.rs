@@ -1,7 +1,10 @@
 //! The long-lived processes, and starting and stopping them.
 
 mod agent;
+mod agent_folder;
+mod agent_settings;
 mod autostart;
+mod detached_agent;
 mod down;
 mod etcd;
 mod files;
@@ -9,6 +12,7 @@ mod listeners;
 mod logging;
 mod manager;
 mod options;
+mod seat;
 mod service;
 mod store;
 mod supervisor;

@@ -4,10 +4,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::Context;
+use rota_agent::machine;
 use rota_client::home::Home;
+use rota_client::mounts::Mount;
 use rota_model::invalid;
 
 use crate::output;
+
+/// Lets an agent make a cgroup for each allocation. A cgroup that has controllers for those below
+/// it can hold no process, so systemd starts the daemon in one below the unit's.
+const DELEGATION: &str = "Delegate=yes\nDelegateSubgroup=daemon\n";
 
 /// The arguments of `rota install-service`.
 #[derive(clap::Args)]
@@ -41,8 +47,13 @@ impl InstallService {
         write_with_folder(&path, &unit)
             .with_context(|| format!("cannot write {}", path.display()))?;
         let scope = if is_root { "" } else { " --user" };
+        let linger = if is_root {
+            ""
+        } else {
+            ", and `loginctl enable-linger`, or it stops when you log out"
+        };
         output::note(format_args!(
-            "wrote {}; now run `systemctl{scope} enable --now {name}`",
+            "wrote {}; now run `systemctl{scope} enable --now {name}`{linger}",
             path.display()
         ));
         Ok(())
@@ -55,26 +66,43 @@ impl InstallService {
         let words: Vec<_> = words.iter().map(|word| quoted(word).replace('$', "$$")).collect();
         let command_line = words.join(" ");
         let daemon = &self.daemon[0];
-        let home = quoted(&format!("ROTA_HOME={}", Home::from_env()?.0.display()));
+        let home = Home::from_env()?.0;
+        let variable = quoted(&format!("ROTA_HOME={}", home.display()));
+        // A user's units are in their home too, so each machine that shares it would start this one.
+        let mount = home.ancestors().find_map(Mount::of);
+        let host = if daemon != "agent" && mount.is_some_and(|mount| mount.is_shared()) {
+            format!("ConditionHost={}\n", machine::host_name())
+        } else {
+            String::new()
+        };
+        let home = quoted(&home.display().to_string());
         let folder = std::env::current_dir()?.display().to_string();
         let folder = output::plain(&folder).replace('%', "%%");
+        let delegation = if matches!(daemon.as_str(), "up" | "agent") { DELEGATION } else { "" };
         let target = if is_root { "multi-user.target" } else { "default.target" };
         Ok(format!(
             "\
 [Unit]
 Description=Rota {daemon}
+Wants=network-online.target
 After=network-online.target
-
+RequiresMountsFor={home}
+{host}
 [Service]
 ExecStart={command_line}
-Environment={home}
+Environment={variable}
 WorkingDirectory={folder}
 Restart=on-failure
 RestartSec=1
 # Tasks and their keeper outlive a restart of the daemon.
 KillMode=process
 OOMPolicy=continue
-
+# All of a node's tasks are in this unit, and none can have higher limits than it has.
+TasksMax=infinity
+LimitNOFILE=1048576
+LimitMEMLOCK=infinity
+LimitSTACK=infinity
+{delegation}
 [Install]
 WantedBy={target}
 "

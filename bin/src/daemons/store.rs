@@ -10,7 +10,7 @@ use rota_model::invalid;
 use rota_store::{Election, Etcd, EtcdStore, Repair, SqliteStore, StoreError};
 
 use super::etcd::EtcdFlags;
-use super::files;
+use super::{files, seat};
 use crate::example::example;
 use crate::output;
 
@@ -35,6 +35,7 @@ impl Backup {
 }
 
 fn existing_store(home: &Home) -> anyhow::Result<PathBuf> {
+    seat::check_is_here(home)?;
     let store = files::sqlite_store(home);
     if !SqliteStore::exists(&store) {
         bail!("{} holds no cluster; run this in the manager's ROTA_HOME", home.0.display());
@@ -96,6 +97,7 @@ fn repair(home: &Home) -> anyhow::Result<()> {
 }
 
 fn migrate(home: &Home, etcd: &Etcd, to: Kind) -> anyhow::Result<()> {
+    seat::check_is_here(home)?;
     let mut in_home = SqliteStore::open(&files::sqlite_store(home))?;
     let mut in_etcd = take_lead(etcd)?;
     let advice = "check --to, --etcd-prefix and ROTA_HOME";

@@ -16,6 +16,7 @@ use rota_agent::lock::Lock;
 use rota_agent::{inheritance, machine};
 use rota_client::Client;
 use rota_client::home::Home;
+use rota_model::Name;
 use rota_model::view::NodeState;
 use rota_protocol::calls::GetStatus;
 use rota_protocol::endpoint::Endpoint;
@@ -23,9 +24,12 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
+use super::agent_folder::AgentFolder;
+use super::agent_settings::AgentSettings;
 use super::logging::start_logging;
 use super::options::{ManagerOptions, NodeOptions};
-use super::{files, listeners};
+use super::{files, listeners, seat};
+use crate::output;
 
 const FIRST_RESTART_PAUSE: Duration = Duration::from_millis(10);
 /// The pause doubles up to this. A daemon that lives for longer gets the first pause again.
@@ -55,8 +59,12 @@ impl Up {
         // A fault in the file is reported here, and not in the log of a daemon.
         self.manager.read_config(&home)?;
         home.create("")?;
-        if let Some(pid) = files::supervisor_pid(&home) {
-            bail!("the cluster is already up (pid {pid}); run `rota down` first");
+        seat::check_is_here(&home)?;
+        seat::check_disk(&home)?;
+        if files::is_supervised(&home) {
+            let pid =
+                output::in_brackets(files::supervisor_pid(&home).map(|pid| format!("pid {pid}")));
+            bail!("the cluster is already up{pid}; run `rota down` first");
         }
         if self.detach { self.start_detached(&home).await } else { self.supervise(&home).await }
     }
@@ -64,6 +72,8 @@ impl Up {
     /// Returns when one of the daemons stops on purpose, or on a signal.
     async fn supervise(self, home: &Home) -> anyhow::Result<()> {
         start_logging();
+        // Before the lock, which would look like a manager of whichever machine has the seat.
+        seat::take(home)?;
         let _lock =
             Lock::take(&files::supervisor_lock(home))?.context("the cluster is already up")?;
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -73,6 +83,7 @@ impl Up {
         let mut manager = Daemon::start(home, "manager", self.manager.to_arguments(home)?)?;
         while answering_manager(home).await != manager.process.id() {
             if manager.process.try_wait()?.is_some() {
+                seat::release_unless_used(home);
                 bail!("the manager could not start");
             }
             sleep(POLL_PERIOD).await;
@@ -89,6 +100,7 @@ impl Up {
         // tasks. A daemon that stopped on purpose is gone already, and so is its socket.
         _ = tokio::join!(manager.process.kill(), agent.process.kill());
         _ = fs::remove_file(home.socket());
+        seat::release_unless_used(home);
         stopped
     }
 
@@ -103,6 +115,14 @@ impl Up {
             arguments.push(format!("--address={}", address.ip()).into());
         }
         arguments
+    }
+
+    /// The name that the agent has taken, or will.
+    fn node_name(&self, home: &Home) -> anyhow::Result<Name> {
+        let kept =
+            AgentFolder::find(home).map(|folder| AgentSettings::read(&folder)).transpose()?;
+        let kept_name = kept.and_then(|settings| settings.name);
+        Ok(self.node.name.clone().or(kept_name).unwrap_or_else(machine::host_name))
     }
 
     /// Runs `rota up` in a session of its own, and returns once its node takes work.
@@ -124,12 +144,11 @@ impl Up {
         unsafe { command.pre_exec(leave_starter) };
         let mut supervisor = command.spawn()?;
 
-        let node = self.node.name.unwrap_or_else(machine::host_name);
         let began = Instant::now();
-        while !has_joined(home, &node).await {
+        while !has_joined(home, &self.node_name(home)?).await {
             let has_exited = supervisor.try_wait()?.is_some();
             // Another command may have started the cluster at the same moment.
-            let has_failed = has_exited && files::supervisor_pid(home).is_none();
+            let has_failed = has_exited && !files::is_supervised(home);
             if has_failed || began.elapsed() > START_TIME {
                 let log = fs::read(files::log(home))?;
                 let new_lines = String::from_utf8_lossy(log.get(old_log_bytes..).unwrap_or(&log));

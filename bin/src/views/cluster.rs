@@ -66,13 +66,13 @@ pub(crate) struct Nodes {
 impl Nodes {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
-        let header = ["NAME", "STATE", "RACK", "CPUS", "MEMORY", "GPUS", "OTHER"];
+        let header = ["NAME", "STATE", "RACK", "CPUS", "MEMORY", "GPUS", "VERSION", "OTHER"];
         let fetch = async || Ok(client.nodes().await?);
         self.listing.show(fetch, |nodes| table(header, nodes.iter().map(node_row))).await
     }
 }
 
-fn node_row(node: &NodeView) -> [String; 7] {
+fn node_row(node: &NodeView) -> [String; 8] {
     let NodeView { used, total, .. } = node;
     let mut other = Vec::from_iter(node.reason.clone());
     for (name, count) in &total.named {
@@ -88,6 +88,7 @@ fn node_row(node: &NodeView) -> [String; 7] {
         format!("{}/{}", used.cpus, total.cpus),
         format!("{}/{}", Mib(used.memory_mib), Mib(total.memory_mib)),
         format!("{}/{}", used.gpus, total.gpus),
+        or_dash(node.version.as_ref()),
         other.join(", "),
     ]
 }

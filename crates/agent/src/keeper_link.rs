@@ -107,7 +107,7 @@ pub(crate) async fn connect(folder: &Path) -> io::Result<KeeperLink> {
 /// A keeper that holds nothing leaves soon after its agent has hung up.
 pub(crate) async fn wait_until_gone(folder: &Path) {
     for pause in PAUSES.with_total_delay(Some(LEAVE_TIME)).build() {
-        if Lock::holder(&folder.join(LOCK)).is_none() {
+        if !Lock::is_held(&folder.join(LOCK)) {
             return;
         }
         tokio::time::sleep(pause).await;

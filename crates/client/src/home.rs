@@ -4,12 +4,15 @@ use std::fmt::Display;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use rota_protocol::endpoint::Endpoint;
-use rota_protocol::{Failure, failure};
-use serde::Serialize;
+use rota_protocol::{Failure, Login, failure};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::host::Host;
 
 const PRIVATE_FOLDER: u32 = 0o700;
 const PRIVATE_FILE: u32 = 0o600;
@@ -17,6 +20,14 @@ const PRIVATE_FILE: u32 = 0o600;
 /// The folder where Rota keeps one user's login, and the state of their daemons.
 #[derive(Clone, Debug)]
 pub struct Home(pub PathBuf);
+
+/// Which of the machines that share a home has its manager.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Seat {
+    pub host: Host,
+    /// How the home's owner reaches it from the others, if it listens.
+    pub login: Option<Login>,
+}
 
 impl Home {
     /// `ROTA_HOME`, or else `rota` in the user's folder for state.
@@ -51,15 +62,51 @@ impl Home {
         self.0.join("login.json")
     }
 
+    pub fn seat_file(&self) -> PathBuf {
+        self.0.join("manager.json")
+    }
+
+    /// `None` if any machine may start the manager.
+    pub fn seat(&self) -> Result<Option<Seat>, Failure> {
+        read_secret(&self.seat_file())
+    }
+
     /// `ROTA_SOCKET`, or else the manager that this home is logged in to, or else its own.
     pub fn endpoint(&self) -> Result<Endpoint, Failure> {
         if let Some(socket) = variable("ROTA_SOCKET") {
             return Ok(Endpoint::Local(socket));
         }
-        Ok(match read_secret(&self.login())? {
-            Some(login) => Endpoint::Remote(login),
-            None => Endpoint::Local(self.socket()),
-        })
+        match read_secret(&self.login())? {
+            Some(login) => Ok(Endpoint::Remote(login)),
+            None => self.own_endpoint(),
+        }
+    }
+
+    /// A socket in a shared home leads to the manager only on the manager's machine.
+    fn own_endpoint(&self) -> Result<Endpoint, Failure> {
+        let socket = self.socket();
+        let Some(Seat { host, login }) = self.seat()?.filter(|seat| !seat.host.is_this()) else {
+            return Ok(Endpoint::Local(socket));
+        };
+        // The name may be one that this machine had.
+        if UnixStream::connect(&socket).is_ok() {
+            return Ok(Endpoint::Local(socket));
+        }
+        let this = Host::this(&self.0);
+        let may_be_here = host.may_have_become(&this) || host.may_have_passed_home_to(&this);
+        match login {
+            Some(login) if socket.exists() || !may_be_here => Ok(Endpoint::Remote(login)),
+            _ if may_be_here => Ok(Endpoint::Local(socket)),
+            _ => Err(failure!(
+                Unreachable,
+                "the manager of {} is on {1}, and takes no calls from other machines; run this on {1}, \
+                 or start it there with `rota up --listen 0.0.0.0:7411`. If no manager will run on {1} \
+                 again, remove {2}",
+                self.0.display(),
+                host.name,
+                self.seat_file().display()
+            )),
+        }
     }
 }
 
@@ -73,7 +120,7 @@ pub fn read_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Failur
     let unreadable = |cause: &dyn Display| {
         failure!(
             Invalid,
-            "cannot read {}: {cause}; remove it, and use a new ticket",
+            "cannot read {}: {cause}; remove it, and if it held a login, use a new ticket",
             path.display()
         )
     };
@@ -89,9 +136,26 @@ pub fn read_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Failur
 /// Writes a file of JSON whole or not at all, readable by its owner alone.
 pub fn write_secret(path: &Path, secret: &impl Serialize) -> io::Result<()> {
     let draft = path.with_extension("new");
-    let mut file =
-        File::options().create(true).write(true).truncate(true).mode(PRIVATE_FILE).open(&draft)?;
-    file.write_all(&serde_json::to_vec(secret)?)?;
-    file.sync_all()?;
+    write_draft(&draft, secret)?;
     fs::rename(draft, path)
+}
+
+/// The same, but a file that is there already stays, even if another machine has only just made it.
+pub fn create_secret(path: &Path, secret: &impl Serialize) -> io::Result<()> {
+    let draft = path.with_extension(uuid::Uuid::new_v4().simple().to_string());
+    let created = write_draft(&draft, secret).and_then(|()| match fs::hard_link(&draft, path) {
+        // Some file systems have no links.
+        Err(_) if !path.exists() => fs::rename(&draft, path),
+        Ok(()) | Err(_) => Ok(()),
+    });
+    // It is gone already if it was renamed, or could not be made.
+    _ = fs::remove_file(draft);
+    created
+}
+
+fn write_draft(draft: &Path, secret: &impl Serialize) -> io::Result<()> {
+    let mut file =
+        File::options().create(true).write(true).truncate(true).mode(PRIVATE_FILE).open(draft)?;
+    file.write_all(&serde_json::to_vec(secret)?)?;
+    file.sync_all()
 }

@@ -20,6 +20,10 @@ mod command;
 mod connection;
 #[doc(hidden)]
 pub mod home;
+#[doc(hidden)]
+pub mod host;
+#[doc(hidden)]
+pub mod mounts;
 mod session;
 
 pub use client::Client;

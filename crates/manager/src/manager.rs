@@ -10,10 +10,11 @@ use rota_protocol::agent::{Report, ToAgent};
 use rota_protocol::calls::{Call, Status};
 use rota_protocol::handshake::{Basis, Caller, Hello};
 use rota_protocol::tls::Identity;
-use rota_protocol::{Failure, failure};
+use rota_protocol::{Failure, Login, Ticket, failure};
 use tokio::sync::mpsc::UnboundedReceiver;
 use uuid::Uuid;
 
+use crate::actors::OWNER_SECRET;
 use crate::backend::Backend;
 use crate::clock::Clock;
 use crate::links::{AgentLink, Frameworks};
@@ -178,6 +179,15 @@ impl Manager {
     /// The cluster's certificate and key.
     pub fn identity(&self) -> &Identity {
         &self.0.identity
+    }
+
+    /// What its owner calls it with from other machines, if it listens. Whoever may read the store
+    /// could work this out, so it is kept beside that.
+    pub fn owner_login(&self) -> Option<Login> {
+        let addresses = self.0.settings.addresses();
+        let secret = self.0.identity.secret_for(OWNER_SECRET);
+        let ticket = Ticket { addresses, fingerprint: self.0.identity.fingerprint(), secret };
+        (!ticket.addresses.is_empty()).then_some(Login { ticket, credential: secret })
     }
 
     /// The manager's counters and this status, in Prometheus's text format.

@@ -14,7 +14,7 @@ mod scheduler;
 mod schedules;
 mod session;
 
-pub(crate) use access::{AccessActor, STANDBY_SECRET};
+pub(crate) use access::{AccessActor, OWNER_SECRET, STANDBY_SECRET};
 pub(crate) use control::{ControlActor, ControlPeers};
 pub(crate) use fleet::FleetActor;
 pub(crate) use jobs::JobsActor;

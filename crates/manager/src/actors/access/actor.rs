@@ -19,6 +19,8 @@ use crate::store::{Storage, keys, put};
 
 /// Names the secret by which a leader knows its standbys.
 pub(crate) const STANDBY_SECRET: &[u8] = b"standby";
+/// Names the secret by which the manager's owner calls from a machine that shares its home.
+pub(crate) const OWNER_SECRET: &[u8] = b"owner";
 /// A credential's id is this many hexadecimal digits of its digest.
 const ID_DIGITS: usize = 12;
 
@@ -28,8 +30,9 @@ pub(crate) struct AccessActor {
     storage: Storage,
     credentials: HashMap<blake3::Hash, Entry>,
     standby_digest: blake3::Hash,
-    /// It is never dropped, since a standby's secret cannot be revoked.
-    standby_revoker: watch::Sender<()>,
+    owner_digest: blake3::Hash,
+    /// It is never dropped, since those two secrets cannot be revoked.
+    lasting_revoker: watch::Sender<()>,
 }
 
 impl Actor for AccessActor {
@@ -58,7 +61,13 @@ impl Handler<ToAccess> for AccessActor {
                 // A standby knows its own owner to be an admin, and leaves the others to the leader.
                 let caller =
                     if caller.is_admin() { caller } else { self.settings.caller(caller.user) };
-                reply.send(Ok(Admission { caller, revoked: self.standby_revoker.subscribe() }));
+                reply.send(Ok(Admission { caller, revoked: self.lasting_revoker.subscribe() }));
+            }
+            ToAccess::Admit { proof, acting_for: None, reply, .. }
+                if proof.credential.digest() == self.owner_digest =>
+            {
+                let caller = self.settings.owner();
+                reply.send(Ok(Admission { caller, revoked: self.lasting_revoker.subscribe() }));
             }
             ToAccess::Admit { proof, purpose, acting_for, reply } => {
                 let acting_for = acting_for.map(|caller| caller.user);
@@ -96,7 +105,8 @@ impl AccessActor {
             storage,
             credentials: HashMap::new(),
             standby_digest: identity.secret_for(STANDBY_SECRET).digest(),
-            standby_revoker: watch::Sender::new(()),
+            owner_digest: identity.secret_for(OWNER_SECRET).digest(),
+            lasting_revoker: watch::Sender::new(()),
         };
         for credential in stored {
             access.enter(credential);

@@ -3,4 +3,4 @@
 mod actor;
 mod rights;
 
-pub(crate) use actor::{AccessActor, STANDBY_SECRET};
+pub(crate) use actor::{AccessActor, OWNER_SECRET, STANDBY_SECRET};
