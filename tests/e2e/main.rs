@@ -22,6 +22,7 @@ mod life_cycle;
 mod limits;
 mod manual;
 mod network;
+mod node_scripts;
 mod output;
 mod pipelines;
 mod processes;

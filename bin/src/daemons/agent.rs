@@ -113,6 +113,7 @@ impl Agent {
         let address = self.address.or_else(|| address_towards(&login.as_ref()?.ticket));
         let manager = login.map_or_else(|| Endpoint::Local(home.socket()), Endpoint::Remote);
         let runs = self.whose_jobs_run();
+        let scripts = self.node.scripts.to_scripts();
         let (spec, gpu_ids) = describe_node(self.node, name.clone(), address);
         let remember = Box::new(move |login: &Login| {
             let membership = Membership { login: login.clone(), name: name.clone() };
@@ -125,6 +126,7 @@ impl Agent {
             spec,
             gpu_ids,
             runs,
+            scripts,
             remember,
             on_join,
         })

@@ -11,6 +11,7 @@ mod files;
 mod listeners;
 mod logging;
 mod manager;
+mod node_scripts;
 mod options;
 mod seat;
 mod service;

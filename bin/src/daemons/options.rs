@@ -13,6 +13,7 @@ use rota_model::{Invalid, Name, invalid, limits};
 use rota_submit::key_and_value;
 
 use super::files;
+use super::node_scripts::ScriptOptions;
 use crate::input::read_config;
 
 /// What a manager reads, and where it listens.
@@ -100,6 +101,8 @@ pub(super) struct NodeOptions {
     /// Without root, run every user's jobs as this account, and not only admins'
     #[arg(long)]
     pub(super) trust_all_users: bool,
+    #[command(flatten)]
+    pub(super) scripts: ScriptOptions,
 }
 
 impl NodeOptions {
@@ -116,6 +119,12 @@ impl NodeOptions {
         }
         arguments.add_pairs("label", &self.label);
         arguments.add_pairs("resource", &self.resource);
+        let scripts = &self.scripts;
+        arguments.add_each("health-check", scripts.health_check.as_deref().map(Path::display));
+        arguments.add_each("health-every", scripts.health_every);
+        arguments.add_each("prolog", scripts.prolog.as_deref().map(Path::display));
+        arguments.add_each("epilog", scripts.epilog.as_deref().map(Path::display));
+        arguments.add_each("script-timeout", scripts.script_timeout);
         arguments.0
     }
 }

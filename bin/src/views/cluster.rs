@@ -74,7 +74,7 @@ impl Nodes {
 
 fn node_row(node: &NodeView) -> [String; 8] {
     let NodeView { used, total, .. } = node;
-    let mut other = Vec::from_iter(node.reason.clone());
+    let mut other = Vec::from_iter(node.reason.iter().chain(&node.warning).cloned());
     for (name, count) in &total.named {
         other.push(format!("{name} {}/{count}", used.named.get(name).unwrap_or(&0)));
     }

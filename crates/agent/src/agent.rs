@@ -9,7 +9,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rota_model::node::NodeSpec;
 use rota_model::{JobId, ProcessId};
-use rota_protocol::agent::{FromAgent, Order, Report, Runs, Settings, ToAgent};
+use rota_protocol::agent::{
+    FromAgent, Launch, Order, Report, Runs, ScriptResult, Settings, ToAgent,
+};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
 use rota_protocol::{Code, Document, Failure, Login, Reader, Wire};
@@ -19,6 +21,7 @@ use uuid::Uuid;
 
 use crate::keeper_link::{self, FromKeeper, Greeting, KeeperLink, ToKeeper};
 use crate::logs::Logs;
+use crate::node_scripts::{Health, NodeScripts, Passage, PrologEpilog};
 use crate::outbox::Outbox;
 use crate::queries::Answerer;
 use crate::snapshots::{Folders, Snapshots};
@@ -55,6 +58,7 @@ pub struct Options {
     /// The node's GPUs, as `CUDA_VISIBLE_DEVICES` names them.
     pub gpu_ids: Vec<String>,
     pub runs: Runs,
+    pub scripts: NodeScripts,
     /// Is given the login whenever it gains the addresses of more managers.
     pub remember: Box<dyn Fn(&Login)>,
     /// Is called once, when a manager has first taken the node.
@@ -63,7 +67,11 @@ pub struct Options {
 
 /// Returns only if the manager turns the node away, or the folder cannot be used.
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    let Options { scripts, folder, spec, gpu_ids, .. } = &options;
     let mut agent = Agent {
+        health: Health::start(scripts, &spec.name).await,
+        prolog_epilog: PrologEpilog::new(scripts, folder, &spec.name, gpu_ids)
+            .context("cannot read which epilogs are owed")?,
         id: own_id(&options.folder)?,
         options,
         settings: Settings { heartbeat: FIRST_HEARTBEAT, ..Settings::default() },
@@ -124,6 +132,8 @@ struct Agent {
     options: Options,
     id: Uuid,
     settings: Settings,
+    health: Health,
+    prolog_epilog: Option<PrologEpilog>,
     /// The job of each process that the keeper holds. Their output does not expire.
     jobs: HashMap<ProcessId, JobId>,
     next_expiry: Instant,
@@ -141,6 +151,16 @@ struct Connection {
     beats: Interval,
     /// Heartbeats since the manager last said anything.
     silent_beats: u32,
+}
+
+impl Connection {
+    /// Gives a launch to the keeper, as soon as any snapshot that it runs in is here.
+    fn launch(&mut self, launch: Launch) {
+        match launch.snapshot.filter(|_| launch.command.is_some()) {
+            Some(snapshot) => self.snapshots.prepare(launch, snapshot),
+            None => self.keeper.send(ToKeeper::Order(Order::Launch(Document::new(&launch)))),
+        }
+    }
 }
 
 impl Agent {
@@ -201,7 +221,11 @@ impl Agent {
         let FromKeeper::Holding(keeper_id, held) = answer else {
             bail!("the manager's epoch is older than one that this node has served");
         };
-        let held = held.read()?;
+        let mut held = held.read()?;
+        if let Some(prolog_epilog) = &mut self.prolog_epilog {
+            prolog_epilog.rejoin(&mut held);
+        }
+        let health = self.health.latest();
         self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
 
         let Options { spec, runs, .. } = &self.options;
@@ -210,6 +234,7 @@ impl Agent {
             runs: *runs,
             agent: self.id,
             keeper: keeper_id,
+            health,
             held,
             version: Some(env!("CARGO_PKG_VERSION").into()),
         };
@@ -232,7 +257,14 @@ impl Agent {
         keeper: &mut Reader,
     ) -> anyhow::Result<()> {
         loop {
+            self.release_passages(&mut connection);
             tokio::select! {
+                result = self.health.news() => self.report_script(&result, &connection),
+                Some(result) = async { Some(self.prolog_epilog.as_mut()?.next_result().await) } => {
+                    if result.failure.is_some() {
+                        self.report_script(&result, &connection);
+                    }
+                }
                 message = manager.receive() => {
                     self.hear_manager(message.context("lost the manager")?, &mut connection)?;
                 }
@@ -288,7 +320,7 @@ impl Agent {
         Ok(())
     }
 
-    /// Gives an order to the keeper, unless it is a launch that must wait for its snapshot.
+    /// Gives an order to the keeper, unless it is a launch that must wait for its prolog or snapshot.
     fn pass_on(&mut self, order: Order, connection: &mut Connection) {
         match &order {
             Order::Launch(document) => {
@@ -297,11 +329,17 @@ impl Agent {
                     Err(failure) => return tracing::error!(%failure, "cannot read a launch"),
                 };
                 self.jobs.insert(launch.tag.process, launch.tag.job);
-                if let Some(snapshot) = launch.snapshot.filter(|_| launch.command.is_some()) {
-                    return connection.snapshots.prepare(launch, snapshot);
+                if let Some(prolog_epilog) = &mut self.prolog_epilog {
+                    return prolog_epilog.launch(launch);
+                }
+                if launch.snapshot.is_some() {
+                    return connection.launch(launch);
                 }
             }
-            Order::Stop(process, _) => {
+            Order::Stop(process, cause) => {
+                if let Some(prolog_epilog) = &mut self.prolog_epilog {
+                    prolog_epilog.stop(*process, *cause);
+                }
                 if let Some(launch) = connection.snapshots.withdraw(*process) {
                     connection.keeper.send(ToKeeper::Order(Order::Launch(Document::new(&launch))));
                 }
@@ -318,9 +356,10 @@ impl Agent {
 
     fn hear_keeper(&mut self, message: FromKeeper, connection: &Connection) {
         match message {
-            FromKeeper::Exited(process, exit) => {
-                connection.manager.send(FromAgent::Exited(process, exit));
-            }
+            FromKeeper::Exited(process, exit) => match &mut self.prolog_epilog {
+                Some(prolog_epilog) => prolog_epilog.exited(process, exit),
+                None => connection.manager.send(FromAgent::Exited(process, exit)),
+            },
             FromKeeper::Waiting(process, wait) => {
                 if let Some((job, wait)) = self.jobs.get(&process).zip(wait.as_ref()) {
                     tracing::warn!(%job, "a task has not started: it is waiting {wait}");
@@ -331,6 +370,28 @@ impl Agent {
             }
             // These answer a greeting, and only `join` greets.
             FromKeeper::Holding(..) | FromKeeper::Fenced => {}
+        }
+    }
+
+    /// Sends on the launches and exits that no longer wait for a prolog or an epilog.
+    fn release_passages(&mut self, connection: &mut Connection) {
+        let Some(prolog_epilog) = &mut self.prolog_epilog else { return };
+        for passage in prolog_epilog.take_passages() {
+            match passage {
+                Passage::Launch(launch) => connection.launch(*launch),
+                Passage::Exit(process, exit) => {
+                    connection.manager.send(FromAgent::Exited(process, exit));
+                }
+            }
+        }
+    }
+
+    fn report_script(&self, result: &ScriptResult, connection: &Connection) {
+        if let Some(failure) = &result.failure {
+            tracing::warn!(script = ?result.script, "it failed: {failure:?}");
+        }
+        if self.settings.hears_scripts {
+            connection.manager.send(FromAgent::Script(Document::new(result)));
         }
     }
 

@@ -12,9 +12,11 @@ pub mod lock;
 mod logs;
 pub mod machine;
 pub mod membership;
+mod node_scripts;
 mod outbox;
 mod queries;
 mod snapshots;
 mod tunnels;
 
 pub use agent::{Options, run};
+pub use node_scripts::NodeScripts;

@@ -146,6 +146,11 @@ impl Allocation {
         effects.push(Effect::Node(placement.node.clone(), ProcessOrder::Launch(Box::new(launch))));
     }
 
+    /// How many processes it runs, and how many it has had in all.
+    pub(crate) fn process_counts(&self) -> (usize, usize) {
+        (self.running, self.processes.len())
+    }
+
     /// Enters a process that is about to start, or that a node has reported.
     pub(crate) fn add_process(&mut self, slot: Slot) {
         let earlier = self.processes.insert(slot, Process::Running { waiters: Vec::new() });

@@ -18,10 +18,12 @@
 mod allocation;
 pub mod batch;
 pub mod broker;
+pub mod drain_limit;
 pub mod framework;
 pub mod job;
 mod machine;
 pub mod node;
+pub mod pacing;
 pub mod records;
 pub mod recovery;
 pub mod registry;

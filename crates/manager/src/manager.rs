@@ -1,16 +1,18 @@
 //! The handle by which the rest of the process uses a running manager.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{ArbiterHandle, Recipient};
 use rota_model::config::Config;
 use rota_model::view::JobView;
 use rota_model::{JobId, Name, Timestamp};
 use rota_protocol::agent::{Report, ToAgent};
-use rota_protocol::calls::{Call, Status};
+use rota_protocol::calls::{Call, Ping, Status};
 use rota_protocol::handshake::{Basis, Caller, Hello};
 use rota_protocol::tls::Identity;
-use rota_protocol::{Failure, Login, Ticket, failure};
+use rota_protocol::{Document, Failure, Login, Ticket, failure};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
 use uuid::Uuid;
 
@@ -22,11 +24,15 @@ use crate::messages::{
     Admission, ToAccess, ToControl, ToDirectory, ToFleet, ToForecast, ToJobs, ToSchedules,
 };
 use crate::metrics::Metrics;
+use crate::pacing::{self, Pacing, work};
 use crate::request::{reply_channel, request};
 use crate::server::ConnectionCounts;
 use crate::settings::Settings;
 use crate::store::Storage;
 use crate::submission::Submitter;
+
+/// A client whose call waits for its turn must still learn from a ping that the manager is there.
+const LONGEST_PING: Duration = Duration::from_millis(500);
 
 /// A running manager, as its sockets, its web server and its tests see it. None of its actors has one.
 #[derive(Clone)]
@@ -40,6 +46,7 @@ pub struct Services {
     pub(crate) web_url: Option<String>,
     pub(crate) metrics: Metrics,
     pub(crate) connections: ConnectionCounts,
+    pub(crate) pacing: Pacing,
     pub(crate) reading_thread: Option<ArbiterHandle>,
     pub(crate) storage: Storage,
     pub(crate) backend: Arc<dyn Backend>,
@@ -58,6 +65,12 @@ pub struct Services {
 pub trait Serve: Call {
     #[doc(hidden)]
     const KIND: CallKind;
+
+    /// How many jobs or other records it stores, if it is a change.
+    #[doc(hidden)]
+    fn changes(&self) -> usize {
+        1
+    }
 
     #[doc(hidden)]
     fn serve(
@@ -91,9 +104,10 @@ impl Manager {
         finish: fn(C::Reply) -> T,
     ) -> Result<T, Failure> {
         let caller = self.with_present_rights(caller).await?;
+        let listing_permit = self.wait_for_turn(&caller, &call).await;
         let thread = match (C::KIND, &self.0.reading_thread) {
             (CallKind::Question, _) | (CallKind::Listing, None) => {
-                return call.serve(&self.0, &caller).await.map(finish);
+                return self.0.serve(&caller, call).await.map(finish);
             }
             (CallKind::Listing, Some(thread)) => Some(thread),
             (CallKind::Change, _) => None,
@@ -104,7 +118,8 @@ impl Manager {
             // Boxed, since tokio aligns its tasks, and glibc seldom uses an aligned block again. A
             // large one for each submission would leave a hole beside each waiting job.
             actix_rt::spawn(Box::pin(async move {
-                reply.send(call.serve(&services, &caller).await.map(finish));
+                reply.send(services.serve(&caller, call).await.map(finish));
+                drop(listing_permit);
             }));
         };
         match thread {
@@ -114,6 +129,26 @@ impl Manager {
             None => detach(),
         }
         answer.await?
+    }
+
+    /// Holds back a user who has had more than their share of the manager's time.
+    async fn wait_for_turn<C: Serve>(
+        &self,
+        caller: &Caller,
+        call: &C,
+    ) -> Option<OwnedSemaphorePermit> {
+        let mut listing_permit = None;
+        if let (CallKind::Listing, Some(allowance)) = (C::KIND, self.0.pacing.allowance(caller)) {
+            listing_permit = allowance.listings.acquire_owned().await.ok();
+        }
+        let changes = if matches!(C::KIND, CallKind::Change) { call.changes() as u32 } else { 0 };
+        let work = || work::CALL + work::CHANGE * changes + work::of_bytes(Document::size_of(call));
+        let mut wait = self.0.pacing.charge(caller, work);
+        if C::NAME == Ping::NAME {
+            wait = wait.min(LONGEST_PING);
+        }
+        pacing::wait(wait).await;
+        listing_permit
     }
 
     /// A connection may outlast the rights that it began with.
@@ -208,6 +243,18 @@ impl Manager {
 }
 
 impl Services {
+    /// Answers a call, and charges the caller for the size of the answer.
+    async fn serve<C: Serve>(&self, caller: &Caller, call: C) -> Result<C::Reply, Failure> {
+        let reply = call.serve(self, caller).await?;
+        self.pacing.charge(caller, || match C::KIND {
+            CallKind::Listing => work::of_bytes(Document::size_of(&reply)),
+            CallKind::Question | CallKind::Change => {
+                work::of_relayed_bytes(Document::size_of(&reply))
+            }
+        });
+        Ok(reply)
+    }
+
     pub(crate) async fn job(&self, id: JobId) -> Result<Arc<JobView>, Failure> {
         request(&self.directory, |reply| ToDirectory::Job(id, reply)).await?
     }

@@ -91,6 +91,7 @@ impl Settings {
             keep_logs_mib: config.keep_logs.0,
             keep_logs_for: config.keep_jobs.0,
             hears_waits: true,
+            hears_scripts: true,
         };
         if self.has_standbys {
             settings.heartbeat = settings.heartbeat.min(HEARTBEAT_WITH_STANDBYS);

@@ -22,7 +22,9 @@ use crate::links::Frameworks;
 use crate::manager::{Manager, Services};
 use crate::messages::Credential;
 use crate::metrics::Metrics;
+use crate::pacing::Pacing;
 use crate::publisher::Publisher;
+use crate::queue_limit::QueueLimit;
 use crate::read_model::{DirectoryActor, ForecastActor, Revision};
 use crate::server::ConnectionCounts;
 use crate::settings::{InForce, Settings};
@@ -142,8 +144,16 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         publisher: publisher.clone(),
         job_wait_seconds: metrics.job_wait.clone(),
     });
-    let frameworks =
-        Frameworks::new(settings.clone(), sessions.scheduler.clone(), publisher.jobs.clone());
+    let pacing = Pacing::new(settings.clock.clone());
+    let queue_limit =
+        QueueLimit { settings: settings.clone(), directory: publisher.directory.clone() };
+    let frameworks = Frameworks::new(
+        settings.clone(),
+        sessions.scheduler.clone(),
+        publisher.jobs.clone(),
+        queue_limit.clone(),
+        pacing.clone(),
+    );
     let backend = stored_backend.start(Parts {
         settings: settings.clone(),
         storage: storage.clone(),
@@ -160,6 +170,7 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         scheduler: sessions.scheduler.clone(),
         jobs: publisher.jobs.clone(),
         backend: backend.clone(),
+        queue_limit,
         singletons: Singletons::new(publisher.directory.clone()),
     };
 
@@ -199,6 +210,7 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         started_at: settings.clock.wall(),
         settings,
         identity: meta.identity,
+        pacing,
         web_url: setup.web_url,
         metrics,
         connections: ConnectionCounts::default(),

@@ -14,8 +14,12 @@ pub const LIST_BYTES: usize = 48 * MIB;
 pub const ENTRY_BYTES: usize = 100 * 1024;
 /// Tasks in one job.
 pub const ARRAY_TASKS: u32 = 100_000_000;
-/// Ranges in one `--array`, after interleaved ones are merged.
-pub const ARRAY_RANGES: usize = 1_000_000;
+/// Ranges in the `--array` of a new job. It is more than one argument of a command can hold.
+pub const ARRAY_RANGES: usize = 50_000;
+/// Tasks in an `--array` whose stepped ranges overlap, which is merged index by index.
+pub const INTERLEAVED_TASKS: u64 = 1_000_000;
+/// How many more ranges than were typed that merging may make.
+pub const INTERLEAVED_RANGES: usize = 1000;
 /// Members of one gang.
 pub const GANG_SIZE: u32 = 100_000;
 /// Jobs that one job may wait for.
@@ -83,3 +87,17 @@ pub const COMMAND_BYTES: usize = 16 * MIB;
 pub const PROVIDER_NODES: u32 = 10_000;
 /// What the manager keeps of one stream of a task whose node will leave.
 pub const KEPT_STREAM_BYTES: usize = MIB;
+/// Commands that one grant of a framework may run at once.
+pub const GRANT_COMMANDS_AT_ONCE: usize = 1000;
+/// Commands that it may run in all, since their exits are held until it is released.
+pub const GRANT_COMMANDS: usize = 100_000;
+/// Jobs that a user who is not an admin may have waiting in a pool that sets no limit of its own.
+pub const WAITING_JOBS: u64 = 100_000;
+/// The messages of one user that the manager has read and not yet dealt with.
+pub const USER_BYTES_IN_HAND: usize = 2 * FRAME_BYTES;
+/// A task's message, or the reason for an automatic drain. A longer one is cut.
+pub const MESSAGE_BYTES: usize = 2048;
+/// The labels of a node, with the names of its rack and its resources.
+pub const NODE_NAMES_BYTES: usize = 64 * 1024;
+/// How much of one resource a node may offer. A million such nodes can still be summed.
+pub const NODE_QUANTITY: u64 = 1 << 42;

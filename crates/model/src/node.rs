@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Resources};
+use crate::{Invalid, Name, Resources, invalid, limits};
 
 /// The label that holds the model of a node's GPUs.
 pub const GPU_MODEL_LABEL: &str = "gpu";
@@ -31,6 +31,27 @@ pub struct NodeSpec {
 }
 
 impl NodeSpec {
+    /// Checks what an agent says of its node against the limits.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let Resources { amount, named } = &self.resources;
+        let names = self.labels.iter().flat_map(|(key, value)| [key, value]);
+        let names = names.chain(named.keys()).chain(&self.rack);
+        let bytes: usize = names.map(|name| name.len() + 1).sum();
+        if named.len() > limits::NAMED_RESOURCES || bytes > limits::NODE_NAMES_BYTES {
+            return Err(invalid!(
+                "it may have {} named resources, and {} bytes of labels and names; give it fewer",
+                limits::NAMED_RESOURCES,
+                limits::NODE_NAMES_BYTES
+            ));
+        }
+        let mut quantities = amount.to_array().into_iter().chain(named.values().copied());
+        if quantities.any(|quantity| quantity > limits::NODE_QUANTITY) {
+            return Err(invalid!("it offers more of a resource than can be counted; offer less"));
+        }
+        Ok(())
+    }
+
     /// The rack that was named, or else the IPv4 address less its last part: `/10.1.2`.
     pub fn rack(&self) -> Name {
         match (&self.rack, self.address) {

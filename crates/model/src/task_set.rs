@@ -1,7 +1,10 @@
 //! The indexes of an array's tasks.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +17,13 @@ use crate::{Invalid, TaskIndex, invalid, limits};
 #[serde(try_from = "String", into = "String")]
 pub struct TaskSet {
     /// Ascending, never empty, and each ends before the next begins.
-    strides: Vec<Stride>,
+    strides: Box<[Stride]>,
+    /// The set as text, if it has many strides. A job shows that at each change.
+    text: Option<Arc<str>>,
 }
+
+/// A set with more strides than this keeps its text.
+const FEW_STRIDES: usize = 64;
 
 /// The indexes `first`, `first + step` and so on, ending exactly at `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +80,7 @@ impl FromStr for Stride {
 impl TaskSet {
     /// The indexes from 0 up to `count`, and at least index 0.
     pub fn counted(count: u32) -> Self {
-        Self {
-            strides: vec![Stride { first: 0, last: count.saturating_sub(1), step: 1, position: 0 }],
-        }
+        Self::from_strides(vec![Stride { last: count.saturating_sub(1), ..Stride::single(0) }])
     }
 
     /// The set of these indexes, which must ascend. `None` if there are none.
@@ -91,7 +97,14 @@ impl TaskSet {
             stride.position = position;
             position += stride.count() as u32;
         }
-        Self { strides }
+        let mut tasks = Self { strides: strides.into(), text: None };
+        tasks.text = (tasks.ranges() > FEW_STRIDES).then(|| tasks.to_string().into());
+        tasks
+    }
+
+    /// How many ranges it takes to write.
+    pub(crate) fn ranges(&self) -> usize {
+        self.strides.len()
     }
 
     /// How many indexes there are.
@@ -140,13 +153,10 @@ impl FromStr for TaskSet {
             strides = merge_interleaved(&strides)?;
         }
         let count = count_of(&strides);
-        if count > u64::from(limits::ARRAY_TASKS) || strides.len() > limits::ARRAY_RANGES {
+        if count > u64::from(limits::ARRAY_TASKS) {
             return Err(invalid!(
-                "the array has {count} tasks in {} ranges; the limits are {} and {}, \
-                 so split it into several jobs",
-                strides.len(),
-                limits::ARRAY_TASKS,
-                limits::ARRAY_RANGES
+                "the array has {count} tasks, and the limit is {}; split it into several jobs",
+                limits::ARRAY_TASKS
             ));
         }
         Ok(Self::from_strides(strides))
@@ -176,20 +186,45 @@ fn join_touching(sorted: impl IntoIterator<Item = Stride>) -> Vec<Stride> {
 
 /// Turns strides that overlap into ones that do not, by listing every index.
 fn merge_interleaved(strides: &[Stride]) -> Result<Vec<Stride>, Invalid> {
-    if count_of(strides) > limits::ARRAY_RANGES as u64 {
+    if count_of(strides) > limits::INTERLEAVED_TASKS {
         return Err(invalid!(
             "stepped ranges may overlap only in an array of up to {} tasks; \
              write ranges that do not overlap",
-            limits::ARRAY_RANGES
+            limits::INTERLEAVED_TASKS
         ));
     }
-    let mut indexes: Vec<_> = strides.iter().flat_map(|stride| stride.indexes()).collect();
-    indexes.sort_unstable();
-    Ok(join_touching(indexes.into_iter().map(Stride::single)))
+    // The next index of each stride, with the stride's place in the list.
+    let firsts = strides.iter().enumerate().map(|(place, stride)| Reverse((stride.first, place)));
+    let mut upcoming: BinaryHeap<_> = firsts.collect();
+    let mut merged = Vec::<Stride>::new();
+    while let Some(Reverse((index, place))) = upcoming.pop() {
+        if index < strides[place].last {
+            upcoming.push(Reverse((index + strides[place].step, place)));
+        }
+        match merged.last_mut() {
+            Some(open) if index == open.last => {}
+            Some(open) if open.first == open.last || index - open.last == open.step => {
+                open.step = index - open.last;
+                open.last = index;
+            }
+            _ => merged.push(Stride::single(index)),
+        }
+        if merged.len() > strides.len() + limits::INTERLEAVED_RANGES {
+            return Err(invalid!(
+                "the stepped ranges overlap, and together make more than {} separate ranges; \
+                 submit each as a job of its own",
+                limits::INTERLEAVED_RANGES
+            ));
+        }
+    }
+    Ok(merged)
 }
 
 impl fmt::Display for TaskSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(text) = &self.text {
+            return f.write_str(text);
+        }
         for &Stride { first, last, step, position } in &self.strides {
             if position > 0 {
                 f.write_str(",")?;
@@ -248,6 +283,14 @@ mod tests {
                 assert_eq!(tasks.position_of(n), plain.binary_search(&n).ok().map(|at| at as u32));
             }
         }
+    }
+
+    #[test]
+    fn ranges_that_overlap_cost_what_was_typed_or_are_refused() {
+        let even: TaskSet = "0-1999995:4,2-1999995:4".parse().unwrap();
+        assert_eq!(even.to_string(), "0-1999994:2");
+        let refusal = "0-1999995:4,1-1999995:4".parse::<TaskSet>().unwrap_err();
+        assert!(refusal.0.contains("more than 1000 separate ranges"));
     }
 
     #[test]

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8};
 
+use crate::limits;
+
 /// Drops a byte order mark, turning UTF-16 into UTF-8, and ends every line with a line feed alone.
 /// Other bytes are kept, so a list may name files that are not UTF-8.
 pub fn normalise(bytes: &[u8]) -> Vec<u8> {
@@ -45,6 +47,18 @@ pub fn script(bytes: Vec<u8>) -> Vec<u8> {
 pub fn interpreter(script: &[u8]) -> impl Iterator<Item = &[u8]> {
     let command = first_line(script).strip_prefix(b"#!").unwrap_or(b"/bin/sh");
     command.trim_ascii().splitn(2, u8::is_ascii_whitespace).map(<[u8]>::trim_ascii)
+}
+
+/// Cuts the middle out of a message that is past its limit. Its cause is most often at its end.
+#[doc(hidden)]
+pub fn cut_message(message: String) -> String {
+    if message.len() <= limits::MESSAGE_BYTES {
+        return message;
+    }
+    let kept = limits::MESSAGE_BYTES / 2 - "…".len();
+    let start = &message[..message.floor_char_boundary(kept)];
+    let end = &message[message.ceil_char_boundary(message.len() - kept)..];
+    format!("{start}…{end}")
 }
 
 fn first_line(text: &[u8]) -> &[u8] {

@@ -236,6 +236,10 @@ pub struct NodeView {
     pub state: NodeState,
     /// Why it takes no work, if it does not.
     pub reason: Option<String>,
+    /// Whether its latest health check passed. It is null if the node has none.
+    pub healthy: Option<bool>,
+    /// A fault for which it would be drained, were too many nodes not drained already.
+    pub warning: Option<String>,
     pub rack: Name,
     /// The release of its agent. The first releases do not say.
     pub version: Option<Name>,

@@ -57,6 +57,8 @@ pub enum FromAgent {
     /// What a launch that hangs is waiting for, or `None` once it waits no longer. It completes the
     /// words "it is waiting".
     Waiting(ProcessId, Option<String>),
+    /// A health check has changed or failed again, or a prolog or an epilog has failed.
+    Script(Document<ScriptResult>),
 }
 
 /// What an agent needs to know of the cluster and its configuration.
@@ -75,6 +77,8 @@ pub struct Settings {
     pub managers: Vec<String>,
     /// The manager can read [`FromAgent::Waiting`].
     pub hears_waits: bool,
+    /// The manager can read [`FromAgent::Script`].
+    pub hears_scripts: bool,
 }
 
 /// What an agent says of its node each time that it joins.
@@ -88,8 +92,28 @@ pub struct Report {
     /// While this is the same, a process that is not held was never started, or was forgotten.
     pub keeper: Uuid,
     pub held: Vec<Held>,
+    /// The latest health check, if the node has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<ScriptResult>,
     /// The agent's release.
     pub version: Option<Name>,
+}
+
+/// How one of the admin's programs on a node has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScriptResult {
+    pub script: NodeScript,
+    /// Its first line of output, or else how it ended. Unset if it succeeded.
+    pub failure: Option<String>,
+}
+
+/// The programs that an admin can give an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeScript {
+    HealthCheck,
+    Prolog,
+    Epilog,
 }
 
 /// Whose jobs an agent takes.

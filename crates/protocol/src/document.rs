@@ -1,7 +1,7 @@
 //! The parts of messages that may gain fields.
 
-use std::fmt;
 use std::marker::PhantomData;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -35,6 +35,29 @@ impl<T: Serialize + DeserializeOwned> Document<T> {
         reader.set_max_depth(MAX_DEPTH);
         T::deserialize(&mut reader)
             .map_err(|error| failure!(Invalid, "a message could not be read: {error}"))
+    }
+}
+
+impl<T: Serialize> Document<T> {
+    /// How many bytes a value would take, without making a document of it.
+    pub fn size_of(value: &T) -> usize {
+        let mut count = ByteCount(0);
+        rmp_serde::encode::write_named(&mut count, value).expect("plain data always encodes");
+        count.0
+    }
+}
+
+/// A writer that keeps nothing but how much it was given.
+struct ByteCount(usize);
+
+impl io::Write for ByteCount {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

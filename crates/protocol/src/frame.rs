@@ -1,6 +1,7 @@
 //! Length-prefixed bincode frames over any byte stream.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, BytesMut};
 use rota_model::limits::FRAME_BYTES;
@@ -8,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// A frame begins with its length, as a big-endian `u32`.
 const PREFIX_BYTES: usize = size_of::<u32>();
@@ -36,7 +38,7 @@ impl Wire {
     pub fn new(stream: impl Stream) -> Self {
         let (read, write) = tokio::io::split(Box::new(stream) as Box<dyn Stream>);
         Self {
-            reader: Reader { stream: read, buffer: BytesMut::new() },
+            reader: Reader { stream: read, buffer: BytesMut::new(), allowance: None, permit: None },
             writer: Writer { stream: write, buffer: BytesMut::new() },
         }
     }
@@ -61,12 +63,29 @@ async fn forward(from: Reader, mut to: Writer) -> io::Result<()> {
 pub struct Reader {
     stream: ReadHalf<Box<dyn Stream>>,
     buffer: BytesMut,
+    allowance: Option<Arc<Semaphore>>,
+    /// For the frame that is arriving.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Reader {
+    /// From now on, a frame is read only once the allowance has a permit for each KiB of it. An
+    /// allowance that is shared bounds the memory of many connections together.
+    pub fn set_allowance(&mut self, allowance: Arc<Semaphore>) {
+        self.allowance = Some(allowance);
+    }
+
+    /// Like [`Self::receive`], but the message counts against the allowance until the permit is dropped.
+    pub async fn receive_with_permit<T: DeserializeOwned>(
+        &mut self,
+    ) -> io::Result<(T, Option<OwnedSemaphorePermit>)> {
+        let message = self.receive_within(FRAME_BYTES).await?;
+        Ok((message, self.permit.take()))
+    }
+
     /// Waits for the next message. The end of the stream is an error. Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.receive_within(FRAME_BYTES).await
+        Ok(self.receive_with_permit().await?.0)
     }
 
     /// How much of the next message has arrived.
@@ -84,6 +103,10 @@ impl Reader {
             if let Some(length) = self.announced_length() {
                 if length > limit {
                     return Err(too_large(length, limit));
+                }
+                if let Some(allowance) = self.allowance.as_ref().filter(|_| self.permit.is_none()) {
+                    let permit = allowance.clone().acquire_many_owned(length.div_ceil(1024) as u32);
+                    self.permit = Some(permit.await.map_err(io::Error::other)?);
                 }
                 if self.buffer.len() >= PREFIX_BYTES + length {
                     return self.take_message(length);

@@ -1,7 +1,13 @@
 //! Listings that take several replies.
 
+use serde::Serialize;
+
+use crate::Document;
+
 /// The most rows that one reply to a listing holds.
 pub const PAGE_ROWS: usize = 10_000;
+/// A page also ends with the row that takes it past this size. Ordinary rows never do.
+const PAGE_BYTES: usize = 24 << 20;
 
 /// Gathers a listing whose pages each start after the last row of the one before.
 pub struct Pages<Row> {
@@ -15,7 +21,19 @@ impl<Row> Default for Pages<Row> {
     }
 }
 
-impl<Row> Pages<Row> {
+impl<Row: Serialize> Pages<Row> {
+    /// Drops the rows that do not fit in one page, and gives the first of those.
+    pub fn cut(rows: &mut Vec<Row>) -> Option<Row> {
+        let mut bytes = 0;
+        let is_past_the_end = |row: &Row| {
+            let is_full = bytes >= PAGE_BYTES;
+            bytes += Document::size_of(row);
+            is_full
+        };
+        let end = rows.iter().position(is_past_the_end)?;
+        rows.drain(end..).next()
+    }
+
     /// Whether there may be another page to fetch.
     pub fn has_more(&self) -> bool {
         self.has_more
@@ -23,7 +41,8 @@ impl<Row> Pages<Row> {
 
     /// Adds the next page. One that is not full is the last.
     pub fn add(&mut self, page: Vec<Row>) {
-        self.has_more = page.len() >= PAGE_ROWS;
+        // A later release's rows may be larger than this one can see.
+        self.has_more = page.len() >= PAGE_ROWS || Document::size_of(&page) >= PAGE_BYTES / 2;
         self.rows.extend(page);
     }
 
@@ -49,5 +68,18 @@ mod tests {
         pages.add(vec![1]);
         assert!(!pages.has_more());
         assert_eq!(pages.into_rows().len(), PAGE_ROWS + 1);
+    }
+
+    #[test]
+    fn large_rows_take_more_pages_and_all_arrive() {
+        let all = vec!["x".repeat(1 << 20); 60];
+        let mut pages = Pages::default();
+        while pages.has_more() {
+            let mut page = all[pages.rows().len()..].to_vec();
+            Pages::cut(&mut page);
+            assert!(page.len() <= 24);
+            pages.add(page);
+        }
+        assert!(pages.into_rows() == all);
     }
 }

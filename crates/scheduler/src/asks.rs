@@ -29,6 +29,12 @@ impl Scheduler {
                  round the time limits, or release some first"
             ));
         }
+        if batch.places.iter().any(|place| place.len() > limits::NAME_BYTES) {
+            let most = limits::NAME_BYTES;
+            return Err(invalid!(
+                "a place's name has more than {most} bytes; name a node or a rack"
+            ));
+        }
         for shape in &batch.shapes {
             self.check_shape(shape)?;
         }

@@ -208,11 +208,15 @@ impl Scheduler {
         self.classes.leave(demand.class_key, demand.account, demand.class, &mut self.pools.tree);
     }
 
-    /// Forgets the places and the sets of labels that nothing names any more, once there are many.
+    /// Forgets the places, named resources and sets of labels that nothing names any more, once
+    /// there are many.
     pub(crate) fn forget_unused_names(&mut self) {
         if self.nodes.places.is_due_for_sweep() {
             let named = self.demands.values().flat_map(Demand::places);
             self.nodes.places.sweep(named);
+        }
+        if self.nodes.counters_are_due_for_sweep() {
+            self.nodes.sweep_counters(self.shapes.counters());
         }
         if self.nodes.requirements_are_due_for_sweep() {
             let required = self.shapes.requirements().chain(self.gpu_mix.requirements());

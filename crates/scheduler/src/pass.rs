@@ -37,6 +37,7 @@ impl Scheduler {
     /// Returns true if it stopped at `budget` grants, and should be called again at once.
     pub fn schedule(&mut self, now: Moment, budget: usize, decisions: &mut Decisions) -> bool {
         self.locality_wakeup = None;
+        let stop_at = decisions.grants.len().saturating_add(budget);
         self.serve_allotments(now, budget, decisions);
         self.serve_claims(now, decisions);
         self.refresh_order(now);
@@ -44,8 +45,9 @@ impl Scheduler {
         self.look_for_long_lived(now);
 
         let mut holds = Holds::new(self.config.policy);
-        self.serve_reservations(now, &mut holds, decisions);
-        let is_unfinished = self.serve_queue(now, budget, holds, decisions);
+        self.serve_reservations(now, stop_at, &mut holds, decisions);
+        let is_unfinished =
+            decisions.grants.len() >= stop_at || self.serve_queue(now, stop_at, holds, decisions);
         if !is_unfinished {
             self.preempt_for_shares(now, decisions);
         }
@@ -54,15 +56,14 @@ impl Scheduler {
     }
 
     /// Serves the firm holders, then overdue jobs, and then whoever is first, again and again.
-    /// Returns true if it stopped at the budget.
+    /// Returns true if it stopped because the pass has `stop_at` grants.
     fn serve_queue(
         &mut self,
         now: Moment,
-        budget: usize,
+        stop_at: usize,
         holds: Holds,
         decisions: &mut Decisions,
     ) -> bool {
-        let stop_at = decisions.grants.len().saturating_add(budget);
         let firm_holders = self.firm_holds.holders.iter().map(|holder| holder.demand).collect();
         let mut pass = Pass { now, holds, firm_holders, skipped: Vec::new(), decisions };
         self.fcfs_stopped_at = None;

@@ -52,10 +52,12 @@ impl Scheduler {
         self.guarantees.forget_if_idle(id);
     }
 
-    /// Grants what the current guarantees cover, and preempts for what has no room.
+    /// Grants what the current guarantees cover, and preempts for what has no room. It stops once
+    /// the pass has `stop_at` grants.
     pub(crate) fn serve_reservations(
         &mut self,
         now: Moment,
+        stop_at: usize,
         holds: &mut Holds,
         decisions: &mut Decisions,
     ) {
@@ -71,6 +73,9 @@ impl Scheduler {
                     continue;
                 }
                 while let units @ 1.. = self.guaranteed_units(id, key, awaited) {
+                    if decisions.grants.len() >= stop_at {
+                        return;
+                    }
                     if !self.may_use_guarantee(now, &self.demands[key]) {
                         break;
                     }

@@ -9,6 +9,7 @@ use rota_model::ask::AskId;
 use rota_model::job::{Command, Priority};
 use rota_model::{JobId, Name, Timestamp};
 use rota_protocol::agent::LogName;
+use rota_protocol::calls::ReportFault;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::session::Start;
 use rota_protocol::{Document, failure};
@@ -101,6 +102,15 @@ impl Session {
         let log =
             LogName { job: self.job, task: exit.ask, attempt: 1, step: exit.step, stderr: false };
         self.connection.read_log(&exit.node, log).await
+    }
+
+    /// Tells the manager that a node is faulty, as when commands fail there and nowhere else.
+    ///
+    /// Reports from three users within an hour drain the node. To keep away from it meanwhile,
+    /// exclude it in later asks.
+    pub async fn report_fault(&mut self, node: &str, cause: &str) -> Result<(), Error> {
+        let report = ReportFault { session: self.job, node: node.into(), cause: cause.to_owned() };
+        self.connection.call(report).await
     }
 
     /// Frees everything, and returns once the session is stored as succeeded.

@@ -10,6 +10,8 @@ use crate::records::{TaskRecord, TaskStatus};
 
 /// The retries that `--retry-mem` gives, unless `--retries` gives more.
 const MEMORY_RAISES: u32 = 3;
+/// A task that nodes have failed to launch this often may be the cause itself, and is not requeued.
+const NODE_FAULTS: u8 = 10;
 
 /// One run of a unit, from its grants to the exit of its last process.
 pub(super) struct Attempt {
@@ -76,7 +78,7 @@ impl Attempt {
         let was_cancelled = self.stop_cause() == cancelled || failure.stopped == cancelled;
         let was_interrupted =
             matches!(failure.reason(), Some(Reason::Preempted | Reason::NodeLost))
-                || failure.node_at_fault
+                || (failure.node_at_fault && record.node_faults < NODE_FAULTS)
                 || self.stop_cause() == Some(StopCause::Preempted);
         let mut retries = spec.retries;
         if self.needs_more_memory(job) {

@@ -116,6 +116,9 @@ impl BatchJob {
         for (record, rank) in records.iter_mut().zip(0..) {
             record.replace_status(attempt.final_status(&self.job, unit, rank, verdict, world.wall));
             record.cancelling = false;
+            if attempt.failure.as_ref().is_some_and(|exit| exit.node_at_fault) {
+                record.node_faults = record.node_faults.saturating_add(1);
+            }
             if verdict == Verdict::Retry {
                 record.retries_used += 1;
                 let raised = attempt.raised_memory_mib(&self.job);

@@ -219,7 +219,7 @@ impl Broker {
                         self.intake.push_back(job);
                         return;
                     }
-                    taken += batch.asks.len();
+                    taken += batch.asks.len() + batch.shapes.len() + batch.places.len();
                 }
                 self.apply(now, job, update);
             }

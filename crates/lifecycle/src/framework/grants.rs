@@ -2,6 +2,7 @@
 
 use rota_model::ask::{AskId, RevokeReason, Shape};
 use rota_model::job::Command;
+use rota_model::limits::{GRANT_COMMANDS, GRANT_COMMANDS_AT_ONCE};
 use rota_model::view::Reason;
 use rota_model::{Name, ProcessId};
 use rota_protocol::Document;
@@ -39,15 +40,36 @@ impl Framework {
             return locating.commands.push((step, command));
         };
         let slot = Slot { step, rank: 0 };
-        if used.state == GrantState::Held && !used.allocation.has_process(slot) {
-            let program = Program {
-                command: Some(command),
-                time_limit: used.ends.map(|end| end.since(world.now)),
-                ask: Some(ask),
-                ..Program::default()
-            };
-            used.allocation.launch(&self.job, slot, program, effects);
+        if used.state != GrantState::Held || used.allocation.has_process(slot) {
+            return;
         }
+        let (running, all) = used.allocation.process_counts();
+        if running >= GRANT_COMMANDS_AT_ONCE || all >= GRANT_COMMANDS {
+            let cause = format!(
+                "a grant may run {GRANT_COMMANDS_AT_ONCE} commands at once, and {GRANT_COMMANDS} \
+                 in all; wait for some to end, or ask for another"
+            );
+            return self.refuse_launch(ask, step, cause, effects);
+        }
+        let program = Program {
+            command: Some(command),
+            time_limit: used.ends.map(|end| end.since(world.now)),
+            ask: Some(ask),
+            ..Program::default()
+        };
+        used.allocation.launch(&self.job, slot, program, effects);
+    }
+
+    /// Ends a command that is past a limit, as one that could not be launched.
+    pub(super) fn refuse_launch(
+        &self,
+        ask: AskId,
+        step: u32,
+        cause: String,
+        effects: &mut Vec<Effect>,
+    ) {
+        let exit = Document::new(&Exit { message: Some(cause), ..Exit::default() });
+        self.push(ToFramework::Exited { ask, step, exit }, effects);
     }
 
     pub(super) fn located(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rota_model::ask::{AskBatch, AskId, Shape};
 use rota_model::view::{Reason, State};
 use rota_model::{Moment, limits};
-use rota_protocol::agent::{Exit, StopCause};
+use rota_protocol::agent::StopCause;
 use rota_protocol::calls::Action;
 use rota_protocol::session::{FromFramework, Granted, ToFramework};
 use rota_protocol::{Document, Failure, failure};
@@ -178,10 +178,9 @@ impl Framework {
             FromFramework::Launch { ask, step, command }
                 if command.0.len() > limits::COMMAND_BYTES =>
             {
-                let message =
+                let cause =
                     format!("the command has more than {} bytes; send less", limits::COMMAND_BYTES);
-                let exit = Document::new(&Exit { message: Some(message), ..Exit::default() });
-                self.push(ToFramework::Exited { ask, step, exit }, effects);
+                self.refuse_launch(ask, step, cause, effects);
             }
             FromFramework::Launch { ask, step, command } => {
                 self.launch(world, ask, step, command, effects);

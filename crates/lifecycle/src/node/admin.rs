@@ -32,12 +32,12 @@ impl Node {
         }
         match change {
             NodeChange::Drain { reason } => {
-                self.record.drained = Some(reason.unwrap_or(BY_AN_ADMIN.to_owned()));
+                self.record.set_drained(Some(reason.unwrap_or(BY_AN_ADMIN.to_owned())), None);
             }
             NodeChange::Resume => {
-                self.record.drained = None;
+                self.record.set_drained(None, None);
                 self.record.banned = None;
-                self.failed_launches = 0;
+                self.faults.pardon();
             }
             NodeChange::Limit(slot_limits) => {
                 self.record.slot_limits = slot_limits;

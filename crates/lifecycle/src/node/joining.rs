@@ -48,7 +48,7 @@ impl Node {
             return effects.push(Effect::Answer(reply.with(Err(refusal))));
         }
 
-        let Report { mut spec, runs, agent, keeper, held, version } = report;
+        let Report { mut spec, runs, agent, keeper, health, held, version } = report;
         // An agent speaks only for the node that it signed in as, whatever its report says.
         spec.name = self.name().clone();
         let before = self.record.clone();
@@ -80,7 +80,7 @@ impl Node {
         if !unknown.is_empty() {
             effects.push(Effect::OfferForAdoption(unknown));
         }
-        let joining = Joining { link, held, is_new_keeper, is_stored, adopted, reply };
+        let joining = Joining { link, held, is_new_keeper, is_stored, adopted, health, reply };
         self.phase = Phase::Joining(Box::new(joining));
         self.finish_join_if_ready(world, effects);
     }
@@ -110,11 +110,7 @@ impl Node {
                 "[slots.by_cpus] has no row for {cpus} CPUs or for 1; add one"
             ));
         }
-        if resources.named.len() > limits::NAMED_RESOURCES
-            || report.spec.labels.len() > limits::CONSTRAINTS
-        {
-            return Err(failure!(Invalid, "node {name} has too many named resources or labels"));
-        }
+        report.spec.validate().map_err(|cause| failure!(Invalid, "node {name}: {cause}"))?;
         Ok(())
     }
 
@@ -137,7 +133,7 @@ impl Node {
         self.expected_by = None;
         self.restart_silence_checks(world);
         self.reconcile(world, joining.held, effects);
-        self.publish(world, effects);
+        self.weigh_health(world, joining.health, effects);
         effects.push(Effect::AccountedFor(self.record.lost_work_in));
         effects.push(Effect::Log { is_warning: false, message: "the node has joined".to_owned() });
         effects.push(Effect::Answer(joining.reply.with(Ok(()))));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rota_model::Moment;
+use rota_model::{Moment, text};
 use rota_protocol::Document;
 use rota_protocol::agent::{Exit, FromAgent, ToAgent};
 
@@ -14,6 +14,8 @@ use crate::machine::{Machine, World};
 const SPARE_CHECKS: u32 = 3;
 /// How long an agent is given to find a manager that has restarted, before questions for it fail.
 const RETURN_TIME: Duration = Duration::from_secs(5);
+/// An agent need not answer, so the questions that nobody waits for are dropped after this many more.
+const QUERIES_PER_SWEEP: u64 = 1024;
 
 impl Machine for Node {
     type Input = Input;
@@ -55,6 +57,8 @@ impl Machine for Node {
             effects.push(Effect::Log { is_warning: true, message: "the node is lost".to_owned() });
             self.disconnect(effects);
             self.give_up(world, None, effects);
+        } else {
+            self.ask_for_drain(effects);
         }
     }
 
@@ -132,10 +136,21 @@ impl Node {
             }
             Input::Query(query, reply) => {
                 self.queries_sent += 1;
+                if self.queries_sent.is_multiple_of(QUERIES_PER_SWEEP) {
+                    self.queries.retain(|_, reply| !reply.is_abandoned());
+                }
                 self.queries.insert(self.queries_sent, reply);
                 self.send(ToAgent::Query(self.queries_sent, Document::new(&query)), effects);
             }
             Input::Change(change, reply) => self.change(world, change, reply, effects),
+            Input::ReportFault(.., reply) if !self.is_listed() => {
+                effects.push(Effect::Answer(reply.with(Err(Self::no_such_node(self.name())))));
+            }
+            Input::ReportFault(reporter, cause, reply) => {
+                self.weigh_report(world, reporter, &cause, effects);
+                effects.push(Effect::Answer(reply.with(Ok(()))));
+            }
+            Input::DrainAllowed(is_allowed) => self.drain_answered(world, is_allowed, effects),
             Input::Reconfigured(settings) if self.is_listed() => {
                 self.send(ToAgent::Settings(settings), effects);
                 self.restart_silence_checks(world);
@@ -171,7 +186,13 @@ impl Node {
                 let exit = exit.read().unwrap_or(Exit { lost: true, ..Exit::default() });
                 self.exited(world, process, exit, effects);
             }
+            FromAgent::Script(result) => {
+                if let Ok(result) = result.read() {
+                    self.weigh_script(world, result, effects);
+                }
+            }
             FromAgent::Waiting(process, wait) => {
+                let wait = wait.map(text::cut_message);
                 if let Some(known) = self.processes.get(&process) {
                     effects.push(Effect::Waiting(known.job, process, wait));
                 }

@@ -7,7 +7,9 @@ use rota_protocol::agent::{self, BlobId, Exit, FromAgent, Held, Launch, Query, R
 use rota_protocol::agent::{StopCause, ToAgent};
 use rota_protocol::calls::NodeChange;
 
+use super::faults::Reporter;
 use crate::broker::NodeUpdate;
+use crate::drain_limit::Service;
 use crate::records::Write;
 use crate::reply::{Answer, Link, Outcome};
 
@@ -39,6 +41,10 @@ pub enum Input {
     Query(Query, Outcome<agent::Answer>),
     /// What an admin does to the node. It is answered once that is stored.
     Change(NodeChange, Outcome<()>),
+    /// A framework holds the node to be faulty, for this cause.
+    ReportFault(Reporter, String, Outcome<()>),
+    /// Answers [`Effect::RequestDrain`].
+    DrainAllowed(bool),
     /// The configuration has changed, and these are the agent's settings now.
     Reconfigured(Document<Settings>),
     /// Answers [`Effect::Commit`]. Commits complete in order.
@@ -66,6 +72,10 @@ pub enum Effect {
         number: u32,
     },
     Publish(Box<NodeView>),
+    /// How the node now counts towards the limit on automatic drains.
+    Service(Service),
+    /// Ask that limit whether the node may be drained, and give [`Input::DrainAllowed`].
+    RequestDrain,
     /// Recovery need not wait for this node. It last lost work in this epoch.
     AccountedFor(Epoch),
     /// An admin has removed the node, and the machine has nothing more to do.

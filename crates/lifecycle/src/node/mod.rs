@@ -1,12 +1,14 @@
 //! The life of a node: its agent's connection, and the processes that it has been told to run.
 
 mod admin;
+mod faults;
 mod joining;
 mod machine;
 mod messages;
 mod processes;
 mod state;
 
+pub use faults::Reporter;
 pub use joining::check_name;
 pub use messages::{Effect, Input, ProcessOrder};
 pub use state::{Node, heartbeat_period};

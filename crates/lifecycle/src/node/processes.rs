@@ -1,15 +1,12 @@
 //! The processes on a node, from launch to exit.
 
-use rota_model::ProcessId;
+use rota_model::{ProcessId, text};
 use rota_protocol::Document;
 use rota_protocol::agent::{Exit, Launch, Order, StopCause};
 
 use super::messages::{Effect, ProcessOrder};
-use super::state::{AfterCommit, Node, Phase, Process, ProcessState};
+use super::state::{Node, Phase, Process, ProcessState};
 use crate::machine::World;
-
-/// Launch failures in a row that drain a node.
-const FAILED_LAUNCHES_TO_DRAIN: u32 = 3;
 
 impl Node {
     /// The exit of a launch that no node took, because its grant crossed the node's loss on the way.
@@ -73,11 +70,8 @@ impl Node {
         known.state = ProcessState::Exited;
         let job = known.job;
 
-        if exit.node_at_fault {
-            self.count_failed_launch(world, exit.message.as_deref().unwrap_or(""), effects);
-        } else if exit.code.is_some() {
-            self.failed_launches = 0;
-        }
+        exit.message = exit.message.map(text::cut_message);
+        self.weigh_exit(world, &exit, effects);
         if matches!(self.phase, Phase::Evicting { .. }) && exit.stopped == Some(StopCause::Stale) {
             exit.message = Some(format!("node {} was banned", self.name()));
         }
@@ -104,20 +98,5 @@ impl Node {
             matches!(known.state, ProcessState::Running { .. })
         };
         self.processes.iter().filter(is_running).map(|(&process, _)| process)
-    }
-
-    fn count_failed_launch(&mut self, world: &World, cause: &str, effects: &mut Vec<Effect>) {
-        self.failed_launches += 1;
-        let is_drained = self.record.drained.is_some();
-        if self.failed_launches < FAILED_LAUNCHES_TO_DRAIN || is_drained || !self.is_listed() {
-            return;
-        }
-        let reason =
-            format!("{FAILED_LAUNCHES_TO_DRAIN} launches in a row failed; the last {cause}");
-        let message = format!("the node is drained: {reason:?}");
-        effects.push(Effect::Log { is_warning: true, message });
-        self.record.drained = Some(reason);
-        self.store_record(AfterCommit::Nothing, effects);
-        self.publish(world, effects);
     }
 }

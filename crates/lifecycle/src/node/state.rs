@@ -6,9 +6,10 @@ use std::time::Duration;
 use rota_model::config::Config;
 use rota_model::view::{NodeState, NodeView};
 use rota_model::{JobId, Moment, Name, ProcessId};
-use rota_protocol::agent::{self, Held, Launch, Order, StopCause, ToAgent};
+use rota_protocol::agent::{self, Held, Launch, Order, ScriptResult, StopCause, ToAgent};
 use rota_protocol::{Document, Failure, failure};
 
+use super::faults::Faults;
 use super::messages::{Effect, Input};
 use crate::broker::NodeUpdate;
 use crate::machine::World;
@@ -47,8 +48,7 @@ pub struct Node {
     /// Silence is counted in checks and not in time, so that a paused manager loses no node.
     pub(super) silent_checks: u32,
     pub(super) next_check: Moment,
-    /// Launches in a row that have failed here.
-    pub(super) failed_launches: u32,
+    pub(super) faults: Faults,
     /// What the scheduler was last told of whether the node takes work.
     pub(super) is_open: bool,
     /// Whether the scheduler has been told that reservations may count on it.
@@ -84,6 +84,7 @@ pub(super) struct Joining {
     pub(super) is_stored: bool,
     /// Unset until the jobs have answered.
     pub(super) adopted: Option<Vec<(ProcessId, JobId)>>,
+    pub(super) health: Option<ScriptResult>,
     pub(super) reply: Outcome<()>,
 }
 
@@ -125,7 +126,7 @@ impl Node {
             expected_by: None,
             silent_checks: 0,
             next_check: Moment::NEVER,
-            failed_launches: 0,
+            faults: Faults::default(),
             is_open: false,
             is_in_service: false,
         }
@@ -183,6 +184,7 @@ impl Node {
             self.is_in_service = is_in_service;
             effects.push(Effect::Scheduler(NodeUpdate::InService(is_in_service)));
         }
+        self.report_service(is_in_service, effects);
         let takes_work = reason.is_none();
         if takes_work != self.is_open {
             self.is_open = takes_work;
@@ -193,6 +195,8 @@ impl Node {
             name: spec.name.clone(),
             state,
             reason,
+            healthy: self.faults.is_healthy,
+            warning: self.faults.warning(),
             rack: spec.rack(),
             version: self.record.version.clone(),
             labels: spec.labels.clone(),
@@ -213,6 +217,8 @@ impl Node {
             (NodeState::Draining, "it is not allowed by [nodes] in the configuration")
         } else if self.link.is_none() {
             (NodeState::Up, "its agent is not connected")
+        } else if let Some(reason) = self.faults.undecided() {
+            (NodeState::Up, reason)
         } else if !self.stale.is_empty() {
             (NodeState::Up, "it is ending stale tasks")
         } else {

@@ -7,7 +7,7 @@ mod task;
 mod write;
 
 pub use job::JobRecord;
-pub use node::NodeRecord;
+pub use node::{Evidence, NodeRecord};
 pub use progress::Progress;
 pub use task::{Origin, TaskRecord, TaskStatus};
 pub use write::Write;

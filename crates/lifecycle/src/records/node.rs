@@ -25,9 +25,22 @@ pub struct NodeRecord {
     pub lost_work_in: Epoch,
     /// Why it is drained.
     pub drained: Option<String>,
+    /// Set if no admin drained it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drained_for: Option<Evidence>,
     /// Why it is banned.
     pub banned: Option<String>,
     pub slot_limits: Slots,
+}
+
+/// What a node is drained for, if that is automatic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Evidence {
+    /// Its health check fails. It is resumed when that passes.
+    HealthCheck,
+    /// Its launches, its prolog or its epilog failed, or frameworks reported it. An admin resumes it.
+    Failures,
 }
 
 impl NodeRecord {
@@ -38,6 +51,11 @@ impl NodeRecord {
 
     pub(crate) fn has_reported(&self) -> bool {
         !self.agent.is_nil()
+    }
+
+    pub(crate) fn set_drained(&mut self, reason: Option<String>, evidence: Option<Evidence>) {
+        self.drained = reason;
+        self.drained_for = evidence;
     }
 
     /// Whether it is lost or banned.

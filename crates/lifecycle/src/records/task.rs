@@ -11,6 +11,9 @@ pub struct TaskRecord {
     #[serde(rename = "view")]
     pub status: TaskStatus,
     pub retries_used: u32,
+    /// How many of its launches have failed through a node's fault, which uses no retry.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub node_faults: u8,
     /// The epoch of a `--no-requeue` launch.
     pub epoch: Epoch,
     /// How long its earlier attempts ran.
@@ -60,6 +63,10 @@ pub struct Origin {
     pub job: JobId,
     /// Attempts at other members, which this one does not count.
     pub earlier_attempts: u32,
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
 }
 
 impl TaskRecord {

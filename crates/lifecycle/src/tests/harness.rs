@@ -18,6 +18,7 @@ use super::keeper::Keeper;
 use super::store::Store;
 use crate::batch::BatchJob;
 use crate::broker::Broker;
+use crate::drain_limit::DrainLimit;
 use crate::job::{self, Message, Payload, PayloadRead, Request};
 use crate::node::{self, Node, heartbeat_period};
 use crate::records::{NodeRecord, Write};
@@ -47,6 +48,7 @@ struct Machines {
     broker: Broker,
     jobs: BTreeMap<JobId, BatchJob>,
     nodes: BTreeMap<Name, Node>,
+    drain_limit: DrainLimit,
     recovery: Option<Recovery>,
     events: VecDeque<Event>,
 }
@@ -379,6 +381,11 @@ impl Harness {
                     }
                     self.end_recovery_if_complete();
                 }
+                Effect::Service(service) => self.machines.drain_limit.set(name.clone(), service),
+                Effect::RequestDrain => {
+                    let is_allowed = self.machines.drain_limit.allow(name.clone(), &self.config);
+                    self.send(Event::Node(name.clone(), Input::DrainAllowed(is_allowed)));
+                }
                 Effect::Answer(answer) => answer.send(),
                 Effect::Publish(_) | Effect::Log { .. } => {}
                 Effect::SendChunk { .. } | Effect::Removed => unreachable!("no test asks for this"),
@@ -454,6 +461,7 @@ impl Machines {
             broker: Broker::new(config, epoch),
             jobs: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            drain_limit: DrainLimit::default(),
             recovery: Some(Recovery::new(&nodes)),
             events: VecDeque::new(),
         }

@@ -1,9 +1,11 @@
-//! FleetActor: starts a NodeActor for each node, finds it by name, and ends recovery.
+//! FleetActor: starts a NodeActor for each node, finds it by name, ends recovery, and limits
+//! automatic drains.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix::prelude::*;
+use rota_lifecycle::drain_limit::{DrainLimit, Service};
 use rota_lifecycle::job::Message;
 use rota_lifecycle::node::{self, Input, Node, ProcessOrder};
 use rota_lifecycle::records::NodeRecord;
@@ -15,13 +17,14 @@ use rota_protocol::Failure;
 use super::node::{NodeActor, NodePeers};
 use crate::messages::{ToControl, ToFleet, ToJobs, ToNode};
 
-/// Owns the table of NodeActors, and the state of recovery.
+/// Owns the table of NodeActors, the state of recovery, and the limit on automatic drains.
 pub(crate) struct FleetActor {
     peers: Arc<NodePeers>,
     control: Recipient<ToControl>,
     nodes: BTreeMap<Name, Addr<NodeActor>>,
     /// Unset once recovery is over.
     recovery: Option<Recovery>,
+    drain_limit: DrainLimit,
 }
 
 impl FleetActor {
@@ -36,7 +39,7 @@ impl FleetActor {
         for record in stored {
             nodes.insert(record.spec.name.clone(), NodeActor::start(record, peers.clone()));
         }
-        Self { peers, control, nodes, recovery }
+        Self { peers, control, nodes, recovery, drain_limit: DrainLimit::default() }
     }
 
     fn end_recovery_if_complete(&mut self) {
@@ -60,7 +63,9 @@ impl FleetActor {
     fn answer_for_missing(&self, name: &Name, input: Input) {
         match input {
             Input::Query(_, reply) => reply.send(Err(Node::no_such_node(name))),
-            Input::Change(_, reply) => reply.send(Err(Node::no_such_node(name))),
+            Input::Change(_, reply) | Input::ReportFault(.., reply) => {
+                reply.send(Err(Node::no_such_node(name)))
+            }
             Input::Order(ProcessOrder::Launch(launch)) => {
                 let (process, exit) = Node::refuse_launch(&launch);
                 self.peers
@@ -97,7 +102,15 @@ impl Handler<ToFleet> for FleetActor {
                 }
                 self.end_recovery_if_complete();
             }
+            ToFleet::Service(name, service) => self.drain_limit.set(name, service),
+            ToFleet::RequestDrain(name) => {
+                if let Some(node) = self.nodes.get(&name) {
+                    let is_allowed = self.drain_limit.allow(name, &self.peers.settings.config());
+                    node.do_send(ToNode(Input::DrainAllowed(is_allowed)));
+                }
+            }
             ToFleet::Removed(name) => {
+                self.drain_limit.set(name.clone(), Service::Out);
                 self.nodes.remove(&name);
             }
             ToFleet::Reconfigured => {

@@ -76,7 +76,8 @@ impl NodeActor {
             }
             link.send(ToAgent::Chunk(chunk));
         };
-        ctx.spawn(sent.into_actor(self));
+        // The actor waits, so that an agent has only one chunk on its way, however many it fetches.
+        ctx.wait(sent.into_actor(self));
     }
 }
 
@@ -117,6 +118,10 @@ impl Driver for NodeActor {
             Effect::AccountedFor(lost_work_in) => {
                 peers.fleet.do_send(ToFleet::AccountedFor(name.clone(), lost_work_in));
             }
+            Effect::Service(service) => {
+                peers.fleet.do_send(ToFleet::Service(name.clone(), service))
+            }
+            Effect::RequestDrain => peers.fleet.do_send(ToFleet::RequestDrain(name.clone())),
             Effect::Removed => {
                 peers.directory.do_send(ToDirectory::ForgetNode(name.clone()));
                 peers.fleet.do_send(ToFleet::Removed(name.clone()));

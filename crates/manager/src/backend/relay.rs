@@ -1,6 +1,7 @@
 //! Between a framework's socket and its session.
 
 use std::io;
+use std::time::Duration;
 
 use rota_protocol::Wire;
 use rota_protocol::session::{FromFramework, ToFramework};
@@ -15,6 +16,8 @@ const PUSHES_PER_WRITE: usize = 256;
 const MESSAGES_IN_MAILBOX: u32 = 128;
 /// A batch with fewer asks than this costs less to decode than giving way does.
 const MANY_ASKS: usize = 512;
+/// The longest that a framework which waits for its turn hears nothing.
+const LONGEST_SILENCE: Duration = Duration::from_millis(100);
 
 /// Relays the connections of frameworks, so that none keeps the thread from a heartbeat.
 #[derive(Default)]
@@ -46,8 +49,10 @@ impl Relays {
                     }
                     wire.writer.flush().await?;
                 }
-                message = wire.reader.receive() => {
-                    self.deliver(&link, message?, &mut in_mailbox).await;
+                received = wire.reader.receive_with_permit() => {
+                    let (message, _permit) = received?;
+                    wait_for_turn(&mut wire, link.charge_for(&message)).await?;
+                    self.deliver(&link, message, &mut in_mailbox).await;
                 }
             }
         }
@@ -69,4 +74,15 @@ impl Relays {
             tokio::task::yield_now().await;
         }
     }
+}
+
+/// The framework's own heartbeats wait behind its message, so it is sent some unasked.
+async fn wait_for_turn(wire: &mut Wire, mut wait: Duration) -> io::Result<()> {
+    while !wait.is_zero() {
+        wire.writer.send(&ToFramework::Beat).await?;
+        let pause = wait.min(LONGEST_SILENCE);
+        tokio::time::sleep(pause).await;
+        wait -= pause;
+    }
+    Ok(())
 }

@@ -1,14 +1,15 @@
 //! Calls about the cluster as a whole, its nodes and its settings.
 
-use rota_lifecycle::node;
-use rota_model::Amount;
-use rota_model::view::{NodeView, PoolView};
+use rota_lifecycle::node::{self, Reporter};
+use rota_model::view::{JobKind, NodeView, PoolView};
+use rota_model::{Amount, text};
 use rota_protocol::calls::{
     ChangeNode, GetLoad, GetStatus, ListMembers, ListNodes, ListPools, Load, ManagerStatus,
-    MemberState, MemberView, Ping, ReloadConfig, SetSafeMode, ShowConfig, Shutdown, Status,
+    MemberState, MemberView, Ping, ReloadConfig, ReportFault, SetSafeMode, ShowConfig, Shutdown,
+    Status,
 };
 use rota_protocol::handshake::Caller;
-use rota_protocol::{Failure, PAGE_ROWS, failure};
+use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 
 use super::rights::admins_only;
 use crate::manager::{CallKind, Serve, Services};
@@ -85,7 +86,9 @@ impl Serve for ListNodes {
 
     async fn serve(mut self, services: &Services, _: &Caller) -> Result<Vec<NodeView>, Failure> {
         self.limit = self.limit.min(PAGE_ROWS);
-        services.backend.list_nodes(self).await
+        let mut nodes = services.backend.list_nodes(self).await?;
+        Pages::cut(&mut nodes);
+        Ok(nodes)
     }
 }
 
@@ -96,6 +99,26 @@ impl Serve for ChangeNode {
         admins_only(caller)?;
         let change = |reply| ToFleet::Forward(self.node, node::Input::Change(self.change, reply));
         request(&services.fleet, change).await?
+    }
+}
+
+impl Serve for ReportFault {
+    const KIND: CallKind = CallKind::Change;
+
+    async fn serve(self, services: &Services, caller: &Caller) -> Result<(), Failure> {
+        let ReportFault { session, node, cause } = self;
+        let job = services.own_job(caller, session).await?;
+        if job.kind != JobKind::Session || job.state.is_finished() {
+            return Err(failure!(Refused, "job {session} is not the session of a live framework"));
+        }
+        let reporter = match caller.is_admin() {
+            true => Reporter::AdminSession(session),
+            false => Reporter::User(caller.user.clone()),
+        };
+        let cause = text::cut_message(cause);
+        let report =
+            |reply| ToFleet::Forward(node, node::Input::ReportFault(reporter, cause, reply));
+        request(&services.fleet, report).await?
     }
 }
 

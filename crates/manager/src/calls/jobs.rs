@@ -2,14 +2,14 @@
 
 use rota_lifecycle::job::{Message, Request};
 use rota_lifecycle::registry;
-use rota_model::JobId;
 use rota_model::view::{JobKind, JobView};
+use rota_model::{JobId, limits};
 use rota_protocol::calls::{
     CheckJob, Control, Event, EventPage, Events, GetJob, LastJob, ListJobs, Retry, Submit,
     SubmitPipeline, WaitForJob,
 };
 use rota_protocol::handshake::Caller;
-use rota_protocol::{Failure, PAGE_ROWS, failure};
+use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::rights::LONGEST_POLL;
@@ -28,6 +28,10 @@ impl Serve for Submit {
 
 impl Serve for SubmitPipeline {
     const KIND: CallKind = CallKind::Change;
+
+    fn changes(&self) -> usize {
+        self.pipeline.jobs.len().min(limits::PIPELINE_JOBS)
+    }
 
     async fn serve(
         self,
@@ -77,7 +81,8 @@ impl Serve for ListJobs {
 
     async fn serve(mut self, services: &Services, _: &Caller) -> Result<Vec<JobView>, Failure> {
         self.limit = self.limit.min(PAGE_ROWS);
-        let jobs = request(&services.directory, |reply| ToDirectory::Jobs(self, reply)).await?;
+        let mut jobs = request(&services.directory, |reply| ToDirectory::Jobs(self, reply)).await?;
+        Pages::cut(&mut jobs);
         with_forecasts(&services.forecast, jobs).await
     }
 }
@@ -110,7 +115,8 @@ impl Serve for Retry {
     const KIND: CallKind = CallKind::Change;
 
     async fn serve(self, services: &Services, caller: &Caller) -> Result<u64, Failure> {
-        services.own_job(caller, self.job).await?;
+        let job = services.own_job(caller, self.job).await?;
+        let _place = services.submitter.queue_limit.take_places(caller, [&job.pool]).await?;
         request(&services.jobs, |reply| ToJobs::Registry(registry::Input::Retry(self, reply)))
             .await?
     }

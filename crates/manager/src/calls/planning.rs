@@ -8,7 +8,7 @@ use rota_protocol::calls::{
     ListSchedules, Reserve,
 };
 use rota_protocol::handshake::Caller;
-use rota_protocol::{Failure, PAGE_ROWS};
+use rota_protocol::{Failure, PAGE_ROWS, Pages};
 
 use crate::manager::{CallKind, Serve, Services};
 use crate::messages::ToSchedules;
@@ -50,7 +50,9 @@ impl Serve for ListReservations {
         _: &Caller,
     ) -> Result<Vec<ReservationView>, Failure> {
         self.limit = self.limit.min(PAGE_ROWS);
-        services.backend.list_reservations(self).await
+        let mut reservations = services.backend.list_reservations(self).await?;
+        Pages::cut(&mut reservations);
+        Ok(reservations)
     }
 }
 

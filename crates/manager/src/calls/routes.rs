@@ -1,11 +1,16 @@
 //! From the name of a call on the wire to its type.
 
 use bytes::Bytes;
+use rota_model::{limits, text};
 use rota_protocol::calls::{self, Call};
 use rota_protocol::handshake::{Caller, Role};
 use rota_protocol::{Document, Failure, failure};
 
 use crate::manager::{Manager, Serve};
+use crate::pacing::{self, work};
+
+/// What is left of a frame beside a response's own fields.
+const LONGEST_REPLY: usize = limits::FRAME_BYTES - 64;
 
 /// Answers an encoded call with an encoded reply.
 pub(crate) async fn route(
@@ -18,7 +23,11 @@ pub(crate) async fn route(
         ($($call:ident)*) => {
             match name {
                 $(calls::$call::NAME => Box::pin(answer::<calls::$call>(manager, caller, body)).await,)*
-                _ => Err(failure!(Invalid, "this manager does not take the call {name:?}; upgrade it")),
+                _ => {
+                    let name = text::cut_message(name.to_owned());
+                    let refusal = failure!(Invalid, "this manager does not take the call {name:?}; upgrade it");
+                    refuse(manager, caller, &body, refusal).await
+                }
             }
         };
     }
@@ -32,7 +41,7 @@ pub(crate) async fn route(
         CheckJob Reserve GetReservation ListReservations CancelReservation
         GetCommand
         AddSchedule ListSchedules ChangeSchedule
-        Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ListPools
+        Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ReportFault ListPools
         SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential
     }
@@ -43,6 +52,25 @@ async fn answer<C: Serve>(
     caller: &Caller,
     body: Bytes,
 ) -> Result<Bytes, Failure> {
-    let call = Document::<C>::from_bytes(body).read()?;
-    manager.call_and_then(caller, call, |reply| Document::new(&reply).0).await
+    let call = match Document::<C>::from_bytes(body.clone()).read() {
+        Ok(call) => call,
+        Err(refusal) => return refuse(manager, caller, &body, refusal).await,
+    };
+    let reply = manager.call_and_then(caller, call, |reply| Document::new(&reply).0).await?;
+    // A reply that fits in no frame would end the connection without a word.
+    if reply.len() > LONGEST_REPLY {
+        return Err(failure!(Refused, "the answer is too large to send; ask for less at a time"));
+    }
+    Ok(reply)
+}
+
+/// A call that cannot be read has cost something too.
+async fn refuse(
+    manager: &Manager,
+    caller: &Caller,
+    body: &Bytes,
+    refusal: Failure,
+) -> Result<Bytes, Failure> {
+    pacing::wait(manager.0.pacing.charge(caller, || work::CALL + work::of_bytes(body.len()))).await;
+    Err(refusal)
 }

@@ -8,7 +8,7 @@ use rota_model::view::{JobKind, State, TaskView};
 use rota_model::{JobId, TaskIndex};
 use rota_protocol::calls::{ListTasks, TaskPage};
 use rota_protocol::handshake::Caller;
-use rota_protocol::{Failure, PAGE_ROWS};
+use rota_protocol::{Failure, PAGE_ROWS, Pages};
 
 use crate::manager::{CallKind, Serve, Services};
 use crate::messages::ToDirectory;
@@ -52,7 +52,8 @@ impl Serve for ListTasks {
                 task.message = None;
             }
         }
-        Ok(TaskPage { tasks, next: page.next })
+        let next = Pages::cut(&mut tasks).map(|task| task.index).or(page.next);
+        Ok(TaskPage { tasks, next })
     }
 }
 

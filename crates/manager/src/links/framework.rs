@@ -1,6 +1,7 @@
 //! A framework's connection.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Recipient;
 use rota_lifecycle::framework::Framework;
@@ -18,12 +19,16 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::outbox;
 use crate::messages::{ToJobs, ToScheduler, ToSession};
+use crate::pacing::{self, Pacing, work};
+use crate::queue_limit::QueueLimit;
 use crate::request::request;
 use crate::settings::Settings;
 
 /// Sessions that may be starting at once. They share a commit, so one at a time would be slow,
 /// but a heartbeat must not queue behind thousands.
 const STARTING_AT_ONCE: usize = 512;
+/// So many of the places that asks name, or of the bytes of their shapes, are as much work as an ask.
+const PARTS_PER_ASK: usize = 8;
 
 /// Starts frameworks' sessions, and attaches connections to them.
 #[derive(Clone)]
@@ -31,6 +36,8 @@ pub struct Frameworks {
     settings: Settings,
     scheduler: Recipient<ToScheduler>,
     jobs: Recipient<ToJobs>,
+    queue_limit: QueueLimit,
+    pacing: Pacing,
     starting: Arc<Semaphore>,
 }
 
@@ -39,8 +46,11 @@ impl Frameworks {
         settings: Settings,
         scheduler: Recipient<ToScheduler>,
         jobs: Recipient<ToJobs>,
+        queue_limit: QueueLimit,
+        pacing: Pacing,
     ) -> Self {
-        Self { settings, scheduler, jobs, starting: Arc::new(Semaphore::new(STARTING_AT_ONCE)) }
+        let starting = Arc::new(Semaphore::new(STARTING_AT_ONCE));
+        Self { settings, scheduler, jobs, queue_limit, pacing, starting }
     }
 
     /// Starts a session, or comes back to one. `Attached` is the first message to be received.
@@ -55,6 +65,8 @@ impl Frameworks {
         if mode.safe || (mode.recovering && start.is_none()) {
             return Err(failure!(SafeMode, "the manager is in safe mode; try again later"));
         }
+        let work = || work::CHANGE + work::ASK * holding.len() as u32;
+        pacing::wait(self.pacing.charge(caller, work)).await;
         let key = key_digest(&caller.user, "session", handle.as_bytes());
         let job = match start {
             Some(start) => self.begin(caller, start, key).await?,
@@ -69,7 +81,10 @@ impl Frameworks {
         let (link, pushes) = outbox::open();
         let id = link.id();
         request(&session, |reply| ToSession(Input::Attach { link, holding, reply })).await??;
-        Ok((FrameworkLink { session, id }, pushes))
+        Ok((
+            FrameworkLink { session, id, caller: caller.clone(), pacing: self.pacing.clone() },
+            pushes,
+        ))
     }
 
     async fn begin(
@@ -89,6 +104,7 @@ impl Frameworks {
         let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Session, spec, reply);
         let spec = request(&self.scheduler, admit).await??;
 
+        let _place = self.queue_limit.take_places(caller, &spec.pool).await?;
         let job = NewJob::framework(caller, self.settings.clock.wall(), spec, key);
         let submit = |reply| ToJobs::Registry(registry::Input::Submit(vec![job], reply));
         request(&self.jobs, submit).await?
@@ -99,9 +115,26 @@ impl Frameworks {
 pub struct FrameworkLink {
     session: Recipient<ToSession>,
     id: u64,
+    caller: Caller,
+    pacing: Pacing,
 }
 
 impl FrameworkLink {
+    /// Charges the framework's user for a message, and says how long it must wait.
+    pub(crate) fn charge_for(&self, message: &FromFramework) -> Duration {
+        let work = || match message {
+            FromFramework::Ask { shapes, places, asks } => {
+                let named: usize = asks.iter().map(|ask| ask.places.len()).sum();
+                let parts = asks.len() + places.len() + (named + shapes.0.len()) / PARTS_PER_ASK;
+                work::ASK * parts as u32
+            }
+            FromFramework::Release(asks) => work::ASK * asks.len() as u32,
+            FromFramework::Launch { command, .. } => work::CALL + work::of_bytes(command.0.len()),
+            _ => Duration::ZERO,
+        };
+        self.pacing.charge(&self.caller, || work::MESSAGE + work())
+    }
+
     pub fn deliver(&self, message: FromFramework) {
         self.session.do_send(ToSession(Input::Client(self.id, message)));
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use actix::Recipient;
 use rota_lifecycle::broker::{NodeUpdate, SessionUpdate};
+use rota_lifecycle::drain_limit::Service;
 use rota_lifecycle::node;
 use rota_model::job::JobSpec;
 use rota_model::view::{Explanation, JobKind, PoolView, Reason, ResourcesView};
@@ -62,6 +63,10 @@ pub(crate) enum ToFleet {
     Enrol(Name, Outcome<Recipient<ToNode>>),
     /// Recovery need not wait for this node, which last lost work in this epoch.
     AccountedFor(Name, Epoch),
+    /// How this node counts towards the limit on automatic drains.
+    Service(Name, Service),
+    /// Asks that limit whether this node may be drained. Its actor is sent the answer.
+    RequestDrain(Name),
     Removed(Name),
     /// The settings for agents have changed.
     Reconfigured,

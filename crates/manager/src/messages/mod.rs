@@ -12,4 +12,4 @@ pub(crate) use cluster::{Standing, ToControl, ToFleet, ToNode, ToScheduler};
 pub use jobs::ToJob;
 pub(crate) use jobs::{ToJobs, ToSession};
 pub(crate) use planning::{Notification, Subject, ToPlanner, ToSchedules};
-pub(crate) use read_model::{Follower, NodeTotals, ToDirectory, ToForecast};
+pub(crate) use read_model::{Follower, NodeTotals, Queue, ToDirectory, ToForecast};

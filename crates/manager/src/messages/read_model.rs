@@ -18,6 +18,9 @@ pub(crate) enum ToDirectory {
     ForgetJob(JobId),
     PublishNode(Box<NodeView>),
     ForgetNode(Name),
+    /// Counts so many more jobs as waiting, and answers with the new count.
+    TakePlaces(Queue, u64, Reply<u64>),
+    GiveBackPlaces(Queue, u64),
 
     Job(JobId, Outcome<Arc<JobView>>),
     /// For the last job that this user submitted in person.
@@ -64,6 +67,13 @@ pub(crate) enum ToForecast {
     /// The answer is `None` if the job waits for nothing.
     Explain(JobId, Outcome<Option<Explanation>>),
     Pools(Outcome<Vec<PoolView>>),
+}
+
+/// The waiting jobs of one user in one pool.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Queue {
+    pub(crate) user: Name,
+    pub(crate) pool: Name,
 }
 
 actor_messages!(ToDirectory, ToForecast);

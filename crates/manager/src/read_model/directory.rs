@@ -12,12 +12,14 @@ use super::events::EventLog;
 use super::followers::Followers;
 use super::jobs::JobList;
 use super::nodes::NodeList;
+use super::waiting::WaitingJobs;
 use crate::messages::ToDirectory;
 use crate::request::Reply;
 
 /// Owns the lists of jobs and nodes and the log of events, and wakes those who wait on them.
 pub(crate) struct DirectoryActor {
     jobs: JobList,
+    waiting: WaitingJobs,
     nodes: NodeList,
     events: EventLog,
     /// Who waits for an event of one job, or under `None` for any event.
@@ -40,6 +42,10 @@ impl Handler<ToDirectory> for DirectoryActor {
             ToDirectory::ForgetJob(job) => self.jobs.remove(job),
             ToDirectory::PublishNode(node) => self.publish_node(*node),
             ToDirectory::ForgetNode(name) => self.nodes.remove(&name),
+            ToDirectory::TakePlaces(queue, jobs, reply) => {
+                reply.send(self.waiting.add(queue, jobs))
+            }
+            ToDirectory::GiveBackPlaces(queue, jobs) => self.waiting.subtract(queue, jobs),
 
             ToDirectory::Job(job, reply) => {
                 let unknown = || failure!(NotFound, "there is no job {job}; see `rota jobs --all`");
@@ -82,6 +88,7 @@ impl DirectoryActor {
     pub(crate) fn new(epoch: Epoch) -> Self {
         Self {
             jobs: JobList::default(),
+            waiting: WaitingJobs::default(),
             nodes: NodeList::default(),
             events: EventLog::new(epoch),
             event_waiters: HashMap::new(),
@@ -97,6 +104,7 @@ impl DirectoryActor {
             self.jobs.put_task(id, &task);
             self.events.push(Event::Task { job: id, task });
         }
+        self.waiting.follow(self.jobs.get(id).map(|old| &**old), &job);
         let job = self.jobs.put(job);
         if let Some(tasks) = followed_tasks {
             self.followers.tell(&job, &tasks);

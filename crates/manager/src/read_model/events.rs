@@ -3,28 +3,37 @@
 use std::collections::VecDeque;
 
 use rota_model::{Epoch, JobId};
+use rota_protocol::Document;
 use rota_protocol::calls::{Cursor, Event, EventPage};
 
 /// Events that are kept for followers who have fallen behind.
 const EVENTS_KEPT: usize = 1 << 15;
+/// Large ones are kept for a shorter time. All that are kept fit in one reply.
+const BYTES_KEPT: usize = 32 << 20;
 
 /// The last events of this epoch, numbered from its start.
 pub(super) struct EventLog {
     epoch: Epoch,
-    events: VecDeque<Event>,
+    /// Each with its size.
+    events: VecDeque<(Event, usize)>,
+    bytes: usize,
     next_sequence: u64,
 }
 
 impl EventLog {
     pub(super) fn new(epoch: Epoch) -> Self {
-        Self { epoch, events: VecDeque::new(), next_sequence: 0 }
+        Self { epoch, events: VecDeque::new(), bytes: 0, next_sequence: 0 }
     }
 
     pub(super) fn push(&mut self, event: Event) {
-        if self.events.len() == EVENTS_KEPT {
-            self.events.pop_front();
+        let bytes = Document::size_of(&event);
+        self.bytes += bytes;
+        while (self.events.len() >= EVENTS_KEPT || self.bytes > BYTES_KEPT)
+            && let Some((_, oldest_bytes)) = self.events.pop_front()
+        {
+            self.bytes -= oldest_bytes;
         }
-        self.events.push_back(event);
+        self.events.push_back((event, bytes));
         self.next_sequence += 1;
     }
 
@@ -40,7 +49,8 @@ impl EventLog {
             return EventPage { events: Vec::new(), cursor, missed: true };
         };
         let is_wanted = |event: &&Event| only.is_none() || job_of(event) == only;
-        let events = self.events.range(first..).filter(is_wanted).cloned().collect();
+        let events = self.events.range(first..).map(|(event, _)| event);
+        let events = events.filter(is_wanted).cloned().collect();
         EventPage { events, cursor, missed: false }
     }
 

@@ -9,6 +9,7 @@ mod forecast;
 mod jobs;
 mod nodes;
 mod revision;
+mod waiting;
 
 pub(crate) use directory::DirectoryActor;
 pub(crate) use forecast::{ForecastActor, with_forecasts};

@@ -18,6 +18,8 @@ use crate::manager::Manager;
 
 /// A connection that is owed this many replies is not read until it has taken some.
 const CALLS_IN_FLIGHT: usize = 64;
+/// Messages to an agent that share one write.
+const ORDERS_PER_WRITE: usize = 256;
 
 /// Welcomes or refuses the peer, and then serves it until the connection ends.
 pub(super) async fn converse(
@@ -37,6 +39,9 @@ pub(super) async fn converse(
     };
     let welcome = Welcome { version: hello.version.min(VERSION), caller: caller.clone() };
     wire.writer.send(&Ok::<_, Failure>(welcome)).await?;
+    if let Some(allowance) = manager.0.pacing.allowance(&caller) {
+        wire.reader.set_allowance(allowance.messages);
+    }
     match hello.purpose {
         Purpose::Calls => answer_calls(manager, wire, &caller).await,
         Purpose::Session => serve_framework(manager, wire, caller).await,
@@ -45,7 +50,7 @@ pub(super) async fn converse(
 }
 
 async fn answer_calls(manager: &Manager, mut wire: Wire, caller: &Caller) -> io::Result<()> {
-    let answer = async |Request { id, name, body }| Response {
+    let answer = async |(Request { id, name, body }, _permit)| Response {
         id,
         body: route(manager, caller, &name, body).await,
     };
@@ -54,7 +59,7 @@ async fn answer_calls(manager: &Manager, mut wire: Wire, caller: &Caller) -> io:
         tokio::select! {
             biased;
             Some(response) = in_flight.next() => wire.writer.send::<Response>(&response).await?,
-            request = wire.reader.receive(), if in_flight.len() < CALLS_IN_FLIGHT => {
+            request = wire.reader.receive_with_permit(), if in_flight.len() < CALLS_IN_FLIGHT => {
                 in_flight.push(answer(request?));
             }
         }
@@ -80,20 +85,29 @@ async fn serve_agent(manager: &Manager, mut wire: Wire, node: Name) -> io::Resul
         Ok(joined) => joined,
         Err(refusal) => return wire.writer.send(&ToAgent::Refused(refusal)).await,
     };
-    let listen = async {
-        loop {
-            let message = wire.reader.receive().await?;
-            let read_at = Instant::now();
-            let is_beat = matches!(message, FromAgent::Beat);
-            link.deliver_and_wait(message).await;
-            if is_beat {
-                manager.0.metrics.heartbeat.observe(read_at.elapsed().as_secs_f64());
+    // While a write waits, nothing is read. So an agent that never reads cannot pile up answers.
+    let mut batch = Vec::new();
+    loop {
+        tokio::select! {
+            biased;
+            count = orders.recv_many(&mut batch, ORDERS_PER_WRITE) => {
+                if count == 0 {
+                    return Ok(());
+                }
+                for order in batch.drain(..) {
+                    wire.writer.queue(&order)?;
+                }
+                wire.writer.flush().await?;
+            }
+            message = wire.reader.receive() => {
+                let message = message?;
+                let read_at = Instant::now();
+                let is_beat = matches!(message, FromAgent::Beat);
+                link.deliver_and_wait(message).await;
+                if is_beat {
+                    manager.0.metrics.heartbeat.observe(read_at.elapsed().as_secs_f64());
+                }
             }
         }
-    };
-    tokio::select! {
-        biased;
-        ended = listen => ended,
-        ended = wire.writer.drain(&mut orders) => ended,
     }
 }

@@ -18,6 +18,7 @@ use super::deadline::{self, Promise, needs_of, reservation_nonce};
 use super::singleton::Singletons;
 use crate::backend::Backend;
 use crate::messages::{ToJobs, ToScheduler};
+use crate::queue_limit::QueueLimit;
 use crate::request::request;
 use crate::settings::Settings;
 use crate::store::Storage;
@@ -33,6 +34,7 @@ pub(crate) struct Submitter {
     pub(crate) scheduler: Recipient<ToScheduler>,
     pub(crate) jobs: Recipient<ToJobs>,
     pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) queue_limit: QueueLimit,
     pub(crate) singletons: Singletons,
 }
 
@@ -111,8 +113,14 @@ impl Submitter {
     ) -> Result<JobId, Failure> {
         jobs[0].record.key = key;
         let own_reservation = jobs[0].record.own_reservation();
-        let submit = |reply| ToJobs::Registry(registry::Input::Submit(jobs, reply));
-        let stored = request(&self.jobs, submit).await?;
+        let pools = jobs.iter().filter_map(|job| job.record.spec.pool.as_ref());
+        let stored = match self.queue_limit.take_places(caller, pools).await {
+            Ok(_places) => {
+                let submit = |reply| ToJobs::Registry(registry::Input::Submit(jobs, reply));
+                request(&self.jobs, submit).await?
+            }
+            Err(refusal) => Err(refusal),
+        };
         if let (Err(_), Some(id)) = (&stored, own_reservation) {
             self.cancel_booking(caller, id).await;
         }

@@ -1,5 +1,6 @@
 //! The real actors on one thread, with a paused clock, a store in memory and scripted nodes.
 
+mod allocations;
 mod callers;
 mod conditions;
 mod faults;
@@ -7,6 +8,7 @@ mod faulty_disk;
 mod fuzz;
 mod harness;
 mod jobs;
+mod neighbours;
 mod nodes;
 mod pipelines;
 mod reservations;

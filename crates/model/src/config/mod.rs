@@ -152,11 +152,21 @@ impl Config {
 
     /// The pool's own policy, or that of the nearest pool above it, or the router's.
     pub fn federation_of(&self, pool: Option<&Name>) -> &FederationPolicy {
-        let mut lineage =
-            std::iter::successors(pool.map(Name::as_str), |name| Some(name.rsplit_once('.')?.0));
-        lineage
-            .find_map(|name| self.pools.get(name)?.federation.as_ref())
-            .unwrap_or(&self.federation)
+        let own =
+            pool.and_then(|pool| self.lineage(pool).find_map(|pool| pool.federation.as_ref()));
+        own.unwrap_or(&self.federation)
+    }
+
+    /// How many jobs one user may have waiting in a pool. Only a limit that is set binds admins.
+    pub fn max_waiting(&self, pool: &Name, is_admin: bool) -> Option<u64> {
+        let set = self.lineage(pool).find_map(|pool| pool.max_waiting_per_user);
+        set.or((!is_admin).then_some(limits::WAITING_JOBS))
+    }
+
+    /// The settings of a pool and of those above it, nearest first.
+    fn lineage(&self, pool: &str) -> impl Iterator<Item = &PoolConfig> {
+        let names = std::iter::successors(Some(pool), |name| Some(name.rsplit_once('.')?.0));
+        names.filter_map(|name| self.pools.get(name))
     }
 
     fn validate(&self) -> Result<(), Fault<'_>> {
@@ -174,6 +184,7 @@ impl Config {
             let advice = invalid!("it needs a program; write [\"sendmail\", \"-t\"]");
             return Err((vec!["mail_command"], advice));
         }
+        self.nodes.validate().map_err(|fault| below(&["nodes"], fault))?;
         self.reservations.validate().map_err(|fault| below(&["reservations"], fault))?;
         self.validate_federation()?;
         for (name, pool) in &self.pools {

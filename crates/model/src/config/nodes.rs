@@ -4,19 +4,43 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
-use crate::units::Span;
+use crate::units::{Milli, Span};
+use crate::{Invalid, Name, invalid};
 
-/// Which nodes may join.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Which nodes may join, and how many may be drained without an admin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodesConfig {
     /// If it is not empty, only these may join.
     pub allow: Vec<Name>,
     pub deny: Vec<Name>,
+    /// The part of the nodes in service, from 0 to 1, that automatic drains may take.
+    pub max_auto_drained: Milli,
+}
+
+/// One whole, in thousandths.
+const WHOLE: u64 = 1000;
+
+impl Default for NodesConfig {
+    fn default() -> Self {
+        Self { allow: Vec::new(), deny: Vec::new(), max_auto_drained: Milli(WHOLE / 2) }
+    }
 }
 
 impl NodesConfig {
+    /// An error comes with the key at fault.
+    pub(super) fn validate(&self) -> Result<(), (&'static str, Invalid)> {
+        if self.max_auto_drained.0 > WHOLE {
+            return Err(("max_auto_drained", invalid!("it must be from 0 to 1, as in 0.25")));
+        }
+        Ok(())
+    }
+
+    /// It is rounded up, so that a cluster of one node can be drained too.
+    pub fn most_auto_drained(&self, nodes: u64) -> u64 {
+        (nodes * self.max_auto_drained.0).div_ceil(WHOLE)
+    }
+
     pub fn admits(&self, node: &Name) -> bool {
         !self.deny.contains(node) && (self.allow.is_empty() || self.allow.contains(node))
     }

@@ -27,6 +27,9 @@ pub struct PoolConfig {
     /// How many jobs of one user may have tasks running at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_running_per_user: Option<u32>,
+    /// How many jobs one user may have waiting. See `Config::max_waiting`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_waiting_per_user: Option<u64>,
     /// The labels of the nodes that its jobs may run on. A value may list several, joined by `|`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub require: BTreeMap<Name, Name>,
@@ -61,6 +64,7 @@ impl Default for PoolConfig {
             max: Bound::default(),
             max_per_user: Bound::default(),
             max_running_per_user: None,
+            max_waiting_per_user: None,
             require: BTreeMap::new(),
             order: None,
             users: None,
@@ -129,6 +133,10 @@ impl PoolConfig {
                 "max_running_per_user",
                 invalid!("it is zero, so no job could run; raise it"),
             ));
+        }
+        if self.max_waiting_per_user == Some(0) {
+            let cause = invalid!("it is zero, so no job could be submitted; raise it");
+            return Err(("max_waiting_per_user", cause));
         }
         if self.require.iter().any(|(key, value)| key.is_empty() || value.is_empty()) {
             return Err((

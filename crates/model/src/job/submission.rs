@@ -1,5 +1,7 @@
 //! A whole job as a client sends it, and the checks on it that need no cluster.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +76,8 @@ fn check_sizes(spec: &JobSpec) -> Result<(), Invalid> {
     let notify_bytes = spec.notify.as_ref().map_or(0, String::len);
     let tag_bytes = spec.tags.iter().map(|(name, text)| name.len() + text.len() + 1).sum();
     let dependencies = spec.parents().count();
+    let ranges = spec.array.as_ref().map_or(0, TaskSet::ranges);
+    at_most("the array", ranges, limits::ARRAY_RANGES, "ranges")?;
     at_most("the name", spec.name.len(), limits::NAME_BYTES, "bytes")?;
     at_most("the key", key_bytes, limits::NAME_BYTES, "bytes")?;
     at_most("the dependencies", dependencies, limits::DEPENDENCIES, "jobs")?;
@@ -86,7 +90,8 @@ fn check_options_agree(spec: &JobSpec) -> Result<(), Invalid> {
     if let Some(conditions) = spec.conditions() {
         conditions.validate()?;
     }
-    if let Some(place) = spec.prefer.iter().find(|place| spec.exclude.contains(place)) {
+    let excluded = BTreeSet::from_iter(&spec.exclude);
+    if let Some(place) = spec.prefer.iter().find(|place| excluded.contains(place)) {
         return Err(invalid!("{place:?} is both preferred and excluded; keep one of the two"));
     }
     if spec.max_running == Some(0) {

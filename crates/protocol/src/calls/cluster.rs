@@ -2,7 +2,7 @@
 
 use rota_model::config::Slots;
 use rota_model::view::{NodeView, PoolView, ResourcesView, TaskCounts};
-use rota_model::{Epoch, Name, Timestamp};
+use rota_model::{Epoch, JobId, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::call::calls;
@@ -19,6 +19,9 @@ calls! {
 
     /// Carries out an operator's order for one node.
     ChangeNode { node: Name, change: NodeChange } -> ();
+
+    /// Says that a framework, whose session this is, has found a node to be faulty.
+    ReportFault { session: JobId, node: Name, cause: String } -> ();
 
     /// Lists every pool.
     ListPools {} -> Vec<PoolView>;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use rota_model::config::{Slots, SlotsConfig};
 use rota_model::node::{NAME_LABEL, NodeSpec};
 use rota_model::view::ResourcesView;
@@ -31,7 +30,8 @@ pub(crate) struct Nodes {
     vacant: Vec<NodeKey>,
     pub(crate) index: Index,
     pub(crate) places: Places,
-    counter_ids: HashMap<Name, CounterId>,
+    counter_ids: Numbering<Name>,
+    /// By their numbers, like `requirements`.
     counters: Vec<Counter>,
     requirement_ids: Numbering<Labels>,
     /// By their numbers. One whose number is not in use is left from an earlier use.
@@ -91,6 +91,8 @@ pub(crate) struct Counter {
     pub(crate) capacity: i64,
     /// How many are granted or waited for.
     pub(crate) runnable: i128,
+    /// Some node has offered it, so it is never forgotten.
+    was_offered: bool,
 }
 
 /// What a grant asks of its node, in the forms in which nodes are tested against it.
@@ -162,6 +164,9 @@ impl Nodes {
         let NodeFacts { spec, slot_limits, .. } = &self.facts[node.index()];
         let total = self.room_offered(&spec.clone(), &slot_limits.clone(), table);
         let flags = self.lasting_flags(node, &total);
+        for &(id, _) in &total.counters {
+            self.counters[id as usize].was_offered = true;
+        }
 
         let state = &mut self.states[node.index()];
         let facts = &mut self.facts[node.index()];
@@ -419,7 +424,7 @@ impl Nodes {
     }
 
     pub(crate) fn known_counter(&self, name: &Name) -> Option<CounterId> {
-        self.counter_ids.get(name).copied()
+        self.counter_ids.get(name).map(|id| id as CounterId)
     }
 
     /// Counts more grants of `need` as granted or waited for, or fewer if `grants` is negative.
@@ -443,10 +448,23 @@ impl Nodes {
         if let Some(id) = self.known_counter(name) {
             return id;
         }
-        let id = self.counters.len() as CounterId;
-        self.counters.push(Counter { name: name.clone(), capacity: 0, runnable: 0 });
-        self.counter_ids.insert(name.clone(), id);
-        id
+        let id = self.counter_ids.add(name);
+        let counter = Counter { name: name.clone(), capacity: 0, runnable: 0, was_offered: false };
+        match self.counters.get_mut(id) {
+            Some(unused) => *unused = counter,
+            None => self.counters.push(counter),
+        }
+        id as CounterId
+    }
+
+    pub(crate) fn counters_are_due_for_sweep(&self) -> bool {
+        self.counter_ids.is_due_for_sweep()
+    }
+
+    /// Forgets the named resources that no node has offered, and that are not among those `in_use`.
+    pub(crate) fn sweep_counters(&mut self, in_use: impl Iterator<Item = CounterId>) {
+        let offered = (0..self.counters.len()).filter(|&id| self.counters[id].was_offered);
+        self.counter_ids.sweep(offered.chain(in_use.map(|id| id as usize)));
     }
 
     /// The number of a set of labels. A new one is matched against every node.

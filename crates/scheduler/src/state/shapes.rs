@@ -7,7 +7,7 @@ use rota_model::Resources;
 use rota_model::ask::Shape;
 use slotmap::SlotMap;
 
-use crate::keys::{RequirementId, ShapeKey};
+use crate::keys::{CounterId, RequirementId, ShapeKey};
 use crate::load::Load;
 use crate::state::index::RoomSummary;
 use crate::state::nodes::{Fit, Labels, Nodes};
@@ -110,6 +110,10 @@ impl Shapes {
 
     pub(crate) fn requirements(&self) -> impl Iterator<Item = RequirementId> {
         self.all.values().filter_map(|shape| shape.fit.requirement)
+    }
+
+    pub(crate) fn counters(&self) -> impl Iterator<Item = CounterId> {
+        self.all.values().flat_map(|shape| &shape.fit.need.counters).map(|&(id, _)| id)
     }
 
     /// Whether anything that is waited for may fit.

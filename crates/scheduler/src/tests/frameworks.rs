@@ -145,6 +145,7 @@ fn names_that_nothing_uses_are_forgotten_and_the_others_still_hold() {
         let mut passing = request(map_slots(1));
         passing.prefer.push(format!("host{number}").into());
         passing.shape.require.insert("run".into(), number.to_string().into());
+        passing.shape.resources.named.insert(format!("licence{number}").into(), 1);
         let spec = cluster.spec("other");
         let job = cluster.scheduler.open_session(spec);
         cluster.scheduler.want(job, &passing, 1);
@@ -152,6 +153,7 @@ fn names_that_nothing_uses_are_forgotten_and_the_others_still_hold() {
     }
     let nodes = &cluster.scheduler.nodes;
     assert!(nodes.places.most_in_use() < 2000 && nodes.requirements.len() < 2000);
+    assert!(nodes.counters().len() < 2000);
 
     for (name, grants) in [("later", 0), ("last", 1)] {
         let labels = [("disk".into(), "fast".into())].into();

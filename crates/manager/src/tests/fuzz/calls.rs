@@ -1,11 +1,9 @@
-//! Calls whose values are as wild as their types allow. A panic in the manager would end the process,
-//! and what it had stored might end every later one, so each seed also restarts it.
-//! `ROTA_FUZZ=10` tries ten times as many.
+//! The calls of an admin and of an ordinary user.
 
 use std::time::Duration;
 
 use fastrand::Rng;
-use rota_model::ask::{Ask, Gang};
+use rota_model::ask::Gang;
 use rota_model::job::{JobSpec, Warning};
 use rota_model::pipeline::{Pipeline, PipelineJob};
 use rota_model::reservation::{ReservationRequest, Stage};
@@ -15,19 +13,21 @@ use rota_model::view::State;
 use rota_model::{Amount, JobId, ReservationId, ScheduleId, Timestamp};
 use rota_protocol::Document;
 use rota_protocol::calls::{self, Call};
-use rota_protocol::session::{Attach, FromFramework};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::harness::{ADMIN, array, command, submission, with_manager};
+use super::mutation::{mutate, within_budget};
+use super::scale;
 use crate::calls::route;
 use crate::request::manager_stopping;
+use crate::tests::harness::{ADMIN, array, command, submission, with_manager};
 
 const USER: &str = "ann";
 /// Just past the longest that any call may poll.
 const LONGEST_WAIT: Duration = Duration::from_secs(61);
 const ADMINS_ONLY: [&str; 3] = ["Invite", "ChangeNode", "SetSafeMode"];
-const OWNERS_ONLY: [&str; 5] = ["Control", "Retry", "Tunnel", "StartStep", "WaitForStep"];
+const OWNERS_ONLY: [&str; 6] =
+    ["ReportFault", "Control", "Retry", "Tunnel", "StartStep", "WaitForStep"];
 
 fn samples(now: Timestamp) -> Vec<(&'static str, Value)> {
     fn sample<C: Call>(call: C) -> (&'static str, Value) {
@@ -95,6 +95,7 @@ fn samples(now: Timestamp) -> Vec<(&'static str, Value)> {
         sample(calls::Invite { uses: 1, expires: second, ..Default::default() }),
         sample(calls::StartStep { job, task: 1, member: 0, step: 1, command: command("1") }),
         sample(calls::WaitForStep { job, task: 1, step: 1, timeout: second }),
+        sample(calls::ReportFault { session: job, node: "n".into(), cause: "slow".into() }),
         sample(calls::SetSafeMode { on: false }),
         sample(calls::Tunnel { job, task: 1, ..Default::default() }),
         sample(calls::ChangeNode {
@@ -104,76 +105,10 @@ fn samples(now: Timestamp) -> Vec<(&'static str, Value)> {
     ]
 }
 
-/// Collects the numbers, texts and flags of a call.
-fn leaves<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) {
-    match value {
-        Value::Object(fields) => {
-            for field in fields.values_mut() {
-                leaves(field, found);
-            }
-        }
-        Value::Array(items) => {
-            for item in items {
-                leaves(item, found);
-            }
-        }
-        Value::Null => {}
-        leaf => found.push(leaf),
-    }
-}
-
-/// Now and then empties a list, or repeats its items.
-fn resize_lists(value: &mut Value, rng: &mut Rng) {
-    match value {
-        Value::Object(fields) => {
-            for field in fields.values_mut() {
-                resize_lists(field, rng);
-            }
-        }
-        Value::Array(items) if rng.u8(..20) == 0 => {
-            let length = rng.choice([0, 2, 300]).unwrap();
-            *items = items.iter().cycle().take(length).cloned().collect();
-        }
-        Value::Array(items) => {
-            for item in items {
-                resize_lists(item, rng);
-            }
-        }
-        _ => {}
-    }
-}
-
-fn mutate(call: &mut Value, rng: &mut Rng) {
-    let numbers = [
-        json!(0),
-        json!(1),
-        json!(-1),
-        json!(99_999),
-        json!(u32::MAX),
-        json!(1_u64 << 53),
-        json!(i64::MAX),
-        json!(i64::MIN),
-        json!(u64::MAX),
-    ];
-    let texts = ["", "\0", "é.", "0-99999999", "4294967295", "+999999d", "9999-12-30T00:00:00Z"];
-    let mut found = Vec::new();
-    leaves(call, &mut found);
-    rng.shuffle(&mut found);
-    for leaf in found.into_iter().take(rng.usize(..4)) {
-        *leaf = match leaf {
-            Value::Bool(flag) => json!(!*flag),
-            Value::String(_) if rng.bool() => json!(rng.choice(texts)),
-            _ => rng.choice(&numbers).unwrap().clone(),
-        };
-    }
-    resize_lists(call, rng);
-}
-
 #[test]
 fn no_call_ends_the_manager_or_does_what_its_caller_may_not() {
-    let scale = std::env::var("ROTA_FUZZ").map_or(1, |scale| scale.parse().unwrap());
     let mut answered = 0;
-    for seed in 0..100 * scale {
+    for seed in 0..100 * scale() {
         with_manager("", seed, async |rota| {
             rota.add_node("n", 2).await;
             rota.add_node("m", 2).await;
@@ -187,10 +122,14 @@ fn no_call_ends_the_manager_or_does_what_its_caller_may_not() {
                 mutate(&mut call, &mut rng);
                 let manager = rota.manager();
                 let caller = manager.caller(rng.choice([ADMIN, USER]).unwrap().into());
-                let reply = route(&manager, &caller, name, Document::new(&call).0);
-                let Ok(reply) = timeout(LONGEST_WAIT, reply).await else {
-                    panic!("seed {seed}: no answer to {name} {call}")
-                };
+                let body = Document::new(&call).0;
+                let what = format!("seed {seed}: {name} {call}");
+                let reply = within_budget(body.len(), &what, async {
+                    let reply = timeout(LONGEST_WAIT, route(&manager, &caller, name, body)).await;
+                    sleep(Duration::from_millis(200)).await;
+                    reply.unwrap_or_else(|_| panic!("{what} got no answer"))
+                })
+                .await;
                 let names_anothers_job = owner == ADMIN && call["job"] == 1;
                 let is_forbidden = !caller.is_admin()
                     && (ADMINS_ONLY.contains(&name)
@@ -198,7 +137,6 @@ fn no_call_ends_the_manager_or_does_what_its_caller_may_not() {
                 assert!(!(is_forbidden && reply.is_ok()), "seed {seed}: a user may {name} {call}");
                 assert_ne!(reply, Err(manager_stopping()), "seed {seed}: {name} {call}");
                 answered += u32::from(reply.is_ok());
-                sleep(Duration::from_millis(200)).await;
             }
             rota.restart().await;
             sleep(Duration::from_secs(5)).await;
@@ -206,51 +144,4 @@ fn no_call_ends_the_manager_or_does_what_its_caller_may_not() {
         });
     }
     assert!(answered > 1000, "the calls seldom got past the first checks");
-}
-
-#[test]
-fn no_message_of_a_framework_ends_the_manager() {
-    for seed in 0..100 {
-        with_manager("[slots.by_cpus]\n1 = { map = 1 }", seed, async |rota| {
-            rota.add_node("n", 2).await;
-            let manager = rota.manager();
-            let attach = Attach { start: Some(Default::default()), ..Attach::default() };
-            let (link, _pushes) =
-                manager.frameworks().attach(&manager.caller(USER.into()), attach).await.unwrap();
-            let mut rng = Rng::with_seed(seed);
-            for _ in 0..60 {
-                link.deliver(wild_message(&mut rng));
-                sleep(Duration::from_millis(100)).await;
-            }
-            assert_eq!(rota.job(JobId(1)).await.state, State::Running);
-        });
-    }
-}
-
-fn wild_message(rng: &mut Rng) -> FromFramework {
-    let id = rng.choice([0, 1, 2, 3, 4, 1 << 40, u64::MAX]).unwrap();
-    let mut index = || rng.choice([0, 0, 0, 0, 1, 2, u32::MAX]).unwrap();
-    let ask = Ask { id, shape: index(), preferred: index(), places: [index()][..].into() };
-    let step = index();
-    match index() {
-        0 => {
-            let mut shape = JobSpec::default().shape;
-            shape.resources.named.insert("map".into(), 1);
-            shape.time_limit = Some(Duration::from_secs(2));
-            let mut shapes = json!([shape]);
-            mutate(&mut shapes, rng);
-            let shapes = Document::from_bytes(Document::new(&shapes).0);
-            FromFramework::Ask { shapes, places: vec!["n".into(), "".into()], asks: vec![ask] }
-        }
-        1 => FromFramework::Release(vec![id, id]),
-        _ => {
-            let mut wild = json!(command("1"));
-            mutate(&mut wild, rng);
-            FromFramework::Launch {
-                ask: id,
-                step,
-                command: Document::from_bytes(Document::new(&wild).0),
-            }
-        }
-    }
 }
