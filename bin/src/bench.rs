@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_bench::{agents, grants, plan, sizes, soak, split, tasks, web};
+use rota_bench::{agents, grants, neighbours, plan, sizes, soak, split, tasks, web};
 
 use crate::example::example;
 use crate::output::{self, Facts, Format, or_dash, table};
@@ -22,6 +22,9 @@ pub(crate) enum Bench {
     /// Real processes, beside a floor and the peers that are installed
     #[command(after_help = example!("bench tasks --tasks 2000 --rounds 3"))]
     Tasks(Arguments<tasks::Options>),
+    /// One user's `rota run`, while another floods the manager
+    #[command(after_help = example!("bench neighbours --waiting 10000"))]
+    Neighbours(Arguments<neighbours::Options>),
     /// How long it takes to admit a reservation, as the plan fills
     #[command(after_help = example!("bench plan --reservations 1000"))]
     Plan(Arguments<plan::Options>),
@@ -60,6 +63,9 @@ impl Bench {
             }
             Self::Tasks(Arguments { options, format }) => {
                 format.print(tasks::run(options).await?.as_slice(), tasks_table)
+            }
+            Self::Neighbours(Arguments { options, format }) => {
+                format.print(neighbours::run(options).await?.as_slice(), neighbours_table)
             }
             Self::Plan(Arguments { options, format }) => {
                 format.print(plan::run(options)?.as_slice(), plan_table)
@@ -106,6 +112,20 @@ fn tasks_table(figures: &[tasks::Figure]) -> String {
         [figure.name.clone(), format!("{:.2} {}", figure.value, figure.unit), or_dash(ratio)]
     };
     table(["WHAT", "MEDIAN", "RATIO"], figures.iter().map(row))
+}
+
+fn neighbours_table(rows: &[neighbours::Row]) -> String {
+    let cells = |row: &neighbours::Row| {
+        [
+            row.flood.to_owned(),
+            row.rounds.to_string(),
+            format!("{:.1} ms", row.median_ms),
+            format!("{:.1} ms", row.p90_ms),
+            format!("{:.2}", row.ratio),
+            format!("{:.0} MiB", row.manager_peak_mib),
+        ]
+    };
+    table(["FLOOD", "ROUNDS", "MEDIAN", "90%", "RATIO", "MANAGER'S PEAK"], rows.iter().map(cells))
 }
 
 fn plan_table(figures: &[plan::Figures]) -> String {

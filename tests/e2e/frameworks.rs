@@ -36,6 +36,10 @@ fn the_benchmarks_check_their_own_results() {
     assert_eq!(rota.json("bench agents --agents 20 --stay 100ms")["agents"], 20);
     assert!(rota.json("bench web --nodes 5 --jobs 20")["/jobs/20"].is_number());
     assert!(rota.json("bench soak --for 1s")[0][0]["memory_mib"].is_number());
+    assert_eq!(
+        rota.rows("bench neighbours --waiting 10 --runs 2 --only small")[2]["flood"],
+        "small jobs"
+    );
     assert!(rota.json("bench split")["splits_s"].is_number());
     assert_eq!(rota.json("bench plan --reservations 30")[0]["reservations"], 30);
 }
