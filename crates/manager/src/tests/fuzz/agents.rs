@@ -35,7 +35,7 @@ fn no_message_of_an_agent_ends_the_manager_or_touches_another_node() {
             let mut tags = vec![rota.launches()[0].tag.clone()];
             for round in 0..6 {
                 let what = format!("seed {seed}, round {round}");
-                let Ok(report) = wild(&report(&tags, &mut rng), &mut rng).read() else { continue };
+                let report = wild_report(&tags, &mut rng);
                 let manager = rota.manager();
                 let bytes = Document::size_of(&report);
                 let joining = manager.join_agent("liar".into(), report);
@@ -84,7 +84,7 @@ fn exit(rng: &mut Rng) -> Exit {
     }
 }
 
-fn report(tags: &[Tag], rng: &mut Rng) -> Report {
+fn wild_report(tags: &[Tag], rng: &mut Rng) -> Report {
     let amount = Amount { cpu_milli: 2000, memory_mib: 100, gpu_milli: 1000 };
     let resources = Resources { amount, named: [("map".into(), 1)].into() };
     let labels = [("node".into(), "honest".into())].into();
@@ -95,11 +95,13 @@ fn report(tags: &[Tag], rng: &mut Rng) -> Report {
         labels,
         ..NodeSpec::default()
     };
+    let spec = wild(&spec, rng).read().unwrap_or(spec);
     let mut held = Vec::new();
     for _ in 0..rng.usize(..4) {
         let tag = rng.choice(tags).unwrap().clone();
         let exit = rng.bool().then(|| exit(rng));
-        held.push(Held { tag, started_at: Timestamp(1), running_for: PAUSE, exit });
+        let process = Held { tag, started_at: Timestamp(1), running_for: PAUSE, exit };
+        held.extend(wild(&process, rng).read());
     }
     let keeper = Uuid::from_u128(rng.u128(1..3));
     Report { spec, agent: Uuid::max(), keeper, held, ..Report::default() }

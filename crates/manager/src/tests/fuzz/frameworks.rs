@@ -24,6 +24,7 @@ fn no_message_of_a_framework_ends_the_manager_or_takes_what_is_anothers() {
         with_manager(CONFIG, seed, async |rota| {
             rota.add_node("n", 4).await;
             let anothers = rota.submit("1000", JobSpec::default()).await;
+            rota.running(anothers, 1).await;
             let manager = rota.manager();
             let attach = Attach { start: Some(Default::default()), ..Attach::default() };
             let (link, _pushes) =
@@ -47,13 +48,13 @@ fn no_message_of_a_framework_ends_the_manager_or_takes_what_is_anothers() {
             launches += rota.launches().len() - 1;
         });
     }
-    assert!(launches > 50, "the frameworks seldom got to launch anything");
+    assert!(launches > 50, "the frameworks got to launch only {launches} commands");
 }
 
 fn wild_message(rng: &mut Rng) -> FromFramework {
     let length = rng.choice([0, 1, 1, 1, 1, 3, 300]).unwrap();
     match rng.u8(..6) {
-        0..3 => {
+        0..2 => {
             let mut shape = JobSpec::default().shape;
             shape.resources.named.insert("map".into(), 1);
             shape.time_limit = Some(Duration::from_secs(2));
@@ -61,7 +62,7 @@ fn wild_message(rng: &mut Rng) -> FromFramework {
             let asks = (0..length).map(|_| wild_ask(rng)).collect();
             FromFramework::Ask { shapes: wild(&vec![shape], rng), places, asks }
         }
-        3 => FromFramework::Release((0..length).map(|_| wild_id(rng)).collect()),
+        2 => FromFramework::Release((0..length).map(|_| wild_id(rng)).collect()),
         _ => FromFramework::Launch {
             ask: wild_id(rng),
             step: wild_index(rng),
@@ -70,7 +71,11 @@ fn wild_message(rng: &mut Rng) -> FromFramework {
     }
 }
 
+/// One ask that is unsound has its whole batch refused, so most are sound.
 fn wild_ask(rng: &mut Rng) -> Ask {
+    if rng.u8(..4) > 0 {
+        return Ask { id: wild_id(rng), shape: 0, preferred: 0, places: Default::default() };
+    }
     let places = (0..rng.choice([0, 1, 1, 20]).unwrap()).map(|_| wild_index(rng)).collect();
     Ask { id: wild_id(rng), shape: wild_index(rng), preferred: wild_index(rng), places }
 }
