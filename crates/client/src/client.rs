@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rota_model::job::Submission;
 use rota_model::reservation::{ReservationRequest, ReservationView};
+use rota_model::step::StepView;
 use rota_model::view::{Explanation, JobView, NodeView, State, TaskView};
 use rota_model::{JobId, ReservationId};
 use rota_protocol::agent::LogName;
@@ -69,6 +70,19 @@ impl Client {
             jobs.add(self.call(calls::ListJobs { before, limit, ..query.clone() }).await?);
         }
         Ok(jobs.into_rows().into_iter().rev().collect())
+    }
+
+    /// The steps that have been started within the job's tasks, by task, attempt and number.
+    #[doc(hidden)]
+    pub async fn steps(&mut self, job: JobId) -> Result<Vec<StepView>, Error> {
+        let mut steps = Vec::new();
+        let mut next = Some(Default::default());
+        while let Some(from) = next {
+            let page = self.call(calls::ListSteps { job, from }).await?;
+            steps.extend(page.steps);
+            next = page.next;
+        }
+        Ok(steps)
     }
 
     /// The job's tasks in any of `states`, or all of them if that is empty.

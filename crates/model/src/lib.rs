@@ -18,6 +18,7 @@ pub mod reservation;
 mod resources;
 pub mod schedule;
 mod schema;
+pub mod step;
 mod task_set;
 pub mod text;
 mod time;

@@ -6,6 +6,7 @@
 //! Internal to Rota, with no stable API.
 
 pub mod agent;
+pub mod allocation;
 pub mod calls;
 mod document;
 #[cfg(feature = "connections")]
@@ -19,6 +20,7 @@ pub mod handshake;
 mod pages;
 mod secret;
 pub mod session;
+pub mod step;
 mod ticket;
 #[cfg(feature = "connections")]
 pub mod tls;
