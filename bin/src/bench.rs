@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_bench::{agents, grants, neighbours, plan, sizes, soak, split, tasks, web};
+use rota_bench::{agents, grants, measuring, neighbours, plan, sizes, soak, split, tasks, web};
 
 use crate::example::example;
 use crate::output::{self, Facts, Format, or_dash, table};
@@ -25,6 +25,9 @@ pub(crate) enum Bench {
     /// One user's `rota run`, while another floods the manager
     #[command(after_help = example!("bench neighbours --waiting 10000"))]
     Neighbours(Arguments<neighbours::Options>),
+    /// What it costs a node to measure many running tasks
+    #[command(after_help = example!("bench measuring --tasks 200 --seconds 20"))]
+    Measuring(Arguments<measuring::Options>),
     /// How long it takes to admit a reservation, as the plan fills
     #[command(after_help = example!("bench plan --reservations 1000"))]
     Plan(Arguments<plan::Options>),
@@ -66,6 +69,9 @@ impl Bench {
             }
             Self::Neighbours(Arguments { options, format }) => {
                 format.print(neighbours::run(options).await?.as_slice(), neighbours_table)
+            }
+            Self::Measuring(Arguments { options, format }) => {
+                format.print(measuring::run(options).await?.as_slice(), tasks_table)
             }
             Self::Plan(Arguments { options, format }) => {
                 format.print(plan::run(options)?.as_slice(), plan_table)

@@ -50,6 +50,9 @@ pub(crate) enum Command {
     /// List a job's tasks
     #[command(after_help = example!("tasks 12 --failed"))]
     Tasks(views::Tasks),
+    /// Show what running jobs and tasks use, against what they asked for
+    #[command(after_help = example!("top 12 --watch"))]
+    Top(views::Top),
     /// Print what a job or a task has written
     #[command(after_help = example!("logs 12.3 -f"))]
     Logs(jobs::Logs),
@@ -143,7 +146,7 @@ pub(crate) enum Command {
     /// List or revoke tickets and credentials
     #[command(after_help = example!("credentials --revoke 3f9a01c2b7de"))]
     Credentials(admin::Credentials),
-    /// Drain, resume, ban, limit or remove a node
+    /// Show, drain, resume, ban, limit or remove a node
     #[command(subcommand, after_help = example!("node drain gpu3 --reason 'new disk'"))]
     Node(admin::Node),
     /// Check, show or reload the configuration
@@ -191,6 +194,8 @@ pub(crate) enum Command {
     },
     #[command(hide = true)]
     Keeper { folder: PathBuf },
+    #[command(hide = true)]
+    Container(daemons::Container),
     /// Start a cluster if `rota run` would; the Python module runs this
     #[command(hide = true)]
     Autostart,
@@ -227,6 +232,7 @@ impl Command {
             Self::Jobs(jobs) => jobs.run().await,
             Self::Job(job) => job.run().await,
             Self::Tasks(tasks) => tasks.run().await,
+            Self::Top(top) => top.run().await,
             Self::Logs(logs) => logs.run().await,
             Self::Why(why) => why.run().await,
             Self::Cancel(targets) => targets.apply(Action::Cancel).await,
@@ -265,6 +271,7 @@ impl Command {
             Self::Completions { shell } => completion::script(Cli::command(), shell),
             Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
             Self::Autostart => daemons::client_or_start().await.map(drop),
+            Self::Container(container) => container.run(),
             Self::Keeper { folder } => {
                 daemons::start_logging();
                 rota_agent::keeper::run(&folder).await

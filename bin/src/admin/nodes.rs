@@ -6,10 +6,14 @@ use rota_protocol::calls::{self, NodeChange};
 use rota_submit::key_and_value;
 
 use crate::example::example;
+use crate::views::ShowNode;
 
 /// The subcommands of `rota node`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Node {
+    /// Show its devices, its tasks and their use, and what it enforces and offers
+    #[command(after_help = example!("node show gpu3"))]
+    Show(ShowNode),
     /// Let its tasks finish, and give it no more
     #[command(after_help = example!("node drain gpu3 --reason 'new disk'"))]
     Drain {
@@ -45,6 +49,7 @@ pub(crate) enum Node {
 impl Node {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let (node, change) = match self {
+            Self::Show(show) => return show.run().await,
             Self::Drain { name, reason } => (name, NodeChange::Drain { reason }),
             Self::Resume { name } => (name, NodeChange::Resume),
             Self::Ban { name, reason } => (name, NodeChange::Ban { reason }),

@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rota_agent::machine;
+use nix::unistd::{AccessFlags, access};
+use rota_agent::container::Runtimes;
 use rota_agent::membership::{Membership, address_towards};
+use rota_agent::{Equipment, delegation, gpus, machine};
 use rota_client::home::{Home, read_secret, write_secret};
 use rota_client::host::Host;
 use rota_model::node::{GPU_MODEL_LABEL, NodeSpec};
@@ -114,7 +116,8 @@ impl Agent {
         let manager = login.map_or_else(|| Endpoint::Local(home.socket()), Endpoint::Remote);
         let runs = self.whose_jobs_run();
         let scripts = self.node.scripts.to_scripts();
-        let (spec, gpu_ids) = describe_node(self.node, name.clone(), address);
+        let cgroup = delegation::prepare(self.node.cgroup.as_deref())?;
+        let (spec, equipment) = describe_node(self.node, name.clone(), address)?;
         let remember = Box::new(move |login: &Login| {
             let membership = Membership { login: login.clone(), name: name.clone() };
             // If this fails, the file still has the managers that were known before.
@@ -124,7 +127,8 @@ impl Agent {
             folder,
             manager,
             spec,
-            gpu_ids,
+            equipment,
+            cgroup,
             runs,
             scripts,
             remember,
@@ -168,19 +172,19 @@ fn check_manager_is_here(home: &Home) -> anyhow::Result<()> {
     Err(advice.into())
 }
 
-/// The node and the ids of its GPUs. What the options leave out is detected.
+/// The node, for its manager and for its keeper. What the options leave out is detected.
 fn describe_node(
     options: NodeOptions,
     name: Name,
     address: Option<IpAddr>,
-) -> (NodeSpec, Vec<String>) {
-    let gpus = machine::gpus(options.gpus);
+) -> anyhow::Result<(NodeSpec, Equipment)> {
+    let gpus = gpus::find(options.gpus);
     let amount = Amount {
         cpu_milli: options.cpus.map_or_else(|| 1000 * machine::cpus(), |cpus| cpus.0),
         memory_mib: options.mem.map_or_else(machine::memory_mib, |memory| memory.0),
-        gpu_milli: 1000 * gpus.ids.len() as u64,
+        gpu_milli: 1000 * gpus.offered.len() as u64,
     };
-    let gpu_label = gpus.model.map(|model| (GPU_MODEL_LABEL.into(), model));
+    let gpu_label = gpus.label().map(|model| (GPU_MODEL_LABEL.into(), model));
     let spec = NodeSpec {
         name,
         rack: options.rack,
@@ -188,5 +192,18 @@ fn describe_node(
         resources: Resources { amount, named: options.resource.into_iter().collect() },
         labels: gpu_label.into_iter().chain(options.label).collect(),
     };
-    (spec, gpus.ids)
+    let scratch_folder = options.scratch_dir.as_deref().map(usable_folder).transpose()?;
+    let runtimes = Runtimes::find();
+    Ok((spec, Equipment { cpu_milli: amount.cpu_milli, gpus, runtimes, scratch_folder }))
+}
+
+fn usable_folder(folder: &Path) -> anyhow::Result<PathBuf> {
+    let is_usable = folder.is_dir() && access(folder, AccessFlags::W_OK).is_ok();
+    if !is_usable {
+        let folder = folder.display();
+        return Err(
+            invalid!("--scratch-dir {folder} is no folder that the agent can write to").into()
+        );
+    }
+    Ok(folder.canonicalize()?)
 }

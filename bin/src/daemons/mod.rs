@@ -4,6 +4,7 @@ mod agent;
 mod agent_folder;
 mod agent_settings;
 mod autostart;
+mod container;
 mod detached_agent;
 mod down;
 mod etcd;
@@ -20,6 +21,7 @@ mod supervisor;
 
 pub(crate) use agent::Agent;
 pub(crate) use autostart::client_or_start;
+pub(crate) use container::Container;
 pub(crate) use down::Down;
 pub(crate) use files::{agent_pid, standby_pid};
 pub(crate) use logging::start_logging;

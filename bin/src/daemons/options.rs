@@ -98,6 +98,12 @@ pub(super) struct NodeOptions {
     /// A named resource, or a type of slot
     #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
     pub(super) resource: Vec<(Name, u64)>,
+    /// A delegated cgroup v2 folder, below which each task gets its own [default: systemd's, if any]
+    #[arg(long, value_name = "DIR")]
+    pub(super) cgroup: Option<PathBuf>,
+    /// Where the folders of --scratch are made [default: TMPDIR, or /tmp]
+    #[arg(long, value_name = "DIR")]
+    pub(super) scratch_dir: Option<PathBuf>,
     /// Without root, run every user's jobs as this account, and not only admins'
     #[arg(long)]
     pub(super) trust_all_users: bool,
@@ -117,6 +123,8 @@ impl NodeOptions {
         if self.trust_all_users {
             arguments.0.push("--trust-all-users".into());
         }
+        arguments.add_each("cgroup", self.cgroup.as_deref().map(Path::display));
+        arguments.add_each("scratch-dir", self.scratch_dir.as_deref().map(Path::display));
         arguments.add_pairs("label", &self.label);
         arguments.add_pairs("resource", &self.resource);
         let scripts = &self.scripts;

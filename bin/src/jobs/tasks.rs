@@ -12,6 +12,7 @@ pub(crate) struct TaskPages {
     job: JobId,
     only: Option<TaskIndex>,
     states: Vec<State>,
+    is_measured: bool,
     /// Where the next page starts, if there is one.
     next: Option<TaskIndex>,
 }
@@ -19,7 +20,18 @@ pub(crate) struct TaskPages {
 impl TaskPages {
     /// All the tasks, or `only` one, that are in these `states`. With no states, any will do.
     pub(crate) fn new(job: JobId, only: Option<TaskIndex>, states: &[State]) -> Self {
-        Self { job, only, states: states.to_vec(), next: Some(only.unwrap_or(0)) }
+        Self {
+            job,
+            only,
+            states: states.to_vec(),
+            is_measured: false,
+            next: Some(only.unwrap_or(0)),
+        }
+    }
+
+    /// The same, with what the tasks that run use now.
+    pub(crate) fn measured(self) -> Self {
+        Self { is_measured: true, ..self }
     }
 
     pub(crate) fn has_more(&self) -> bool {
@@ -31,7 +43,9 @@ impl TaskPages {
         let Some(from) = self.next else { return Ok(Vec::new()) };
         let limit = if self.only.is_some() { 1 } else { usize::MAX };
         let states = self.states.clone();
-        let mut page = client.call(ListTasks { job: self.job, from, limit, states }).await?;
+        let mut page = client
+            .call(ListTasks { job: self.job, from, limit, states, measured: self.is_measured })
+            .await?;
         if let Some(only) = self.only {
             page.tasks.retain(|task| task.index == only);
             page.next = None;

@@ -1,12 +1,16 @@
 //! `rota jobs`, `job`, `tasks` and `why`.
 
+use std::cell::RefCell;
+
 use rota_client::Client;
+use rota_model::efficiency::Efficiency;
 use rota_model::units::{Mib, Span};
 use rota_model::view::{Explanation, JobView, State, TaskCounts, TaskView};
 use rota_model::{JobId, Name, Resources};
 use rota_protocol::calls::ListJobs;
 use rota_submit::Target;
 
+use super::top::{add_efficiency, efficiency_of};
 use crate::jobs::TaskPages;
 use crate::output::{
     self, Facts, Format, Listing, elapsed, in_brackets, local_time, or_dash, plain, table,
@@ -95,11 +99,20 @@ impl Job {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let mut client = Client::from_env()?;
         let id = self.target.whole_job(&mut client).await?;
-        self.listing.show(async || Ok(client.job(id).await?), describe).await
+        // JSON has only the job, and does not wait for the sums.
+        let efficiency = RefCell::new(None);
+        let fetch = async || {
+            let job = client.job(id).await?;
+            if !self.listing.format.json {
+                efficiency.replace(efficiency_of(&mut client, &job).await);
+            }
+            Ok(job)
+        };
+        self.listing.show(fetch, |job| describe(job, efficiency.take())).await
     }
 }
 
-fn describe(job: &JobView) -> String {
+fn describe(job: &JobView, efficiency: Option<Efficiency>) -> String {
     let request = Resources { amount: job.request.amount(), named: job.request.named.clone() };
     let time_limit = job.time_limit_s.map(|seconds| Span::secs(seconds.ceil() as u64));
     let mut facts = Facts::default();
@@ -121,6 +134,9 @@ fn describe(job: &JobView) -> String {
     facts.add_if_some("starts by", job.estimated_start.map(local_time));
     facts.add_if_some("started", job.started_at.map(local_time));
     facts.add_if_some("finished", job.finished_at.map(local_time));
+    if let Some(efficiency) = efficiency {
+        add_efficiency(&mut facts, &efficiency);
+    }
     for sent in &job.notifications {
         let reason = in_brackets(sent.reason);
         facts.add("notify", format!("{}: job {} {}{reason}", sent.event, sent.job, sent.state));
@@ -165,7 +181,7 @@ impl Tasks {
         let default_limit = if self.listing.format.json { usize::MAX } else { TASK_ROWS };
         let limit = self.limit.unwrap_or(default_limit);
         let fetch = async || {
-            let mut pages = TaskPages::new(job, self.target.task, states);
+            let mut pages = TaskPages::new(job, self.target.task, states).measured();
             let mut tasks = pages.fetch_at_least(&mut client, limit).await?;
             if self.limit.is_none() && pages.has_more() {
                 output::note("there are more tasks than these; see --limit and --failed");
@@ -173,13 +189,15 @@ impl Tasks {
             tasks.truncate(limit);
             Ok(tasks)
         };
-        let header =
-            ["INDEX", "STATE", "REASON", "ATTEMPT", "NODE", "EXIT", "TIME", "MEMORY", "DETAIL"];
+        let header = [
+            "INDEX", "STATE", "REASON", "ATTEMPT", "NODE", "EXIT", "TIME", "CPU", "MEMORY", "GPU",
+            "DETAIL",
+        ];
         self.listing.show(fetch, |tasks| table(header, tasks.iter().map(task_row))).await
     }
 }
 
-fn task_row(task: &TaskView) -> [String; 9] {
+fn task_row(task: &TaskView) -> [String; 11] {
     let details: Vec<_> = task.entry.iter().chain(&task.message).cloned().collect();
     [
         task.index.to_string(),
@@ -189,7 +207,9 @@ fn task_row(task: &TaskView) -> [String; 9] {
         or_dash(task.node.as_ref()),
         or_dash(task.exit_code),
         elapsed(task.started_at, task.finished_at),
+        or_dash(task.cpu_s.map(|seconds| format!("{seconds:.1}s"))),
         or_dash(task.max_rss_mib.map(Mib)),
+        or_dash(task.gpu_percent.map(|percent| format!("{percent}%"))),
         details.join(": "),
     ]
 }

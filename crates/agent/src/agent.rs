@@ -1,6 +1,6 @@
 //! The agent: keeps one connection to the manager, and relays between it and the keeper.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rota_model::node::NodeSpec;
-use rota_model::{JobId, ProcessId};
+use rota_model::{JobId, Name, ProcessId};
 use rota_protocol::agent::{
     FromAgent, Launch, Order, Report, Runs, ScriptResult, Settings, ToAgent,
 };
@@ -19,7 +19,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use uuid::Uuid;
 
-use crate::keeper_link::{self, FromKeeper, Greeting, KeeperLink, ToKeeper};
+use crate::equipment::Equipment;
+use crate::gauge::Gauge;
+use crate::keeper_link::{self, FromKeeper, Greeting, KeeperLink, MEASURE_OFFER, ToKeeper};
 use crate::logs::Logs;
 use crate::node_scripts::{Health, NodeScripts, Passage, PrologEpilog};
 use crate::outbox::Outbox;
@@ -55,8 +57,9 @@ pub struct Options {
     pub folder: PathBuf,
     pub manager: Endpoint,
     pub spec: NodeSpec,
-    /// The node's GPUs, as `CUDA_VISIBLE_DEVICES` names them.
-    pub gpu_ids: Vec<String>,
+    pub equipment: Equipment,
+    /// The delegated cgroup below which a new keeper is to run tasks.
+    pub cgroup: Option<PathBuf>,
     pub runs: Runs,
     pub scripts: NodeScripts,
     /// Is given the login whenever it gains the addresses of more managers.
@@ -67,12 +70,14 @@ pub struct Options {
 
 /// Returns only if the manager turns the node away, or the folder cannot be used.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let Options { scripts, folder, spec, gpu_ids, .. } = &options;
+    let Options { scripts, folder, spec, equipment, .. } = &options;
     let mut agent = Agent {
         health: Health::start(scripts, &spec.name).await,
-        prolog_epilog: PrologEpilog::new(scripts, folder, &spec.name, gpu_ids)
+        prolog_epilog: PrologEpilog::new(scripts, folder, &spec.name, &equipment.gpus.ids())
             .context("cannot read which epilogs are owed")?,
         id: own_id(&options.folder)?,
+        gauge: Gauge::new(options.equipment.gpus.clone()),
+        offers: BTreeMap::new(),
         options,
         settings: Settings { heartbeat: FIRST_HEARTBEAT, ..Settings::default() },
         jobs: HashMap::new(),
@@ -136,6 +141,9 @@ struct Agent {
     prolog_epilog: Option<PrologEpilog>,
     /// The job of each process that the keeper holds. Their output does not expire.
     jobs: HashMap<ProcessId, JobId>,
+    gauge: Gauge,
+    /// The labels by which the present keeper has said what it can do.
+    offers: BTreeMap<Name, Name>,
     next_expiry: Instant,
     /// When it lost its last connection. `None` while it has one, and before its first try.
     dialling_since: Option<Instant>,
@@ -167,7 +175,9 @@ impl Agent {
     /// Runs one connection to its end. That is an error, unless the keeper is to be replaced.
     async fn serve(&mut self) -> anyhow::Result<()> {
         // First, so that what a dead keeper left behind is killed even while the manager is away.
-        let link = keeper_link::connect(&self.options.folder).await.context("no keeper")?;
+        let link = keeper_link::connect(&self.options.folder, self.options.cgroup.as_deref())
+            .await
+            .context("no keeper")?;
         let KeeperLink { wire: mut keeper, is_outdated } = link;
         let mut manager = self.join(&mut keeper).await?;
 
@@ -181,6 +191,7 @@ impl Agent {
                 logs: self.logs(),
                 address: self.options.spec.address,
                 tunnels: Tunnels::default(),
+                gauge: self.offers.contains_key(MEASURE_OFFER).then(|| self.gauge.clone()),
                 keeper: to_keeper.clone(),
                 manager: to_manager.clone(),
             },
@@ -217,7 +228,12 @@ impl Agent {
         self.adopt(settings);
 
         keeper.writer.send(&ToKeeper::Greet(self.greeting())).await?;
-        let answer = keeper.reader.receive().await.context("lost the keeper")?;
+        let mut answer = keeper.reader.receive().await.context("lost the keeper")?;
+        self.offers.clear();
+        if let FromKeeper::Offers(offers) = answer {
+            self.offers = offers;
+            answer = keeper.reader.receive().await.context("lost the keeper")?;
+        }
         let FromKeeper::Holding(keeper_id, held) = answer else {
             bail!("the manager's epoch is older than one that this node has served");
         };
@@ -227,10 +243,16 @@ impl Agent {
         }
         let health = self.health.latest();
         self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
+        self.gauge.retain(|process| self.jobs.contains_key(&process));
+        for held in &held {
+            self.gauge.watch(&held.tag);
+        }
 
         let Options { spec, runs, .. } = &self.options;
+        let mut labels = spec.labels.clone();
+        labels.extend(self.offers.clone());
         let report = Report {
-            spec: spec.clone(),
+            spec: NodeSpec { labels, ..spec.clone() },
             runs: *runs,
             agent: self.id,
             keeper: keeper_id,
@@ -283,6 +305,9 @@ impl Agent {
                     connection.manager.send(FromAgent::Beat);
                     self.expire_files();
                     connection.answerer.tunnels.close_idle();
+                    if let Some(gauge) = &connection.answerer.gauge {
+                        gauge.sample(&connection.keeper);
+                    }
                 }
             }
         }
@@ -329,6 +354,7 @@ impl Agent {
                     Err(failure) => return tracing::error!(%failure, "cannot read a launch"),
                 };
                 self.jobs.insert(launch.tag.process, launch.tag.job);
+                self.gauge.watch(&launch.tag);
                 if let Some(prolog_epilog) = &mut self.prolog_epilog {
                     return prolog_epilog.launch(launch);
                 }
@@ -347,6 +373,7 @@ impl Agent {
             Order::Forget(processes) => {
                 for process in processes {
                     self.jobs.remove(process);
+                    self.gauge.forget(*process);
                 }
             }
             Order::Signal(..) | Order::Input(_) => {}
@@ -356,10 +383,16 @@ impl Agent {
 
     fn hear_keeper(&mut self, message: FromKeeper, connection: &Connection) {
         match message {
-            FromKeeper::Exited(process, exit) => match &mut self.prolog_epilog {
-                Some(prolog_epilog) => prolog_epilog.exited(process, exit),
-                None => connection.manager.send(FromAgent::Exited(process, exit)),
-            },
+            FromKeeper::Exited(process, exit) => {
+                let exit = self.gauge.complete(process, exit);
+                match &mut self.prolog_epilog {
+                    Some(prolog_epilog) => prolog_epilog.exited(process, exit),
+                    None => connection.manager.send(FromAgent::Exited(process, exit)),
+                }
+            }
+            FromKeeper::Measured(measurement) => {
+                self.gauge.receive(measurement.read().unwrap_or_default());
+            }
             FromKeeper::Waiting(process, wait) => {
                 if let Some((job, wait)) = self.jobs.get(&process).zip(wait.as_ref()) {
                     tracing::warn!(%job, "a task has not started: it is waiting {wait}");
@@ -369,7 +402,7 @@ impl Agent {
                 }
             }
             // These answer a greeting, and only `join` greets.
-            FromKeeper::Holding(..) | FromKeeper::Fenced => {}
+            FromKeeper::Offers(_) | FromKeeper::Holding(..) | FromKeeper::Fenced => {}
         }
     }
 
@@ -413,9 +446,11 @@ impl Agent {
         Document::new(&Greeting {
             settings: self.settings.clone(),
             node: self.options.spec.name.clone(),
-            gpu_ids: self.options.gpu_ids.clone(),
+            gpu_ids: self.options.equipment.gpus.ids(),
             allow_root: self.options.runs != Runs::NotRoot,
             hears_waits: true,
+            hears_offers: true,
+            equipment: self.options.equipment.clone(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! The socket between an agent and its keeper. A keeper outlives an upgrade, so it has the same
 //! rules as the manager's wire.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +10,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use rota_model::{Name, ProcessId};
+use rota_model::live::{NodeUse, TaskUse};
+use rota_model::{GrantId, Name, ProcessId};
 use rota_protocol::agent::{Exit, Held, Order, Settings};
 use rota_protocol::endpoint::short_path;
 use rota_protocol::{Document, Wire};
@@ -18,6 +20,7 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use uuid::Uuid;
 
+use crate::equipment::Equipment;
 use crate::inheritance;
 use crate::lock::Lock;
 
@@ -25,6 +28,11 @@ use crate::lock::Lock;
 pub(crate) const SOCKET: &str = "keeper.sock";
 pub(crate) const LOCK: &str = "keeper.lock";
 const LOG: &str = "keeper.log";
+
+/// Names the delegated cgroup to a new keeper, which needs it before any agent has greeted.
+pub(crate) const CGROUP_VARIABLE: &str = "ROTA_KEEPER_CGROUP";
+/// The keeper can read [`ToKeeper::Measure`].
+pub(crate) const MEASURE_OFFER: &str = "rota.measure";
 
 /// This process's own binary, even if its file has been replaced.
 const OWN_PROGRAM: &str = "/proc/self/exe";
@@ -46,6 +54,8 @@ pub(crate) enum ToKeeper {
     /// The same, with no answer.
     Update(Document<Greeting>),
     Order(Order),
+    /// Answered by `Measured`.
+    Measure,
 }
 
 /// What a keeper sends to its agent.
@@ -57,6 +67,27 @@ pub(crate) enum FromKeeper {
     Exited(ProcessId, Document<Exit>),
     /// What a launch that hangs is waiting for, or `None` once it waits no longer.
     Waiting(ProcessId, Option<String>),
+    /// The labels that say what it can do. This comes just before the answer to a greeting.
+    Offers(BTreeMap<Name, Name>),
+    Measured(Document<Measurement>),
+}
+
+/// What a keeper enforces, and what its allocations use. The agent adds the figures of GPUs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Measurement {
+    /// Without its tasks.
+    pub(crate) node: NodeUse,
+    pub(crate) allocations: Vec<MeasuredAllocation>,
+}
+
+/// One allocation of a [`Measurement`].
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MeasuredAllocation {
+    pub(crate) grant: GrantId,
+    pub(crate) task: TaskUse,
+    /// Its processes, if it has GPUs.
+    pub(crate) pids: Vec<i32>,
 }
 
 /// What a keeper needs to know of its node and its cluster.
@@ -70,6 +101,9 @@ pub(crate) struct Greeting {
     pub(crate) allow_root: bool,
     /// The agent can read [`FromKeeper::Waiting`].
     pub(crate) hears_waits: bool,
+    /// The agent can read [`FromKeeper::Offers`].
+    pub(crate) hears_offers: bool,
+    pub(crate) equipment: Equipment,
 }
 
 /// An agent's connection to its keeper.
@@ -80,7 +114,7 @@ pub(crate) struct KeeperLink {
 }
 
 /// Connects to the keeper of `folder`, starting one if there is none.
-pub(crate) async fn connect(folder: &Path) -> io::Result<KeeperLink> {
+pub(crate) async fn connect(folder: &Path, cgroup: Option<&Path>) -> io::Result<KeeperLink> {
     let socket = folder.join(SOCKET);
     let mut started: Option<Child> = None;
     let mut pauses = PAUSES.with_total_delay(Some(START_TIME)).build();
@@ -93,7 +127,7 @@ pub(crate) async fn connect(folder: &Path) -> io::Result<KeeperLink> {
         let is_starting =
             started.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)));
         if !is_starting {
-            started = Some(start(folder)?);
+            started = Some(start(folder, cgroup)?);
         }
         tokio::time::sleep(pauses.next().ok_or(error)?).await;
     };
@@ -120,11 +154,12 @@ fn runs_another_binary(keeper: &UnixStream) -> Option<bool> {
     Some(identify(&format!("/proc/{pid}/exe"))? != identify(OWN_PROGRAM)?)
 }
 
-fn start(folder: &Path) -> io::Result<Child> {
+fn start(folder: &Path, cgroup: Option<&Path>) -> io::Result<Child> {
     // The keeper outlives this process, so it must not hold open whatever reads this one's output.
     let log = File::options().create(true).append(true).open(folder.join(LOG))?;
     let mut keeper = Command::new(OWN_PROGRAM);
     keeper.arg0("rota").arg("keeper").arg(folder).env_remove("ROTA_JOIN").current_dir("/");
+    keeper.env_remove(CGROUP_VARIABLE).envs(cgroup.map(|cgroup| (CGROUP_VARIABLE, cgroup)));
     keeper.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
     // SAFETY: `detach` makes system calls, and neither allocates nor takes a lock.
     unsafe { keeper.pre_exec(inheritance::detach) }.spawn()

@@ -5,6 +5,11 @@
 
 mod agent;
 mod clock;
+pub mod container;
+pub mod delegation;
+mod equipment;
+mod gauge;
+pub mod gpus;
 pub mod inheritance;
 pub mod keeper;
 mod keeper_link;
@@ -19,4 +24,5 @@ mod snapshots;
 mod tunnels;
 
 pub use agent::{Options, run};
+pub use equipment::Equipment;
 pub use node_scripts::NodeScripts;

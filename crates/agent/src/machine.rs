@@ -1,10 +1,8 @@
 //! What this process may really use of its machine.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use procfs::{Current, Meminfo};
 use rota_model::Name;
@@ -75,46 +73,29 @@ pub fn account_name(uid: u32) -> Name {
     user.map_or_else(|| uid.to_string(), |user| user.name).into()
 }
 
-/// The GPUs that a node offers.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Gpus {
-    /// As `CUDA_VISIBLE_DEVICES` names them.
-    pub ids: Vec<String>,
-    /// The model of the first.
-    pub model: Option<Name>,
+/// The machine's load average over the last minute.
+pub(crate) fn load_average() -> Option<f64> {
+    fs::read_to_string("/proc/loadavg").ok()?.split(' ').next()?.parse().ok()
 }
 
-/// `count` replaces the number found. The ids are those of `CUDA_VISIBLE_DEVICES`, if it is set.
-pub fn gpus(count: Option<u64>) -> Gpus {
-    let query = ["--query-gpu=index,uuid,name", "--format=csv,noheader"];
-    let answer = Command::new("nvidia-smi").args(query).output().ok();
-    let listing = answer.filter(|answer| answer.status.success()).map(|answer| answer.stdout);
-    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-    choose_gpus(&String::from_utf8_lossy(&listing.unwrap_or_default()), visible.as_deref(), count)
+pub(crate) fn available_memory_mib() -> Option<u64> {
+    Some(Meminfo::current().ok()?.mem_available? / BYTES_PER_MIB)
 }
 
-/// `listing` has a row of index, UUID and model for each device.
-fn choose_gpus(listing: &str, visible: Option<&str>, count: Option<u64>) -> Gpus {
-    let rows: Vec<Vec<_>> = listing.lines().map(|row| row.splitn(3, ", ").collect()).collect();
-    let models: BTreeMap<_, _> = (rows.iter().filter(|row| row.len() == 3))
-        .flat_map(|row| [(row[0], row[2]), (row[1], row[2])])
-        .collect();
-    let mut ids: Vec<String> = match visible {
-        // CUDA stops at the first id that names no device, such as -1.
-        Some(list) => (list.split(',').map(str::trim))
-            .take_while(|id| !id.is_empty() && !id.starts_with('-') && *id != "NoDevFiles")
-            .map(str::to_owned)
-            .collect(),
-        None => rows.iter().map(|row| row[0].to_owned()).collect(),
+/// Reads a list such as `0-3,8`, as the kernel writes them.
+pub(crate) fn parse_cpu_list(text: &str) -> Vec<usize> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse::<usize>().ok()?)
     };
-    if let Some(count) = count.map(|count| count as usize) {
-        let invented = (0..).map(|id: u32| id.to_string()).filter(|id| !ids.contains(id));
-        let invented: Vec<_> = invented.take(count.saturating_sub(ids.len())).collect();
-        ids.extend(invented);
-        ids.truncate(count);
-    }
-    let model = ids.first().and_then(|id| models.get(id.as_str())).map(|&model| model.into());
-    Gpus { ids, model }
+    text.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// Whether this is a folder of this account's own, and not a link to one. In a shared temporary
+/// folder, someone else may have taken a name that was once the keeper's.
+pub(crate) fn is_own_folder(path: &Path) -> bool {
+    let own = nix::unistd::geteuid().as_raw();
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == own)
 }
 
 #[cfg(test)]
@@ -132,13 +113,8 @@ mod tests {
     }
 
     #[test]
-    fn gpus_keep_the_ids_that_the_agent_was_given() {
-        let listing = "0, GPU-a, Tesla T4\n1, GPU-b, A100\n2, GPU-c, A100\n";
-        let ids = |visible, count| choose_gpus(listing, visible, count).ids.join(",");
-        assert_eq!(ids(None, None), "0,1,2");
-        assert_eq!(ids(Some("2,1"), None), "2,1");
-        assert_eq!(ids(Some("-1"), None), "");
-        assert_eq!(ids(Some("5,7,9"), Some(2)), "5,7");
-        assert_eq!(choose_gpus(listing, Some("GPU-b"), None).model.unwrap(), "A100");
+    fn a_list_of_cpus_has_ranges_and_may_be_empty() {
+        assert_eq!(parse_cpu_list("0-2,8\n"), [0, 1, 2, 8]);
+        assert!(parse_cpu_list("\n").is_empty());
     }
 }

@@ -7,6 +7,7 @@ use rota_protocol::agent::{Answer, FromAgent, Order, Query};
 use rota_protocol::{Document, Failure, failure};
 use tokio::task::spawn_blocking;
 
+use crate::gauge::Gauge;
 use crate::keeper_link::ToKeeper;
 use crate::logs::Logs;
 use crate::outbox::Outbox;
@@ -19,6 +20,8 @@ pub(crate) struct Answerer {
     /// Where other nodes reach this one.
     pub(crate) address: Option<IpAddr>,
     pub(crate) tunnels: Tunnels,
+    /// `None` if the keeper is too old to measure.
+    pub(crate) gauge: Option<Gauge>,
     pub(crate) keeper: Outbox<ToKeeper>,
     pub(crate) manager: Outbox<FromAgent>,
 }
@@ -49,6 +52,12 @@ impl Answerer {
             Query::ReadLog { log, offset } => {
                 spawn_blocking(move || logs.read(log, offset)).await?.map(Answer::Log)
             }
+            Query::Measure => match &self.gauge {
+                Some(gauge) => Ok(Answer::Measured(Box::new(gauge.measure(&self.keeper).await?))),
+                None => Err(io::Error::other(
+                    "the keeper is of an earlier release, and is replaced once the node is idle",
+                )),
+            },
             Query::FreePort => {
                 let address = self.address;
                 let listener =

@@ -8,6 +8,7 @@
 pub mod agents;
 pub mod grants;
 mod manager;
+pub mod measuring;
 pub mod neighbours;
 mod nodes;
 pub mod plan;

@@ -90,7 +90,13 @@ impl Client {
         let mut tasks = Vec::new();
         let mut next = Some(0);
         while let Some(from) = next {
-            let query = calls::ListTasks { job, from, limit: PAGE_ROWS, states: states.to_vec() };
+            let query = calls::ListTasks {
+                job,
+                from,
+                limit: PAGE_ROWS,
+                states: states.to_vec(),
+                measured: true,
+            };
             let page = self.call(query).await?;
             tasks.extend(page.tasks);
             next = page.next;

@@ -139,6 +139,7 @@ impl Allocation {
             time_limit: program.time_limit,
             warning: program.warning,
             grace: job.record.spec.grace,
+            sandbox: job.record.spec.sandbox.clone(),
             sole_task: program.sole_task,
             snapshot: job.record.snapshot,
             copy: None,

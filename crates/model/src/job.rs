@@ -4,6 +4,7 @@ mod bounds;
 mod command;
 mod conditions;
 mod mail;
+mod sandbox;
 mod spec;
 mod submission;
 
@@ -12,5 +13,6 @@ pub use command::{
 };
 pub use conditions::{Conditions, Need, Parent};
 pub use mail::{Mail, MailEvent, PipelineMail};
+pub use sandbox::{Mount, Sandbox};
 pub use spec::{JobSpec, Priority, Warning};
 pub use submission::{List, Submission, validate_snapshot};

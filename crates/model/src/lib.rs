@@ -5,12 +5,14 @@
 pub mod ask;
 mod byte_string;
 pub mod config;
+pub mod efficiency;
 mod enum_text;
 mod error;
 mod ids;
 pub mod job;
 pub mod layout;
 pub mod limits;
+pub mod live;
 pub mod node;
 pub mod pipeline;
 pub mod provider;

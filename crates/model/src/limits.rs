@@ -36,6 +36,8 @@ pub const FRAME_BYTES: usize = 64 * MIB;
 pub const POOL_DEPTH: usize = 32;
 /// GPUs on one node.
 pub const NODE_GPUS: u64 = 64;
+/// The `--mount` options of one job.
+pub const MOUNTS: usize = 256;
 /// Asks that one session may have open or granted.
 pub const SESSION_ASKS: usize = 10_000_000;
 /// Different shapes among those asks.

@@ -16,6 +16,18 @@ pub const NAME_LABEL: &str = "node";
 #[doc(hidden)]
 pub const TRUST_LABEL: &str = "rota.runs";
 
+/// Begins the labels by which a node says what it can do. A job that needs such a thing requires
+/// the label, and so is never placed on a node of an older release.
+pub const OFFER_PREFIX: &str = "rota.";
+/// The value of an offer that has no kinds.
+pub const OFFERED: &str = "yes";
+/// The node gives a job `--scratch`.
+pub const SCRATCH_OFFER: &str = "rota.scratch";
+/// The node runs a job with `--image`: any image, or only an unpacked folder.
+pub const IMAGE_OFFER: &str = "rota.image";
+pub const ANY_IMAGE: &str = "any";
+pub const FOLDER_IMAGE: &str = "folder";
+
 /// A node as its agent describes it on joining.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,6 +43,21 @@ pub struct NodeSpec {
 }
 
 impl NodeSpec {
+    /// Its labels, less those that say what it can do.
+    pub fn own_labels(&self) -> BTreeMap<Name, Name> {
+        let mut labels = self.labels.clone();
+        labels.retain(|key, _| !key.starts_with(OFFER_PREFIX));
+        labels
+    }
+
+    /// What it can do, by names without their prefix.
+    pub fn offers(&self) -> BTreeMap<Name, Name> {
+        let as_offer = |(key, value): (&Name, &Name)| {
+            Some((key.strip_prefix(OFFER_PREFIX)?.into(), value.clone()))
+        };
+        self.labels.iter().filter_map(as_offer).collect()
+    }
+
     /// Checks what an agent says of its node against the limits.
     #[doc(hidden)]
     pub fn validate(&self) -> Result<(), Invalid> {

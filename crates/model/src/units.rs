@@ -12,13 +12,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Invalid, Timestamp, invalid};
 
-pub(crate) const MIB_PER_GIB: u64 = 1 << 10;
+pub const MIB_PER_GIB: u64 = 1 << 10;
 const MIB_PER_TIB: u64 = 1 << 20;
 const BYTES_PER_MIB: u64 = 1 << 20;
 /// The most digits in a size. With one more, the parser may overflow as it rounds.
 const SIZE_DIGITS: usize = 19;
 
-pub(crate) const MILLI_PER_UNIT: u64 = 1000;
+/// One CPU or GPU, in the thousandths in which they are counted.
+pub const MILLI_PER_UNIT: u64 = 1000;
 /// The numbers of CPUs or GPUs that may be written, besides 0.
 const MILLI_RANGE: RangeInclusive<f64> = 0.001..=1e12;
 

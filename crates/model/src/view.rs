@@ -203,8 +203,16 @@ pub struct TaskView {
     pub exit_code: Option<i32>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+    /// The peak of the memory that `--mem` limits, and the CPU time, of its whole allocation.
     pub max_rss_mib: Option<u64>,
     pub cpu_s: Option<f64>,
+    /// What it uses now, while it runs. One busy CPU is 100 percent.
+    pub rss_mib: Option<u64>,
+    pub cpu_percent: Option<u32>,
+    pub gpu_memory_mib: Option<u64>,
+    /// How busy its GPUs are now, or once it has ended, were on average.
+    pub gpu_percent: Option<u32>,
+    pub max_gpu_memory_mib: Option<u64>,
     /// How much output the agent kept, once the attempt has ended.
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
@@ -246,6 +254,8 @@ pub struct NodeView {
     pub total: ResourcesView,
     pub used: ResourcesView,
     pub labels: BTreeMap<Name, Name>,
+    /// What it can do for a job beyond running it, such as `scratch`.
+    pub offers: BTreeMap<Name, Name>,
 }
 
 /// A quantity of resources, in the units that users type.

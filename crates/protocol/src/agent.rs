@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rota_model::job::{Command, TerminalSize};
+use rota_model::job::{Command, Sandbox, TerminalSize};
+use rota_model::live::NodeUse;
 use rota_model::node::NodeSpec;
 use rota_model::view::Reason;
 use rota_model::{
@@ -77,6 +78,9 @@ pub struct Settings {
     pub managers: Vec<String>,
     /// The manager can read [`FromAgent::Waiting`].
     pub hears_waits: bool,
+    pub pin_cpus: bool,
+    /// 0 is no limit.
+    pub processes_per_cpu: u32,
     /// The manager can read [`FromAgent::Script`].
     pub hears_scripts: bool,
 }
@@ -175,6 +179,8 @@ pub struct Launch {
     /// Its job's own grace period, in place of the cluster's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Box<Sandbox>>,
     /// The job has no other task, so an output file needs no `%a` to be this task's own.
     pub sole_task: bool,
     /// It runs in a copy of this folder.
@@ -222,8 +228,24 @@ pub struct Exit {
     pub finished_at: Option<Timestamp>,
     pub max_rss_mib: Option<u64>,
     pub cpu_s: Option<f64>,
+    /// What all the steps of its grant had used when it ended. It is unset if it was the only one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<AllocationTotals>,
+    /// How busy the grant's GPUs were on average, and the most of their memory that it held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_percent: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_gpu_memory_mib: Option<u64>,
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
+}
+
+/// What the steps of one grant have used together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AllocationTotals {
+    pub max_rss_mib: u64,
+    pub cpu_s: f64,
 }
 
 impl Exit {
@@ -241,6 +263,12 @@ impl Exit {
             (None, Some(_)) if self.signalled => Some(Reason::Signal),
             (None, Some(_)) => Some(Reason::ExitCode),
         }
+    }
+
+    /// What its grant had used when it ended. `None` if nothing has run on that.
+    pub fn totals(&self) -> Option<AllocationTotals> {
+        let own = self.max_rss_mib.zip(self.cpu_s);
+        self.allocation.or(own.map(|(max_rss_mib, cpu_s)| AllocationTotals { max_rss_mib, cpu_s }))
     }
 
     pub fn succeeded(&self) -> bool {
@@ -267,6 +295,7 @@ pub enum Query {
     FreePort,
     Input { log: LogName, data: Bytes, change: Option<InputChange> },
     Tunnel { job: JobId, id: Uuid, step: TunnelStep },
+    Measure,
 }
 
 /// One operation on a forwarded connection.
@@ -293,6 +322,7 @@ pub enum Answer {
         port: u16,
     },
     Tunnel(Option<Bytes>),
+    Measured(Box<NodeUse>),
 }
 
 /// What can happen to a process's input, apart from more bytes arriving.

@@ -12,18 +12,20 @@ use rota_manager::messages::ToJob;
 use rota_manager::store::Storage;
 use rota_manager::{Manager, Setup};
 use rota_model::config::Config;
+use rota_model::live::NodeUse;
 use rota_model::reservation::{Purpose, ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView, Reason, State};
 use rota_model::{Amount, Name, ReservationId, TaskIndex};
 use rota_protocol::agent::Exit;
 use rota_protocol::calls::{
-    GetAllocation, ListNodes, ListReservations, MemberState, MemberView, ReadLog, Reserve,
-    SendInput, StartStep, Tunnel, WaitForStep, Why,
+    GetAllocation, ListNodes, ListReservations, MeasureNode, MemberState, MemberView, ReadLog,
+    Reserve, SendInput, StartStep, Tunnel, WaitForStep, Why,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::session::Attach;
 use rota_protocol::{Failure, Ticket, Wire};
 
+use crate::client::member_of;
 use crate::config::member_tickets;
 use crate::framework::{self, FrameworkPeers};
 use crate::job::{JobPeers, RoutedJobActor};
@@ -124,6 +126,19 @@ impl Backend for Router {
 
     async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
         self.members.list_nodes(query).await
+    }
+
+    /// The member's own jobs are left out, since their ids mean nothing here.
+    async fn measure(&self, node: Name) -> Result<NodeUse, Failure> {
+        let client = &self.members.get(member_of(&node))?.client;
+        let mut measured = client.call(None, MeasureNode { node: client.localise(&node) }).await?;
+        measured.tasks.retain_mut(|task| {
+            let Some(job) = task.router_job.take() else { return false };
+            task.job = job;
+            task.node.clone_from(&node);
+            true
+        });
+        Ok(measured)
     }
 
     async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure> {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use clap::{CommandFactory, Parser};
 use rota_model::ask::Gang;
-use rota_model::job::{JobSpec, Mail, MailEvent, Need, Priority, Warning};
+use rota_model::job::{JobSpec, Mail, MailEvent, Mount, Need, Priority, Sandbox, Warning};
 use rota_model::reservation::IdOrName;
 use rota_model::units::{Mib, Milli, Span};
 use rota_model::{Invalid, Name, TaskSet, Timestamp, invalid};
@@ -109,6 +109,15 @@ pub struct JobOptions {
     /// Copy this folder now, less what .gitignore lists, and run the tasks in that copy
     #[arg(long, value_name = "DIR")]
     pub(crate) send: Option<PathBuf>,
+    /// A private folder on each node, in TMPDIR and ROTA_SCRATCH, removed when the attempt ends
+    #[arg(long)]
+    scratch: bool,
+    /// Run in a container: an unpacked folder, or for Apptainer a file or an address
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    /// Show a path of the node's inside the container
+    #[arg(long, value_name = "SRC[:DST[:ro]]")]
+    mount: Vec<Mount>,
     /// A line of shell to run, with the event as JSON on stdin, when the job ends or is at risk
     #[arg(long, value_name = "COMMAND")]
     notify: Option<String>,
@@ -193,6 +202,9 @@ impl JobOptions {
             output: self.output.or(defaults.output),
             chdir: self.chdir.or(defaults.chdir),
             send: self.send.or(defaults.send),
+            scratch: self.scratch || defaults.scratch,
+            image: self.image.or(defaults.image),
+            mount: joined(defaults.mount, self.mount),
             notify: self.notify.or(defaults.notify),
             mail: if self.mail.is_empty() { defaults.mail } else { self.mail },
             mail_on: if self.mail_on.is_empty() { defaults.mail_on } else { self.mail_on },
@@ -233,6 +245,7 @@ impl JobOptions {
         shape.require.extend(self.require);
         shape.time_limit = self.time.map(|time| time.0).or(shape.time_limit);
         spec.exclude.extend(self.exclude);
+        spec.set_sandbox(Sandbox { scratch: self.scratch, image: self.image, mounts: self.mount });
         spec.set_begin(self.begin.or(spec.begin()));
         if let Some(reservation) = self.reservation {
             spec.set_reservation(reservation);

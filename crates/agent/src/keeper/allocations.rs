@@ -3,31 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use nix::time::ClockId;
 use nix::unistd::Pid;
-use rota_model::units::Mib;
-use rota_model::{Amount, GrantId, ProcessId};
+use rota_model::{GrantId, ProcessId};
 use rota_protocol::agent::{Held, InputChange, Launch, LogName, Order, StopCause};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::children;
+use super::children::{self, Reaped};
 use super::containment::{Adoption, Containment};
+use super::holdings::{Holdings, MemoryKill};
 use super::host::Host;
-use super::launch::{Launcher, Outcome};
+use super::launch::{Launcher, Outcome, Request};
 use super::step::Step;
-use crate::keeper_link::{FromKeeper, Greeting};
+use crate::keeper_link::{FromKeeper, Greeting, Measurement};
 use crate::logs::{Logs, log_name};
 
-/// How often memory is measured, at most.
-const MEMORY_PERIOD: Duration = Duration::from_millis(100);
-/// The pause after measuring is this many times what it cost, which keeps it to 2% of a CPU.
-const PAUSE_PER_COST: u32 = 50;
 /// Reaping and adopting take turns this often at most, since a task can fork and exit without end.
 const REAPING_ROUNDS: u32 = 8;
-const KIB_PER_MIB: u64 = 1024;
 
 /// The keeper's state.
 ///
@@ -42,14 +35,11 @@ pub(super) struct Allocations {
     launching: BTreeSet<ProcessId>,
     /// The deadline of each step that has one.
     deadlines: BTreeSet<(Instant, ProcessId)>,
-    /// Set while some allocation has a memory limit.
-    measure_memory_at: Option<Instant>,
 }
 
-/// What one grant holds on this node. It lasts for as long as the keeper knows a step of it.
+/// What one grant runs on this node. It lasts for as long as the keeper knows a step of it.
+#[derive(Default)]
 struct Allocation {
-    /// Its steps share this.
-    amount: Amount,
     steps: BTreeMap<u32, Step>,
 }
 
@@ -64,6 +54,7 @@ impl Allocations {
             logs: Logs::new(folder, node.settings.cluster),
             node: Arc::new(node),
             containment,
+            holdings: Holdings::take_over(folder),
             tidying: JoinSet::new(),
             news: Vec::new(),
         };
@@ -74,7 +65,6 @@ impl Allocations {
             launcher,
             launching: BTreeSet::new(),
             deadlines: BTreeSet::new(),
-            measure_memory_at: None,
         }
     }
 
@@ -116,6 +106,7 @@ impl Allocations {
     /// Removes what the keeper made for its steps, before it leaves.
     pub(super) fn remove_files(&self) {
         self.launcher.remove_files();
+        self.host.holdings.remove_files();
     }
 
     pub(super) fn obey(&mut self, order: Order) {
@@ -145,20 +136,19 @@ impl Allocations {
         if self.step(id).is_some() {
             return;
         }
-        let amount = launch.amount;
+        self.host.holdings.open(&launch);
         let progress = launch.command.is_some().then(Arc::default);
         let step = Step::new(&launch, progress.clone());
         if let Some(progress) = progress {
-            self.launcher.submit(launch, progress, self.host.node.clone(), self.host.logs.clone());
+            let Host { holdings, node, containment, logs, .. } = &mut self.host;
+            let confinement = holdings.confine(&launch, node, containment.as_mut());
+            let request =
+                Request { launch, confinement, progress, node: node.clone(), logs: logs.clone() };
+            self.launcher.submit(request);
             self.launching.insert(id);
         }
         self.deadlines.extend(step.deadline().map(|deadline| (deadline, id)));
-        let allocation = self.all.entry(id.grant);
-        let allocation = allocation.or_insert(Allocation { amount, steps: BTreeMap::new() });
-        allocation.steps.insert(id.step, step);
-        if allocation.amount.memory_mib > 0 {
-            self.measure_memory_at.get_or_insert_with(|| Instant::now() + MEMORY_PERIOD);
-        }
+        self.all.entry(id.grant).or_default().steps.insert(id.step, step);
     }
 
     fn stop(&mut self, id: ProcessId, cause: StopCause) {
@@ -187,6 +177,7 @@ impl Allocations {
         }
         if allocation.steps.is_empty() {
             self.all.remove(&id.grant);
+            self.host.holdings.forget(id.grant);
         }
     }
 
@@ -199,7 +190,7 @@ impl Allocations {
                 has_reaped = true;
                 self.await_launch_of(child.pid);
                 if let Some(id) = self.host.containment.remove(child.pid) {
-                    self.update(id, |step, _| step.reaped(&child));
+                    self.take_exit(id, &child);
                     changed.push(id);
                 }
             }
@@ -214,6 +205,16 @@ impl Allocations {
         for id in changed {
             self.update(id, Step::review);
         }
+    }
+
+    fn take_exit(&mut self, id: ProcessId, child: &Reaped) {
+        let Host { holdings, containment, .. } = &mut self.host;
+        holdings.reaped(id, child);
+        // This comes first, so that a main process that the kernel killed counts as stopped.
+        if let Some(kill) = holdings.kill_by_kernel(id, containment.as_mut()) {
+            self.kill_for_memory(kill);
+        }
+        self.update(id, |step, _| step.reaped(child));
     }
 
     /// A short task can end before its launch has been heard of. Its thread has nothing left to wait
@@ -239,17 +240,23 @@ impl Allocations {
         self.update(id, |step, host| step.launched(result, host));
     }
 
-    /// Reports the next step whose empty files have been removed. Safe to cancel.
+    /// Reports the next step whose files have been removed. Safe to cancel.
     pub(super) async fn finish_tidying(&mut self) {
         match self.host.tidying.join_next().await {
-            Some(id) => self.update(id.expect("tidying is never aborted"), Step::report),
+            Some(done) => {
+                let (id, remark) = done.expect("tidying is never aborted");
+                self.update(id, |step, host| step.tidied(remark, host));
+            }
             None => std::future::pending().await,
         }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let of_steps = self.deadlines.first().map(|&(deadline, _)| deadline);
-        [of_steps, self.measure_memory_at, self.launcher.next_poll()].into_iter().flatten().min()
+        [of_steps, self.host.holdings.next_round(), self.launcher.next_poll()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Takes in the launches that have finished, and does whatever has fallen due.
@@ -266,38 +273,26 @@ impl Allocations {
                 self.update(id, |step, host| step.advance(now, host));
             }
         }
-        if self.measure_memory_at.is_some_and(|at| at <= now) {
-            self.enforce_memory_limits();
+        self.measure(now);
+    }
+
+    /// What the node enforces, and what its allocations use.
+    pub(super) fn measurement(&mut self) -> Measurement {
+        let now = Instant::now();
+        self.host.holdings.hurry(now);
+        self.measure(now);
+        let Host { holdings, node, containment, .. } = &mut self.host;
+        holdings.report(node, containment.as_mut())
+    }
+
+    fn measure(&mut self, now: Instant) {
+        for kill in self.host.holdings.measure(now, self.host.containment.as_mut()) {
+            self.kill_for_memory(kill);
         }
     }
 
-    fn enforce_memory_limits(&mut self) {
-        let began = thread_cpu_time();
-        let limited = self.all.iter().filter(|(_, allocation)| allocation.amount.memory_mib > 0);
-        let limited: Vec<_> = limited.map(|(&grant, _)| grant).collect();
-        for &grant in &limited {
-            self.enforce_memory_limit(grant);
-        }
-        let pause = MEMORY_PERIOD.max(PAUSE_PER_COST * (thread_cpu_time() - began));
-        self.measure_memory_at = (!limited.is_empty()).then(|| Instant::now() + pause);
-    }
-
-    /// If the steps together are above the limit, the largest is killed, as the kernel would choose.
-    fn enforce_memory_limit(&mut self, grant: GrantId) {
-        let allocation = &self.all[&grant];
-        let limit = Mib(allocation.amount.memory_mib);
-        let running = allocation.steps.values().filter(|step| step.has_processes());
-        let running: Vec<_> = running.map(|step| step.tag().process).collect();
-        let limit_kib = limit.0.saturating_mul(KIB_PER_MIB);
-        let Some(memory) = self.host.containment.memory_above(&running, limit_kib) else { return };
-        let used = Mib(memory.total_kib.div_ceil(KIB_PER_MIB));
-        let message = match running.len() {
-            1 => format!("it used {used}, above its --mem of {limit}"),
-            _ => {
-                format!("it used {used} with its task's other commands, above its --mem of {limit}")
-            }
-        };
-        self.update(memory.largest, |step, host| step.kill_for_memory(used.0, message, host));
+    fn kill_for_memory(&mut self, MemoryKill { step, message }: MemoryKill) {
+        self.update(step, |step, host| step.kill_for_memory(message, host));
     }
 
     fn steps(&self) -> impl Iterator<Item = &Step> {
@@ -318,9 +313,4 @@ impl Allocations {
         change(step, &mut self.host);
         self.deadlines.extend(step.deadline().map(|deadline| (deadline, id)));
     }
-}
-
-/// Unlike the time of day, this leaves out waiting for a CPU that tasks keep busy.
-fn thread_cpu_time() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }

@@ -6,6 +6,7 @@ use rota_model::ProcessId;
 use tokio::task::JoinSet;
 
 use super::containment::Containment;
+use super::holdings::Holdings;
 use crate::keeper_link::{FromKeeper, Greeting};
 use crate::logs::Logs;
 
@@ -15,8 +16,10 @@ pub(crate) struct Host {
     pub(super) node: Arc<Greeting>,
     pub(super) logs: Logs,
     pub(super) containment: Box<dyn Containment>,
-    /// The removal of ended steps' empty output files. Each gives its step when it is done.
-    pub(super) tidying: JoinSet<ProcessId>,
+    pub(super) holdings: Holdings,
+    /// The removal of ended steps' empty output files and scratch folders. Each gives its step when
+    /// it is done, and anything that must be said of that.
+    pub(super) tidying: JoinSet<(ProcessId, Option<String>)>,
     /// Messages for the agent that have not been sent yet.
     pub(super) news: Vec<FromKeeper>,
 }

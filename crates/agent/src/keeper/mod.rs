@@ -4,10 +4,12 @@
 //! | File | Holds |
 //! |---|---|
 //! | `serve.rs` | The loop, and the connection to the agent |
-//! | `allocations.rs` | What each grant runs on this node, the timers, and the memory limit |
+//! | `allocations.rs` | What each grant runs on this node, and the timers |
 //! | `step/`, `shutdown.rs` | The life of one command, and the way from SIGTERM to SIGKILL |
 //! | `launch/` | Starting a command, on threads that may wait for a user's path |
-//! | `containment/` | Which processes belong to which step |
+//! | `containment/` | Which processes belong to which step, with or without cgroups |
+//! | `holdings/` | Each allocation's cores, scratch folder and use, and the rounds of measuring |
+//! | `offers.rs` | What the keeper tells its agent that it can do |
 //! | `recipients.rs` | Which of a step's processes a signal is meant for |
 //! | `input.rs`, `output.rs` | A running step's streams |
 //!
@@ -16,9 +18,11 @@
 mod allocations;
 mod children;
 mod containment;
+mod holdings;
 mod host;
 mod input;
 mod launch;
+mod offers;
 mod output;
 mod processes;
 mod recipients;

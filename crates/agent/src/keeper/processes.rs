@@ -1,6 +1,7 @@
 //! The machine's processes, as `/proc` shows them.
 
 use std::collections::HashMap;
+use std::os::unix::fs::DirEntryExt;
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -19,6 +20,10 @@ pub(crate) struct Process {
     /// In clock ticks since boot.
     pub(super) started: u64,
     pub(super) resident_pages: u64,
+    /// Its page faults so far. While these and `resident_pages` stay the same, so does its memory.
+    pub(super) faults: u64,
+    /// Its own CPU time, and that of the children that it has waited for.
+    pub(super) cpu_ticks: u64,
     pub(super) caught: SignalMask,
     pub(super) blocked: SignalMask,
     pub(super) ignored: SignalMask,
@@ -92,6 +97,8 @@ impl From<Stat> for Process {
             state,
             started: stat.starttime,
             resident_pages: stat.rss,
+            faults: stat.minflt + stat.majflt,
+            cpu_ticks: stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64,
             caught: SignalMask(stat.sigcatch),
             blocked: SignalMask(stat.blocked),
             ignored: SignalMask(stat.sigignore),
@@ -142,10 +149,45 @@ impl ProcessTable {
     }
 }
 
+/// The processes that are known not to descend from the keeper, and that therefore never will.
+///
+/// Each is kept with the inode of its folder in `/proc`, which is new when a pid is used again.
+#[derive(Default)]
+pub(super) struct Strangers(HashMap<Pid, u64>);
+
+impl Strangers {
+    /// Reads every other process, and learns of more strangers on the way.
+    pub(super) fn read_others(&mut self) -> ProcessTable {
+        let keeper = Pid::this();
+        let known = std::mem::take(&mut self.0);
+        let mut others = Vec::new();
+        for (pid, inode) in listing() {
+            if known.get(&pid) != Some(&inode) {
+                let Some(process) = Process::read(pid) else { continue };
+                let is_below_stranger =
+                    process.parent.as_raw() == 0 || self.0.contains_key(&process.parent);
+                if pid == keeper || !is_below_stranger {
+                    others.push(process);
+                    continue;
+                }
+            }
+            self.0.insert(pid, inode);
+        }
+        ProcessTable::of(others)
+    }
+}
+
 /// Listing the pids costs a small part of what reading each process does.
 pub(super) fn all_pids() -> impl Iterator<Item = Pid> {
+    listing().map(|(pid, _)| pid)
+}
+
+/// Each pid, with the inode of its folder.
+fn listing() -> impl Iterator<Item = (Pid, u64)> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+    entries.filter_map(|entry| {
+        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.ino()))
+    })
 }
 
 pub(super) fn send_signal(pids: impl IntoIterator<Item = Pid>, signal: Signal) {

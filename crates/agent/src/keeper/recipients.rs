@@ -96,6 +96,8 @@ mod tests {
                 state: RunState::Sleeping,
                 started: 0,
                 resident_pages: 0,
+                faults: 0,
+                cpu_ticks: 0,
                 caught: match words.contains(&"traps-exit") {
                     true => SignalMask::of(&[SIGUSR1, SIGVTALRM]),
                     false => mask("handles", &[SIGUSR1]),

@@ -15,9 +15,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::allocations::Allocations;
-use super::containment::Subreapers;
 use super::launch::Launcher;
-use crate::keeper_link::{FromKeeper, LOCK, SOCKET, ToKeeper};
+use super::{containment, offers};
+use crate::keeper_link::{CGROUP_VARIABLE, FromKeeper, LOCK, SOCKET, ToKeeper};
 use crate::lock::Lock;
 use crate::outbox::Outbox;
 
@@ -36,7 +36,8 @@ pub async fn run(folder: &Path) -> anyhow::Result<()> {
     // This fails only if the process leads a group already, as when it is started by hand.
     _ = nix::unistd::setsid();
     nix::sys::prctl::set_name(c"rota")?;
-    let containment = Box::new(Subreapers::take_over(folder)?);
+    let delegated = std::env::var_os(CGROUP_VARIABLE);
+    let containment = containment::take_over(folder, delegated.as_deref().map(Path::new))?;
     let mut allocations = Allocations::new(folder, containment, Launcher::new(folder)?);
     let id = inherit_id(folder)?;
 
@@ -138,7 +139,11 @@ impl AgentLink {
     ) -> anyhow::Result<()> {
         match message {
             ToKeeper::Greet(greeting) => {
-                self.is_greeted = allocations.accept(greeting.read()?);
+                let greeting = greeting.read()?;
+                if greeting.hears_offers {
+                    self.outbox.send(FromKeeper::Offers(offers::labels(&greeting)));
+                }
+                self.is_greeted = allocations.accept(greeting);
                 if self.is_greeted {
                     let held = Document::new(&allocations.held());
                     self.outbox.send(FromKeeper::Holding(keeper, held));
@@ -150,6 +155,9 @@ impl AgentLink {
             ToKeeper::Update(greeting) => self.is_greeted &= allocations.accept(greeting.read()?),
             ToKeeper::Order(order) if self.is_greeted => allocations.obey(order),
             ToKeeper::Order(_) => {}
+            ToKeeper::Measure => {
+                self.outbox.send(FromKeeper::Measured(Document::new(&allocations.measurement())));
+            }
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! One run of a unit, and what its end means.
 
+use std::collections::BTreeMap;
+
 use rota_model::Timestamp;
 use rota_model::view::{Reason, State};
-use rota_protocol::agent::{Exit, StopCause};
+use rota_protocol::agent::{AllocationTotals, Exit, StopCause};
 
 use crate::allocation::{Allocation, Slot};
 use crate::job::Job;
@@ -136,6 +138,7 @@ impl Attempt {
             Some(failure) if stopped_by_gang => failure,
             _ => exit,
         };
+        let used = self.used_by_task(job, rank);
         let has_a_reason = matches!(state, State::Pending | State::Failed);
         TaskStatus {
             state,
@@ -144,12 +147,38 @@ impl Attempt {
             exit_code: exit.code,
             started_at: Some(exit.started_at.unwrap_or(self.started_at)),
             finished_at: Some(exit.finished_at.unwrap_or(now)),
-            max_rss_mib: exit.max_rss_mib,
-            cpu_s: exit.cpu_s,
+            max_rss_mib: used.map(|used| used.max_rss_mib),
+            cpu_s: used.map(|used| used.cpu_s),
+            gpu_percent: exit.gpu_percent,
+            max_gpu_memory_mib: exit.max_gpu_memory_mib,
             stdout_bytes: exit.stdout_bytes,
             stderr_bytes: exit.stderr_bytes,
             ..self.running_status(job, unit, rank)
         }
+    }
+
+    /// What the task of this rank has used, with its steps. One that holds several grants has the sum
+    /// of their CPU times, and the highest of their peaks. `None` if nothing of it has run.
+    fn used_by_task(&self, job: &Job, rank: u32) -> Option<AllocationTotals> {
+        let mut by_grant: BTreeMap<u32, AllocationTotals> = BTreeMap::new();
+        let mut count = |rank, exit: &Exit| {
+            let Some(seen) = exit.totals() else { return };
+            // Each exit has its grant's totals so far, so the last has the highest.
+            let totals = by_grant.entry(rank).or_default();
+            totals.max_rss_mib = totals.max_rss_mib.max(seen.max_rss_mib);
+            totals.cpu_s = totals.cpu_s.max(seen.cpu_s);
+        };
+        if job.record.tasks_per_unit() == 1 {
+            for (slot, exit) in self.allocation.exits() {
+                count(slot.rank, exit);
+            }
+        } else if let Some(exit) = self.allocation.exit(Slot { step: 0, rank }) {
+            count(rank, exit);
+        }
+        by_grant.into_values().reduce(|one, other| AllocationTotals {
+            max_rss_mib: one.max_rss_mib.max(other.max_rss_mib),
+            cpu_s: one.cpu_s + other.cpu_s,
+        })
     }
 
     /// The memory that `--retry-mem` gives the next attempt, if this one ran out.

@@ -19,6 +19,9 @@ pub(super) struct GangVariables {
     next_rank: usize,
     /// How many ranks each node has been given so far.
     ranks_on: HashMap<Name, u32>,
+    /// How many ranks each node has in all.
+    size_on: HashMap<Name, u32>,
+    has_gpus: bool,
 }
 
 impl GangVariables {
@@ -39,17 +42,26 @@ impl GangVariables {
         if hosts.len() <= HOSTS_BYTES {
             shared.push(variable("ROTA_HOSTS", hosts));
         }
-        Self { shared, nodes, next_rank: 0, ranks_on: HashMap::new() }
+        let mut size_on = HashMap::new();
+        for node in &nodes {
+            *size_on.entry(node.clone()).or_default() += 1;
+        }
+        let has_gpus = allocation.resources.amount.gpu_milli > 0;
+        Self { shared, nodes, next_rank: 0, ranks_on: HashMap::new(), size_on, has_gpus }
     }
 
     pub(super) fn for_next_rank(&mut self) -> Vec<(String, String)> {
         let rank = self.next_rank;
         let local_rank = self.ranks_on.entry(self.nodes[rank].clone()).or_default();
+        // PyTorch takes `LOCAL_RANK` for a device's number, and each rank sees only its own devices.
+        let (place, neighbours) =
+            if self.has_gpus { (0, 1) } else { (*local_rank, self.size_on[&self.nodes[rank]]) };
         let mut variables = vec![
             variable("ROTA_RANK", rank),
             variable("RANK", rank),
             variable("ROTA_LOCAL_RANK", *local_rank),
-            variable("LOCAL_RANK", *local_rank),
+            variable("LOCAL_RANK", place),
+            variable("LOCAL_WORLD_SIZE", neighbours),
         ];
         variables.extend_from_slice(&self.shared);
         *local_rank += 1;

@@ -199,7 +199,8 @@ impl Node {
             warning: self.faults.warning(),
             rack: spec.rack(),
             version: self.record.version.clone(),
-            labels: spec.labels.clone(),
+            labels: spec.own_labels(),
+            offers: spec.offers(),
             total: spec.resources.amount.into(),
             ..NodeView::default()
         })));

@@ -48,6 +48,10 @@ pub struct TaskStatus {
     pub finished_at: Option<Timestamp>,
     pub max_rss_mib: Option<u64>,
     pub cpu_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_percent: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_gpu_memory_mib: Option<u64>,
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,6 +103,11 @@ impl From<TaskStatus> for TaskView {
             finished_at: status.finished_at,
             max_rss_mib: status.max_rss_mib,
             cpu_s: status.cpu_s,
+            rss_mib: None,
+            cpu_percent: None,
+            gpu_memory_mib: None,
+            gpu_percent: status.gpu_percent,
+            max_gpu_memory_mib: status.max_gpu_memory_mib,
             stdout_bytes: status.stdout_bytes,
             stderr_bytes: status.stderr_bytes,
             memory_mib: status.memory_mib,
@@ -121,6 +130,8 @@ impl From<TaskView> for TaskStatus {
             finished_at: view.finished_at,
             max_rss_mib: view.max_rss_mib,
             cpu_s: view.cpu_s,
+            gpu_percent: view.gpu_percent,
+            max_gpu_memory_mib: view.max_gpu_memory_mib,
             stdout_bytes: view.stdout_bytes,
             stderr_bytes: view.stderr_bytes,
             memory_mib: view.memory_mib,

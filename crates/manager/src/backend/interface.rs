@@ -6,6 +6,7 @@ use actix::Recipient;
 use async_trait::async_trait;
 use bytes::Bytes;
 use rota_lifecycle::job::LiveJob;
+use rota_model::live::NodeUse;
 use rota_model::reservation::{ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView};
 use rota_model::{Amount, Name, ReservationId};
@@ -45,6 +46,9 @@ pub trait Backend: Send + Sync {
     fn least_amount(&self) -> Amount;
 
     async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure>;
+
+    /// What a node enforces, and what its tasks use now.
+    async fn measure(&self, node: Name) -> Result<NodeUse, Failure>;
 
     /// Why a job that is free to start waits. `None` if it waits for nothing.
     async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure>;

@@ -10,6 +10,7 @@ use rota_lifecycle::batch::BatchJob;
 use rota_lifecycle::job::{LiveJob, Message, Request, StepRequest};
 use rota_lifecycle::node;
 use rota_model::config::Config;
+use rota_model::live::NodeUse;
 use rota_model::reservation::{ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView};
 use rota_model::{Amount, JobId, Name, ReservationId, TaskIndex};
@@ -21,7 +22,7 @@ use rota_protocol::calls::{
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::session::{Attach, ToFramework};
-use rota_protocol::{Document, Failure, Wire, failure};
+use rota_protocol::{Code, Document, Failure, Wire, failure};
 
 use super::interface::Backend;
 use super::parts::{Parts, StoredBackend};
@@ -123,6 +124,17 @@ impl Backend for NodesBackend {
     async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
         let nodes = request(&self.directory, |reply| ToDirectory::Nodes(query, reply)).await?;
         request(&self.forecast, |reply| ToForecast::Nodes(nodes, reply)).await?
+    }
+
+    async fn measure(&self, node: Name) -> Result<NodeUse, Failure> {
+        match self.query_agent(node, Query::Measure).await {
+            Ok(Answer::Measured(measured)) => Ok(*measured),
+            Ok(_) => Err(wrong_answer()),
+            Err(failure) if failure.code == Code::Invalid => {
+                Err(failure!(Refused, "its agent is of an earlier release; upgrade it"))
+            }
+            Err(failure) => Err(failure),
+        }
     }
 
     async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure> {

@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod command;
 mod jobs;
+mod live;
 mod planning;
 mod rights;
 mod routes;

@@ -33,13 +33,14 @@ pub(crate) async fn route(
     }
     // This is all that a router may ask in its own name.
     if caller.role == Role::Router {
-        return routes! { Ping GetLoad ListNodes Events };
+        return routes! { Ping GetLoad ListNodes MeasureNode Events };
     }
     routes! {
         Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage
         ListTasks ReadLog SendInput GetAllocation StartStep WaitForStep Tunnel
         CheckJob Reserve GetReservation ListReservations CancelReservation
         GetCommand
+        MeasureNode ListUse GetEfficiency
         AddSchedule ListSchedules ChangeSchedule
         Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ReportFault ListPools
         SetSafeMode ShowConfig ReloadConfig Shutdown

@@ -10,6 +10,7 @@ use rota_protocol::calls::{ListTasks, TaskPage};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, PAGE_ROWS, Pages};
 
+use super::live::add_use;
 use crate::manager::{CallKind, Serve, Services};
 use crate::messages::ToDirectory;
 use crate::request::request;
@@ -44,6 +45,9 @@ impl Serve for ListTasks {
             }
         }
 
+        if self.measured {
+            add_use(services, &job, &record, &mut tasks).await;
+        }
         if job.user == caller.user || caller.is_admin() {
             add_entries(services, &record, &mut tasks).await?;
         } else {

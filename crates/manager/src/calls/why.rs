@@ -56,7 +56,13 @@ async fn explain_running(
     let mut next = Some(0);
     for _ in 0..PAGES_SEARCHED {
         let Some(from) = next else { break };
-        let listing = ListTasks { job: id, from, limit: usize::MAX, states: vec![State::Running] };
+        let listing = ListTasks {
+            job: id,
+            from,
+            limit: usize::MAX,
+            states: vec![State::Running],
+            measured: false,
+        };
         let page = listing.serve(services, caller).await?;
         for task in page.tasks {
             let Some(wait) = task.message else { continue };

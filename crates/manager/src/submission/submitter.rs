@@ -98,6 +98,10 @@ impl Submitter {
         if let Some(name) = job.spec.reservation_name.take() {
             job.spec.reservation = Some(self.find_reservation(caller, &name).await?);
         }
+        if let Some(sandbox) = job.spec.sandbox.take() {
+            // Whatever the client left out, no node may be given what it would ignore.
+            job.spec.set_sandbox(*sandbox);
+        }
         let spec = Box::new(job.spec);
         let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Batch, spec, reply);
         job.spec = request(&self.scheduler, admit).await??;

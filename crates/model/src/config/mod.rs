@@ -44,6 +44,10 @@ pub struct Config {
     pub member_timeout: Span,
     /// From SIGTERM to SIGKILL.
     pub kill_grace: Span,
+    /// A task that asks for whole CPUs gets cores of its own.
+    pub pin_cpus: bool,
+    /// Under cgroups, the processes and threads that a task may have for each CPU. 0 is no limit.
+    pub processes_per_cpu: u32,
     /// How long a finished job is remembered.
     pub keep_jobs: Span,
     /// How many finished jobs are remembered; the oldest go first.
@@ -98,6 +102,8 @@ impl Default for Config {
             session_timeout: Span::secs(120),
             member_timeout: Span::secs(30),
             kill_grace: Span::secs(10),
+            pin_cpus: true,
+            processes_per_cpu: 4096,
             keep_jobs: Span::secs(30 * 24 * 60 * 60),
             keep_jobs_count: 200_000,
             keep_logs: Mib(10 * 1024),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conditions::{Conditions, Need, Parent};
 use super::mail::Mail;
+use super::sandbox::Sandbox;
 use crate::ask::{Gang, Shape};
 use crate::reservation::IdOrName;
 use crate::units::Milli;
@@ -74,11 +75,20 @@ pub struct JobSpec {
     /// Its tasks' time from SIGTERM to SIGKILL, in place of the cluster's `kill_grace`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace: Option<Duration>,
+    /// Set it with [`JobSpec::set_sandbox`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Box<Sandbox>>,
     /// Free-form notes that come back in listings.
     pub tags: BTreeMap<Name, String>,
 }
 
 impl JobSpec {
+    /// Gives the job's tasks a scratch folder or an image, and keeps them to nodes that offer that.
+    pub fn set_sandbox(&mut self, sandbox: Sandbox) {
+        self.shape.require.extend(sandbox.required_labels());
+        self.sandbox = (sandbox != Sandbox::default()).then(|| Box::new(sandbox));
+    }
+
     /// The time before which it does not start.
     pub fn begin(&self) -> Option<Timestamp> {
         self.conditions()?.begin
@@ -162,6 +172,7 @@ impl Default for JobSpec {
             deadline: None,
             warning: None,
             grace: None,
+            sandbox: None,
             tags: BTreeMap::new(),
         }
     }

@@ -39,6 +39,9 @@ impl Submission {
         self.command.validate()?;
         self.spec.shape.validate()?;
         check_sizes(&self.spec)?;
+        if let Some(sandbox) = &self.spec.sandbox {
+            sandbox.validate()?;
+        }
         validate_snapshot(self.snapshot.as_ref())?;
         check_options_agree(&self.spec)?;
         if let Some(mail) = &self.spec.mail {

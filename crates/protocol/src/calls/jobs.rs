@@ -62,6 +62,8 @@ calls! {
         limit: usize,
         /// Empty is every state.
         states: Vec<State>,
+        /// Ask the nodes of the tasks that run what those use now.
+        measured: bool,
     } -> TaskPage;
 
     /// Reads a chunk of the output that an agent has kept. It is empty at the end so far.

@@ -57,7 +57,8 @@ impl PartSync {
         let has_news = view.started_at.is_some() || view.tasks.finished() > 0;
         let mut next = has_news.then_some(self.first_open);
         while let Some(from) = next {
-            let query = ListTasks { job, from, limit: PAGE_ROWS, states: Vec::new() };
+            let query =
+                ListTasks { job, from, limit: PAGE_ROWS, states: Vec::new(), measured: false };
             let page = client.call(user, query).await?;
             tasks.extend(page.tasks);
             next = page.next;

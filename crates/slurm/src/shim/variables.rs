@@ -8,7 +8,7 @@ use crate::process::variable;
 use crate::settings::Settings;
 
 /// Variables by which other programs find their place in a gang.
-const RANK_VARIABLES: [&str; 3] = ["RANK", "LOCAL_RANK", "WORLD_SIZE"];
+const RANK_VARIABLES: [&str; 4] = ["RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "WORLD_SIZE"];
 
 /// Gives a script the variables of its own job, and those of no other.
 pub(super) fn set_for_script(script: &mut Command, settings: &Settings) -> io::Result<()> {

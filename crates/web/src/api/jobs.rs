@@ -141,8 +141,9 @@ pub(super) async fn list_tasks(
     let mut from = filter.from.unwrap_or(0);
     let mut tasks = Vec::new();
     loop {
-        let page =
-            visitor.call(ListTasks { job: *id, from, limit, states: states.clone() }).await?;
+        let page = visitor
+            .call(ListTasks { job: *id, from, limit, states: states.clone(), measured: true })
+            .await?;
         tasks.extend(page.tasks);
         match page.next {
             Some(next) if tasks.len() < wanted => from = next,
@@ -174,7 +175,9 @@ pub(super) async fn read_log(
     part: Query<LogPart>,
 ) -> Result<Raw, Problem> {
     let (job, index) = path.into_inner();
-    let page = visitor.call(ListTasks { job, from: index, limit: 1, states: Vec::new() }).await?;
+    let page = visitor
+        .call(ListTasks { job, from: index, limit: 1, states: Vec::new(), measured: false })
+        .await?;
     let Some(task) = page.tasks.into_iter().find(|task| task.index == index) else {
         return Err(failure!(NotFound, "job {job} has no task {index}").into());
     };

@@ -7,6 +7,7 @@ mod answer;
 mod cluster;
 mod input;
 mod jobs;
+mod live;
 mod new_job;
 mod reservations;
 mod schemas;
@@ -17,6 +18,8 @@ use actix_web::http::Method;
 use actix_web::middleware::from_fn;
 use actix_web::web::{self, ServiceConfig};
 use actix_web::{HttpResponse, Route};
+use rota_model::efficiency::Efficiency;
+use rota_model::live::{JobUse, NodeUse};
 use rota_model::reservation::ReservationView;
 use rota_model::view::{Explanation, JobView, NodeView, PoolView, TaskView};
 use rota_protocol::Failure;
@@ -51,6 +54,9 @@ operations! {
     jobs::retry_job,
     jobs::list_tasks,
     jobs::read_log,
+    live::show_efficiency,
+    live::list_use,
+    live::measure_node,
     cluster::show_status,
     cluster::list_nodes,
     cluster::show_node,
@@ -77,6 +83,9 @@ type Answers = (
     Explanation,
     Status,
     NodeView,
+    NodeUse,
+    JobUse,
+    Efficiency,
     PoolView,
     UsageRow,
     ReservationView,

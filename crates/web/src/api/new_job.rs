@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rota_model::ask::{Gang, Shape};
 use rota_model::job::{
-    Command, JobSpec, List, Mail, MailEvent, Need, Parent, Priority, Submission,
+    Command, JobSpec, List, Mail, MailEvent, Need, Parent, Priority, Sandbox, Submission,
 };
 use rota_model::reservation::IdOrName;
 use rota_model::units::Milli;
@@ -40,6 +40,10 @@ pub(super) struct NewJob {
     time_limit_s: Option<f64>,
     /// The time from SIGTERM to SIGKILL, up to the pool's `max_grace`.
     grace_s: Option<f64>,
+    scratch: bool,
+    image: Option<String>,
+    /// Each is `SRC[:DST[:ro]]`.
+    mounts: Vec<String>,
     array: Option<String>,
     each_line: Option<Vec<String>>,
     max_running: Option<u32>,
@@ -114,6 +118,8 @@ impl NewJob {
                 spec.add_parent(Parent::whole(job, need));
             }
         }
+        let mounts = self.mounts.iter().map(|mount| mount.parse()).collect::<Result<_, _>>()?;
+        spec.set_sandbox(Sandbox { scratch: self.scratch, image: self.image, mounts });
         if let Some(reservation) = self.reservation {
             spec.set_reservation(reservation);
         }

@@ -65,7 +65,8 @@ pub(super) async fn show(request: PageRequest<Selection>) -> Result<Page, Failur
     let Selection { id, from, task } = request.fields;
     let job = visitor.call(GetJob { job: id }).await?;
     let why = visitor.call(Why { job: id }).await?;
-    let listing = ListTasks { job: id, from, limit: TASKS_PER_PAGE, states: Vec::new() };
+    let listing =
+        ListTasks { job: id, from, limit: TASKS_PER_PAGE, states: Vec::new(), measured: true };
     let page = visitor.call(listing).await?;
 
     let has_rights = job.user == visitor.caller.user || visitor.caller.is_admin();

@@ -3,9 +3,11 @@
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use rota_model::job::Command;
-use rota_model::units::Milli;
+use rota_model::units::{MILLI_PER_UNIT, Milli};
 use rota_protocol::agent::Launch;
 
 use super::invocation::is_wrapped;
@@ -18,13 +20,26 @@ const PER_TASK: [&str; 6] =
     ["ROTA_ENTRY", "ROTA_RANK", "ROTA_LOCAL_RANK", "ROTA_WORLD_SIZE", "ROTA_HOSTS", "ROTA_JOIN"];
 
 /// What a gang's members get for PyTorch, each with the variable of Rota's that has the same value.
-const FOR_PYTORCH: [(&str, Option<&str>); 5] = [
+const FOR_PYTORCH: [(&str, Option<&str>); 6] = [
     ("RANK", Some("ROTA_RANK")),
     ("LOCAL_RANK", Some("ROTA_LOCAL_RANK")),
+    ("LOCAL_WORLD_SIZE", None),
     ("WORLD_SIZE", Some("ROTA_WORLD_SIZE")),
     ("MASTER_ADDR", None),
     ("MASTER_PORT", None),
 ];
+
+/// How many threads OpenMP and the numerical libraries start. The others follow the first, if only
+/// that is set.
+const THREAD_COUNTS: [&str; 5] = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+];
+/// Holds the count that Rota gave, so that a job that is submitted from a task can tell it from a user's.
+const GIVEN_THREADS: &str = "ROTA_THREADS";
 
 /// Variables that name a folder which a logout removes, or which another node lacks. Each has what
 /// takes its place then.
@@ -75,6 +90,7 @@ pub(super) fn build(
     launch: &Launch,
     node: &Greeting,
     mark: Mark,
+    scratch: Option<&Path>,
     paths: &mut JobPaths,
 ) -> Environment {
     let tag = &launch.tag;
@@ -98,6 +114,15 @@ pub(super) fn build(
         if !is_wrapped(command) {
             remove_slurm_variables(&mut variables);
         }
+    }
+    remove_inherited_resources(&mut variables);
+    // Slurm sets none, and a script's CPUs are for all the ranks that it will start.
+    let threads = launch.amount.cpu_milli.div_ceil(MILLI_PER_UNIT).max(1).to_string();
+    if !is_wrapped(command) {
+        add_thread_counts(&mut variables, threads.as_bytes());
+    }
+    if let Some(scratch) = scratch.map(|folder| folder.as_os_str().as_bytes()) {
+        variables.extend([(&b"ROTA_SCRATCH"[..], scratch), (b"TMPDIR", scratch)]);
     }
     variables.retain(|(name, _)| !PER_TASK.iter().any(|own| own.as_bytes() == *name));
     variables.extend(own.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
@@ -123,8 +148,36 @@ fn remove_gang_variables(variables: &mut Vec<Variable>) {
             continue;
         };
         let (_, value) = variables[at];
-        if twin.is_none_or(|twin| first_value(variables, twin) == Some(value)) {
+        // With GPUs, every member's `LOCAL_RANK` is 0.
+        let is_for_gpus = name == "LOCAL_RANK" && value == b"0";
+        if is_for_gpus || twin.is_none_or(|twin| first_value(variables, twin) == Some(value)) {
             variables.remove(at);
+        }
+    }
+}
+
+/// Removes the thread counts and the scratch folder of a task that the command was sent from.
+fn remove_inherited_resources(variables: &mut Vec<Variable>) {
+    let mut remove_copies = |given_in: &str, names: &[&str]| {
+        let Some(given) = first_value(variables, given_in) else { return };
+        for name in names.iter().chain([&given_in]) {
+            let first = variables.iter().position(|(found, _)| *found == name.as_bytes());
+            if let Some(at) = first.filter(|&at| variables[at].1 == given) {
+                variables.remove(at);
+            }
+        }
+    };
+    remove_copies(GIVEN_THREADS, &THREAD_COUNTS);
+    remove_copies("ROTA_SCRATCH", &["TMPDIR"]);
+}
+
+fn add_thread_counts<'a>(variables: &mut Vec<Variable<'a>>, count: &'a [u8]) {
+    if first_value(variables, THREAD_COUNTS[0]).is_some() {
+        return;
+    }
+    for name in THREAD_COUNTS.into_iter().chain([GIVEN_THREADS]) {
+        if first_value(variables, name).is_none() {
+            variables.push((name.as_bytes(), count));
         }
     }
 }

@@ -9,7 +9,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::signal::SigSet;
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use super::account::{Account, set_thread_groups};
@@ -18,6 +20,7 @@ use super::output_files::OutputFile;
 use super::progress::{PathId, Progress};
 use super::settings::TaskSettings;
 use super::streams::{Destination, Streams};
+use crate::keeper::holdings::Confinement;
 
 const STACK_BYTES: usize = 64 * 1024;
 /// The code of a child that could not run its program. Nobody reads it.
@@ -29,7 +32,8 @@ const FOLDER_MODE: libc::mode_t = 0o777;
 const PRIVATE_FOLDER_MODE: libc::mode_t = 0o700;
 
 /// All that the new process needs, in the order that it uses it.
-pub(super) struct Exec {
+pub(super) struct Exec<'a> {
+    pub(super) confinement: &'a Confinement,
     pub(super) streams: Streams,
     pub(super) account: Option<Account>,
     pub(super) settings: TaskSettings,
@@ -64,7 +68,7 @@ impl From<Errno> for Failure {
 
 /// The new process's own data, which the launching thread reads afterwards.
 struct Child<'a> {
-    exec: &'a Exec,
+    exec: &'a Exec<'a>,
     progress: &'a Progress,
     /// It begins with a place for the shell, which runs a file that has no `#!` line.
     argv: Vec<*const c_char>,
@@ -75,7 +79,7 @@ struct Child<'a> {
     failure: Option<Failure>,
 }
 
-impl Exec {
+impl Exec<'_> {
     /// Returns when the program runs, which may be never. The calling thread must have every signal
     /// blocked, so that none of the keeper's handlers runs in the child.
     pub(super) fn spawn<'a>(&'a self, progress: &'a Progress) -> Result<Spawned<'a>, Failure> {
@@ -118,7 +122,8 @@ extern "C" fn run(child: *mut c_void) -> c_int {
 
 impl Child<'_> {
     fn prepare(&mut self) -> Result<(), Errno> {
-        let Exec { streams, account, settings, folder, .. } = self.exec;
+        let Exec { confinement, streams, account, settings, folder, .. } = self.exec;
+        confine(confinement)?;
         nix::unistd::setsid()?;
         nix::sys::prctl::set_child_subreaper(true)?;
         connect(streams)?;
@@ -242,6 +247,19 @@ impl Child<'_> {
         self.failure = Some(Failure::Interrupted);
         Errno::last()
     }
+}
+
+/// Enters its allocation's cgroup, and keeps to its CPUs.
+fn confine(confinement: &Confinement) -> Result<(), Errno> {
+    if let Some(path) = &confinement.entrance.0 {
+        let entrance = nix::fcntl::open(path.as_c_str(), OFlag::O_WRONLY, Mode::empty())?;
+        nix::unistd::write(entrance, b"0")?;
+    }
+    if let Some(cpus) = &confinement.cpus {
+        // This fails if the CPUs have been taken away from the keeper. The task then has the keeper's.
+        _ = nix::sched::sched_setaffinity(Pid::from_raw(0), cpus);
+    }
+    Ok(())
 }
 
 /// Takes its own streams, and closes all else. While it held another task's pipe, that task would

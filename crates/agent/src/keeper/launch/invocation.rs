@@ -1,11 +1,14 @@
 //! A step's program and arguments, as `execve` takes them.
 
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use rota_model::job::Command;
+use rota_model::job::{Command, Sandbox};
 use rota_protocol::agent::Launch;
+
+use crate::container::Entry;
+use crate::keeper_link::Greeting;
 
 /// Where a program is looked for if the task has no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
@@ -48,6 +51,27 @@ pub(super) fn arguments(
         words.splice(..1, start.map(<[u8]>::to_vec));
     }
     words.into_iter().map(|word| CString::new(word).unwrap_or_default()).collect()
+}
+
+/// The same arguments, or if the job has an image, those that run them in it.
+pub(super) fn in_image(
+    arguments: Vec<CString>,
+    launch: &Launch,
+    node: &Greeting,
+    script_path: Option<&Path>,
+) -> Vec<CString> {
+    let Some(Sandbox { image: Some(image), mounts, .. }) = launch.sandbox.as_deref() else {
+        return arguments;
+    };
+    let entry = Entry {
+        image: image.clone(),
+        mounts: mounts.clone(),
+        runtimes: node.equipment.runtimes.clone(),
+        script: script_path.map(Path::to_owned),
+        command: arguments.into_iter().map(|word| OsString::from_vec(word.into_bytes())).collect(),
+    };
+    let words = entry.into_words().into_iter();
+    words.map(|word| CString::new(word.into_vec()).unwrap_or_default()).collect()
 }
 
 fn with_entry(word: &[u8], entry: &[u8]) -> Vec<u8> {

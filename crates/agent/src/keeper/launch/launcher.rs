@@ -8,15 +8,11 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use nix::sys::signal::SigSet;
 use rota_model::ProcessId;
-use rota_protocol::agent::Launch;
 use tokio::time::Instant;
 
 use super::account::Accounts;
 use super::error::LaunchError;
-use super::progress::Progress;
 use super::start::{Request, Shared, Started, start};
-use crate::keeper_link::Greeting;
-use crate::logs::Logs;
 
 /// A thread does not wake the keeper's loop, since a short task's end will do that anyway. The loop
 /// looks for outcomes at least this soon.
@@ -72,18 +68,12 @@ impl Launcher {
         Ok(launcher)
     }
 
-    pub(crate) fn submit(
-        &mut self,
-        launch: Launch,
-        progress: Arc<Progress>,
-        node: Arc<Greeting>,
-        logs: Logs,
-    ) {
+    pub(crate) fn submit(&mut self, request: Request) {
         let sender = &self.requests.sender;
         if sender.is_empty() {
             self.last_progress = Instant::now();
         }
-        sender.send(Request { launch, progress, node, logs }).expect("the launcher has both ends");
+        sender.send(request).expect("the launcher has both ends");
         self.unfinished += 1;
     }
 

@@ -22,4 +22,4 @@ pub(super) use launcher::{Launcher, Outcome};
 pub(super) use output_files::OutputFiles;
 pub(super) use progress::Progress;
 pub(super) use scripts::Script;
-pub(super) use start::Started;
+pub(super) use start::{Request, Started};

@@ -7,14 +7,14 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use rota_model::{ByteString, JobId};
 
 use super::account::Account;
-use crate::machine;
+use crate::machine::{self, is_own_folder};
 
 /// In the keeper's folder: the scripts that run as the keeper's own account.
 const OWN_FOLDER: &str = "scripts";
@@ -171,12 +171,6 @@ fn write(path: PathBuf, text: &[u8], account: Option<&Account>) -> io::Result<Sc
     // A task that saved its results beside its script would lose them, so that must fail.
     fs::set_permissions(folder, Permissions::from_mode(SEALED_FOLDER_MODE))?;
     Ok(script)
-}
-
-/// In a shared temporary folder, someone else may have taken a name that was once the keeper's.
-fn is_own_folder(path: &Path) -> bool {
-    let own_uid = nix::unistd::geteuid().as_raw();
-    path.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == own_uid)
 }
 
 fn remove_sealed(folder: &Path) {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::lchown;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,16 +21,19 @@ use super::scripts::{Script, Scripts};
 use super::settings::NodeSettings;
 use super::streams::{KeeperEnds, Streams};
 use crate::keeper::containment::Mark;
+use crate::keeper::holdings::Confinement;
 use crate::keeper::input::Input;
 use crate::keeper_link::Greeting;
 use crate::logs::{Logs, log_name, task_number};
 
 /// What a launching thread is given for one launch.
-pub(super) struct Request {
-    pub(super) launch: Launch,
-    pub(super) progress: Arc<Progress>,
-    pub(super) node: Arc<Greeting>,
-    pub(super) logs: Logs,
+pub(crate) struct Request {
+    pub(crate) launch: Launch,
+    /// Its place in its allocation, or why the node could not make that.
+    pub(crate) confinement: io::Result<Confinement>,
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) node: Arc<Greeting>,
+    pub(crate) logs: Logs,
 }
 
 /// What all the launching threads share.
@@ -72,24 +76,38 @@ pub(super) fn start(
     shared: &Shared,
     accounts: &mut Accounts,
 ) -> Result<Started, LaunchError> {
-    let Request { launch, progress, node, logs } = request;
+    let Request { launch, confinement, progress, node, logs } = request;
+    let confinement = confinement.as_ref().map_err(|error| LaunchError {
+        node_at_fault: true,
+        ..LaunchError::of_job(error.to_string())
+    })?;
     let command = read_command(launch).map_err(LaunchError::of_job)?;
     let account = accounts.for_task(&launch.user, node.allow_root).map_err(LaunchError::of_job)?;
-    let mark =
-        Mark { job: command.alias.unwrap_or(launch.tag.job), task: task_number(&launch.tag) };
+    let mark = Mark {
+        job: command.alias.unwrap_or(launch.tag.job),
+        task: task_number(&launch.tag),
+        has_image: launch.sandbox.as_ref().is_some_and(|sandbox| sandbox.image.is_some()),
+    };
+    if let (Some(scratch), Some(account)) = (&confinement.scratch, &account) {
+        lchown(scratch, Some(account.uid.as_raw()), Some(account.gid.as_raw()))
+            .map_err(|error| LaunchError::of_node("cannot give it its scratch folder", &error))?;
+    }
 
     let script = invocation::script_text(&command)
         .map(|text| shared.scripts.file(launch.tag.job, &command.argv[0], text, account.as_ref()))
         .transpose()
         .map_err(|error| LaunchError::of_node("cannot write its script", &error))?;
-    let arguments = invocation::arguments(&command, launch, script.as_deref().map(Script::path));
+    let script_path = script.as_deref().map(Script::path);
+    let arguments = invocation::arguments(&command, launch, script_path);
+    let arguments = invocation::in_image(arguments, launch, node, script_path);
 
     let mut paths = JobPaths::default();
     let mut files = OutputFiles::new(&shared.writers, account.clone());
     let folder = paths.add(Purpose::WorkingFolder, &command.cwd[..]);
     let programs = invocation::search_path(arguments[0].as_bytes(), &command);
     let programs = programs.into_iter().map(|path| paths.add(Purpose::Program, path)).collect();
-    let environment = environment::build(&command, launch, node, mark, &mut paths);
+    let scratch = confinement.scratch.as_deref();
+    let environment = environment::build(&command, launch, node, mark, scratch, &mut paths);
     let input_path = || logs.input_path(log_name(&launch.tag, false));
     let open_file = |pattern: &[u8]| files.add(pattern, &command, launch, &mut paths);
     let (streams, KeeperEnds { input, stdout, stderr }) =
@@ -100,7 +118,8 @@ pub(super) fn start(
     progress.set_paths(paths);
 
     let has_terminal = streams.has_terminal;
-    let exec = Exec { account, settings, streams, folder, environment, programs, arguments };
+    let exec =
+        Exec { confinement, account, settings, streams, folder, environment, programs, arguments };
     match exec.spawn(progress) {
         Ok(spawned) => Ok(Started {
             pid: spawned.pid,

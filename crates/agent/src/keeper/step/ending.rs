@@ -1,6 +1,7 @@
 //! How a step is stopped, and how it ends.
 
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rota_protocol::Document;
@@ -11,6 +12,7 @@ use super::state::{HUNG_LAUNCH, State, Step};
 use crate::clock::wall_clock;
 use crate::keeper::children::Reaped;
 use crate::keeper::containment::Mark;
+use crate::keeper::holdings::Removal;
 use crate::keeper::host::Host;
 use crate::keeper::launch::OutputFiles;
 use crate::keeper::output::Capture;
@@ -19,6 +21,8 @@ use crate::keeper_link::FromKeeper;
 
 /// A shell gives this plus the signal's number as the code of a process that a signal killed.
 const SIGNAL_CODE_BASE: i32 = 128;
+/// A step's result waits this long for its scratch folder to be removed.
+const SCRATCH_REMOVAL_TIME: Duration = Duration::from_secs(30);
 
 impl Step {
     /// Sends SIGTERM now and SIGKILL after the grace period, or SIGKILL at once if the cause allows
@@ -32,7 +36,7 @@ impl Step {
             }
             State::Idle => {
                 self.exit.stopped = Some(cause);
-                return self.report(host);
+                return self.tidy(OutputFiles::default(), host);
             }
             State::Launching(launching) => {
                 let progress = launching.progress.clone();
@@ -43,7 +47,7 @@ impl Step {
                 self.exit.stopped.get_or_insert(cause);
                 match progress.abandon() {
                     Some(pid) => host.containment.add(self.id(), pid, Mark::default()),
-                    None => return self.report(host),
+                    None => return self.tidy(OutputFiles::default(), host),
                 }
             }
         }
@@ -67,9 +71,8 @@ impl Step {
         self.shutdown = Shutdown::warned(Instant::now(), self.grace(host));
     }
 
-    pub(crate) fn kill_for_memory(&mut self, used_mib: u64, message: String, host: &mut Host) {
+    pub(crate) fn kill_for_memory(&mut self, message: String, host: &mut Host) {
         if !matches!(self.shutdown, Shutdown::Killed { .. }) {
-            self.exit.max_rss_mib = self.exit.max_rss_mib.max(Some(used_mib));
             self.note(message);
             self.note_leftovers(host);
             self.stop(StopCause::OutOfMemory, host);
@@ -115,8 +118,6 @@ impl Step {
 
     /// Takes the exit of one of its processes. `review` follows, once orphans have been adopted.
     pub(crate) fn reaped(&mut self, child: &Reaped) {
-        *self.exit.cpu_s.get_or_insert(0.0) += child.cpu_s;
-        self.exit.max_rss_mib = self.exit.max_rss_mib.max(Some(child.max_rss_kib.div_ceil(1024)));
         self.state = match std::mem::replace(&mut self.state, State::Ended) {
             State::Running(running) if running.main == child.pid => {
                 let by_signal = child.status.signal().map(|signal| SIGNAL_CODE_BASE + signal);
@@ -176,28 +177,55 @@ impl Step {
         self.tidy(running.files, host);
     }
 
+    /// Gives back what the step held, and reports it once its files are gone.
     pub(super) fn tidy(&mut self, files: OutputFiles, host: &mut Host) {
-        host.containment.release(self.id());
+        let id = self.id();
+        host.containment.release(id);
+        let closed = host.holdings.close(id, &mut self.exit, host.containment.as_mut());
+        if let Some(most) = closed.process_limit_met {
+            self.note(format!(
+                "it met its limit of {most} processes and threads (processes_per_cpu)"
+            ));
+        }
         // A stale attempt's files may be those of the attempt that has replaced it.
         let is_stale = self.exit.stopped == Some(StopCause::Stale);
-        match files.remove_if_empty().filter(|_| !is_stale) {
-            None => self.report(host),
-            Some(removal) => {
-                let id = self.id();
-                self.state = State::Tidying;
-                host.tidying.spawn(async move {
-                    removal.await;
-                    id
-                });
-            }
+        let empty_files = files.remove_if_empty().filter(|_| !is_stale);
+        if empty_files.is_none() && closed.scratch.is_none() {
+            return self.report(host);
         }
+        self.state = State::Tidying;
+        host.tidying.spawn(async move {
+            if let Some(removal) = empty_files {
+                removal.await;
+            }
+            let Some(scratch) = closed.scratch else { return (id, None) };
+            (id, remove_scratch(scratch).await)
+        });
+    }
+
+    pub(crate) fn tidied(&mut self, remark: Option<String>, host: &mut Host) {
+        if let Some(remark) = remark {
+            self.note(format!("on node {}, {remark}", host.node.node));
+        }
+        self.report(host);
     }
 
     /// Ends the step, and tells the agent.
-    pub(crate) fn report(&mut self, host: &mut Host) {
+    fn report(&mut self, host: &mut Host) {
         self.state = State::Ended;
         self.shutdown = Shutdown::NotBegun;
         self.exit.finished_at = Some(wall_clock());
         host.news.push(FromKeeper::Exited(self.id(), Document::new(&self.exit)));
+    }
+}
+
+/// Says what went wrong, if anything did. A removal that takes long goes on after the step has ended.
+async fn remove_scratch(scratch: Removal) -> Option<String> {
+    let removal = tokio::task::spawn_blocking(|| scratch.run());
+    match tokio::time::timeout(SCRATCH_REMOVAL_TIME, removal).await {
+        Ok(Ok(Err(error))) => {
+            Some(format!("some of its scratch folder could not be removed: {error}"))
+        }
+        _ => None,
     }
 }

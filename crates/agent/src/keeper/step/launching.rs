@@ -66,11 +66,13 @@ impl Step {
 
     fn begin_running(&mut self, started: Started, host: &mut Host) {
         host.containment.add(self.id(), started.pid, started.mark);
+        host.holdings.started(self.id(), started.mark.job);
         let capture = |pipe, is_stderr| {
             Capture::start(pipe, host.logs.clone(), log_name(&self.tag, is_stderr))
         };
         self.state = State::Running(Running {
             main: started.pid,
+            has_image: started.mark.has_image,
             stdout: started.stdout.map(|pipe| capture(pipe, false)),
             stderr: started.stderr.map(|pipe| capture(pipe, true)),
             feed: started.input.map(Feed::start),

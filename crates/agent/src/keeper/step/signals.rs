@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use rota_model::ProcessId;
 use rota_protocol::agent::{InputChange, StopCause};
 use tokio::time::Instant;
 
 use super::state::{LONGEST_WAIT, Running, State, Step};
 use crate::keeper::host::Host;
-use crate::keeper::processes::send_signal;
+use crate::keeper::processes::{Process, send_signal};
 use crate::keeper::recipients;
 
 /// A step that was sent its warning signal by hand counts as warned for this long.
@@ -27,8 +28,10 @@ impl Step {
         let own_warning = self.warning.as_mut().filter(|warning| warning.signal == signal);
         let id = self.tag.process;
         if number < 0 {
-            let pids = host.containment.processes(id).into_iter().map(|process| process.pid);
-            send_signal(pids.filter(|&pid| pid != running.main), signal);
+            let processes = host.containment.processes(id);
+            let command = running.command_among(&processes);
+            let pids = processes.iter().map(|process| process.pid);
+            send_signal(pids.filter(|&pid| pid != command), signal);
         } else if running.signals_main_only || matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2) {
             running.send_warning(id, signal, host);
         } else {
@@ -68,11 +71,17 @@ impl Step {
 }
 
 impl Running {
+    /// The process that runs the step's own command.
+    fn command_among(&self, processes: &[Process]) -> Pid {
+        processes.first().filter(|_| self.has_image).map_or(self.main, |first| first.pid)
+    }
+
     fn send_warning(&self, step: ProcessId, signal: Signal, host: &mut Host) {
         let processes = host.containment.processes(step);
         if self.signals_main_only {
+            let command = self.command_among(&processes);
             let pids = processes.iter().map(|process| process.pid);
-            send_signal(pids.filter(|&pid| pid == self.main), signal);
+            send_signal(pids.filter(|&pid| pid == command), signal);
         } else {
             send_signal(recipients::of_warning(&processes, self.main, signal), signal);
         }

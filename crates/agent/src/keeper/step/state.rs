@@ -51,7 +51,7 @@ pub(super) enum State {
     Running(Running),
     /// Its main process has ended, and others may remain.
     Leftovers(Running),
-    /// Its processes are gone, and its empty output files are being removed.
+    /// Its processes are gone, and its files are being removed.
     Tidying,
     /// Its exit has been reported.
     Ended,
@@ -77,6 +77,8 @@ pub(super) struct Running {
     pub(super) stderr: Option<Capture>,
     pub(super) files: OutputFiles,
     pub(super) has_terminal: bool,
+    /// Its main process is a container's runtime, and its command runs below that.
+    pub(super) has_image: bool,
     pub(super) signals_main_only: bool,
     /// Which of its submitter's settings the node could not give it.
     pub(super) shortfall: Option<String>,
@@ -143,11 +145,6 @@ impl Step {
 
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.state, State::Ended)
-    }
-
-    /// Whether it has processes of its own. One that is being launched shares the keeper's memory.
-    pub(crate) fn has_processes(&self) -> bool {
-        matches!(self.state, State::Running(_) | State::Leftovers(_))
     }
 
     /// Whether this is the process that is being launched for it.
