@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rota_model::config::DEFAULT_POOL;
+use rota_model::node::{ANY_IMAGE, IMAGE_OFFER, OFFER_PREFIX};
 use rota_model::job::JobSpec;
 use rota_model::units::{Mib, Span};
 use rota_model::{Invalid, Name, Resources, invalid};
@@ -81,7 +82,7 @@ impl Scheduler {
             }
             None => request.shape.require.clone(),
         };
-        let need = self.need_of(&request.shape.resources);
+        let need = self.need_of(&request.shape.resources, &labels);
         self.nodes_allowed(&request.exclude, &labels).any(|node| {
             self.nodes.is_open(node)
                 && self.nodes.total(node).copies(&need) > 0
@@ -151,7 +152,7 @@ impl Scheduler {
     /// Refuses a job that the empty cluster could not run. Lost and drained nodes count, since
     /// they may come back, and so do all the nodes that providers could start.
     fn check_fits_somewhere(&self, job: &JobSpec, labels: &Labels) -> Result<(), Invalid> {
-        let need = self.need_of(&job.shape.resources);
+        let need = self.need_of(&job.shape.resources, labels);
         let copies = self
             .nodes_allowed(&job.exclude, labels)
             .map(|node| self.nodes.total(node).copies(&need));
@@ -179,8 +180,8 @@ impl Scheduler {
         job.grace.unwrap_or_default().saturating_sub(self.config.kill_grace.0)
     }
 
-    fn need_of(&self, resources: &Resources) -> Need {
-        Need::new(resources, |name: &Name| {
+    fn need_of(&self, resources: &Resources, labels: &Labels) -> Need {
+        Need::new(resources, labels, |name: &Name| {
             self.nodes.known_counter(name).unwrap_or(UNKNOWN_COUNTER)
         })
     }
@@ -203,6 +204,9 @@ impl Scheduler {
             (useful.gpu_milli, useful.cpu_milli, useful.memory_mib, total.cpu_milli)
         });
         let Some(node) = largest else {
+            if let Some(lack) = self.lack_of_offers(labels) {
+                return lack;
+            }
             let who = if *labels == job.shape.require {
                 "it requires"
             } else {
@@ -213,7 +217,23 @@ impl Scheduler {
         let needs = describe_size(job);
         let name = &self.nodes.spec(node).name;
         let offered = self.nodes.resources(self.nodes.total(node));
-        format!("it needs {needs}, and the largest node, {name}, has {offered}")
+        let models = self.nodes.total(node).gpu_models.as_ref();
+        let models = models.map(|models| format!(" ({models})")).unwrap_or_default();
+        format!("it needs {needs}, and the largest node, {name}, has {offered}{models}")
+    }
+
+    /// Names what the job needs of a node's software, if no node has that.
+    fn lack_of_offers(&self, labels: &Labels) -> Option<String> {
+        let is_lacking = |&(key, allowed): &(&Name, &Name)| {
+            let alone = Labels::from([(key.clone(), allowed.clone())]);
+            key.starts_with(OFFER_PREFIX) && self.nodes_allowed(&[], &alone).next().is_none()
+        };
+        let (key, allowed) = labels.iter().find(is_lacking)?;
+        Some(match (key.as_str(), allowed.as_str()) {
+            (IMAGE_OFFER, ANY_IMAGE) => "no node has Apptainer, which such an image needs".to_owned(),
+            (IMAGE_OFFER, _) => "no node has Apptainer or bubblewrap on its agent's PATH".to_owned(),
+            _ => format!("no node runs a release that offers {}", &key[OFFER_PREFIX.len()..]),
+        })
     }
 }
 

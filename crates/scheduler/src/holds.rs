@@ -334,7 +334,7 @@ fn assign(
 fn spare_room(mut room: Room, need: &Need, ranks: u64) -> Room {
     for _ in 0..ranks {
         // On a node that drains the holder may not fit yet, and then every device is kept for it.
-        if need.gpu_milli > room.largest_gpu_ask() {
+        if need.gpu_milli > room.largest_gpu_ask_like(need) {
             room.devices.fill(0);
         }
         room.take_any(need);

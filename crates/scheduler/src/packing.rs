@@ -99,13 +99,12 @@ impl GpuMix {
 
         // Whole devices are all alike. For a part of one, each different remainder is tried.
         let is_part_of_a_device = (1..WHOLE_GPU).contains(&need.gpu_milli);
-        let worth_trying = (0..free.devices.len()).filter(|&device| {
-            let left = free.devices[device];
-            is_part_of_a_device
-                && need.gpu_milli <= left.into()
-                && !free.devices[..device].contains(&left)
+        let suitable = free.devices_for(need);
+        let worth_trying = suitable.clone().filter(|&(left, device)| {
+            let is_first_such = || suitable.clone().all(|(other, at)| other != left || at >= device);
+            is_part_of_a_device && need.gpu_milli <= left && is_first_such()
         });
-        let choices = worth_trying.map(|device| choose(GpuSet::only(device)));
+        let choices = worth_trying.map(|(_, device)| choose(GpuSet::only(device)));
         let best = choices.min_by_key(|choice| choice.score);
         best.unwrap_or_else(|| choose(free.pick_devices(need)))
     }

@@ -1,8 +1,13 @@
 //! What one grant needs, and the room that one node has for it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rota_model::node::{GPU_MODEL_LABEL, NodeSpec};
 use rota_model::{Amount, Name, Resources};
 use smallvec::SmallVec;
 
+use crate::gpu_models::suitable_devices;
 use crate::keys::CounterId;
 use crate::load::Load;
 
@@ -43,17 +48,25 @@ pub struct Need {
     pub(crate) memory_mib: i64,
     /// Under [`WHOLE_GPU`] it is a part of one device. Otherwise it is whole devices.
     pub(crate) gpu_milli: i64,
+    /// The models of GPU that will do, if not all will.
+    pub(crate) gpu_models: Option<Arc<Name>>,
     pub(crate) counters: Counters,
 }
 
 impl Need {
-    /// `counter_id` gives the number of each named resource.
-    pub fn new(resources: &Resources, mut counter_id: impl FnMut(&Name) -> CounterId) -> Self {
+    /// `labels` are those that its node must have. `counter_id` gives the number of each named
+    /// resource.
+    pub fn new(
+        resources: &Resources,
+        labels: &BTreeMap<Name, Name>,
+        mut counter_id: impl FnMut(&Name) -> CounterId,
+    ) -> Self {
         let named = resources.named.iter().filter(|&(_, &count)| count > 0);
         Self {
             cpu_milli: quantity(resources.amount.cpu_milli),
             memory_mib: quantity(resources.amount.memory_mib),
             gpu_milli: quantity(resources.amount.gpu_milli),
+            gpu_models: labels.get(GPU_MODEL_LABEL).cloned().map(Arc::new),
             counters: named.map(|(name, &count)| (counter_id(name), quantity(count))).collect(),
         }
     }
@@ -83,15 +96,23 @@ pub struct Room {
     pub(crate) counters: Counters,
     /// Thousandths of each GPU device.
     pub(crate) devices: SmallVec<[i32; 4]>,
+    /// The model of each device, on a node where they differ. On any other, its label says all.
+    pub(crate) gpu_models: Option<Arc<Name>>,
 }
 
 impl Room {
+    /// The same room, as a part of this node.
+    pub fn on_node(self, node: &NodeSpec) -> Self {
+        let label = node.labels.get(GPU_MODEL_LABEL).filter(|label| label.contains(','));
+        Self { gpu_models: label.cloned().map(Arc::new), ..self }
+    }
+
     #[inline]
     pub fn fits(&self, need: &Need) -> bool {
         need.cpu_milli <= self.cpu_milli.max(0)
             && need.memory_mib <= self.memory_mib.max(0)
             && need.counters.iter().all(|&(id, count)| count <= self.counter(id))
-            && (need.gpu_milli == 0 || need.gpu_milli <= self.largest_gpu_ask())
+            && (need.gpu_milli == 0 || need.gpu_milli <= self.largest_gpu_ask_like(need))
     }
 
     /// How many grants of `need` would fit side by side.
@@ -99,8 +120,8 @@ impl Room {
         let within = |room: i64, each: i64| room.max(0).checked_div(each).unwrap_or(i64::MAX);
         let by_gpus = match need.gpu_milli {
             0 => i64::MAX,
-            part @ ..WHOLE_GPU => self.devices.iter().map(|&free| within(free.into(), part)).sum(),
-            whole => self.whole_devices() * WHOLE_GPU / whole,
+            part @ ..WHOLE_GPU => self.devices_for(need).map(|(free, _)| within(free, part)).sum(),
+            whole => whole_devices(self.devices_for(need)) * WHOLE_GPU / whole,
         };
         let mut copies = within(self.cpu_milli, need.cpu_milli)
             .min(within(self.memory_mib, need.memory_mib))
@@ -118,16 +139,28 @@ impl Room {
         found.map_or(0, |&(_, count)| count)
     }
 
-    fn whole_devices(&self) -> i64 {
-        self.devices.iter().filter(|&&free| i64::from(free) == WHOLE_GPU).count() as i64
+    /// The thousandths and the place of each device that is of a model that will do.
+    #[inline]
+    pub(crate) fn devices_for(&self, need: &Need) -> impl Iterator<Item = (i64, usize)> + Clone {
+        let suitable = match (&self.gpu_models, &need.gpu_models) {
+            (Some(label), Some(required)) => suitable_devices(label, required),
+            _ => u64::MAX,
+        };
+        self.all_devices().filter(move |&(_, device)| suitable >> device & 1 == 1)
     }
 
-    /// The largest GPU request that fits: every whole device, or else the largest remainder.
+    fn all_devices(&self) -> impl Iterator<Item = (i64, usize)> + Clone {
+        self.devices.iter().map(|&free| i64::from(free)).zip(0..u64::BITS as usize)
+    }
+
+    /// The largest GPU request that fits, if any model will do.
     pub(crate) fn largest_gpu_ask(&self) -> i64 {
-        match self.whole_devices() {
-            0 => self.devices.iter().fold(0, |most, &free| most.max(free.into())),
-            whole => whole * WHOLE_GPU,
-        }
+        largest_ask(self.all_devices())
+    }
+
+    /// The same, for the models that will do for `need`.
+    pub(crate) fn largest_gpu_ask_like(&self, need: &Need) -> i64 {
+        largest_ask(self.devices_for(need))
     }
 
     /// Whole devices from the front, or for a part of one the fullest device that has room for it.
@@ -136,7 +169,7 @@ impl Room {
             return GpuSet::default();
         }
         let each = need.gpu_milli_per_device();
-        let usable = self.devices.iter().zip(0..).filter(|&(&free, _)| each <= free.into());
+        let usable = self.devices_for(need).filter(|&(free, _)| each <= free);
         if need.gpu_milli < WHOLE_GPU {
             return usable.min().map(|(_, device)| GpuSet::only(device)).unwrap_or_default();
         }
@@ -227,6 +260,18 @@ impl Room {
             self.devices.resize(device + 1, 0);
         }
         self.devices[device] += by;
+    }
+}
+
+fn whole_devices(devices: impl Iterator<Item = (i64, usize)>) -> i64 {
+    devices.filter(|&(free, _)| free == WHOLE_GPU).count() as i64
+}
+
+/// Every whole device, or else the largest remainder.
+fn largest_ask(devices: impl Iterator<Item = (i64, usize)> + Clone) -> i64 {
+    match whole_devices(devices.clone()) {
+        0 => devices.fold(0, |most, (free, _)| most.max(free)),
+        whole => whole * WHOLE_GPU,
     }
 }
 

@@ -51,7 +51,7 @@ impl Wants {
 impl StageWants {
     fn new(cluster: &mut Cluster, user: &Name, stage: &Stage, constraints: Constraints) -> Self {
         let container = Resources { amount: stage.container, named: constraints.named.clone() };
-        let need = Need::new(&container, |name| cluster.counters.find(name));
+        let need = Need::new(&container, &constraints.require, |name| cluster.counters.find(name));
         let nodes = cluster.nodes.iter().enumerate();
         let nodes =
             nodes.filter(|(_, node)| node.total.fits(&need) && allows(&constraints, &node.spec));

@@ -247,7 +247,7 @@ impl Scheduler {
             if left == 0 || !part.spare.fits(need) || !self.suits(demand, part.node) {
                 continue;
             }
-            let mut spare = part.spare.clone();
+            let mut spare = part.spare.clone().on_node(self.nodes.spec(part.node));
             let mut free = self.nodes.free(part.node).clone();
             for _ in 0..ranks_on_node(spare.copies(need), left, demand.gang()) {
                 // Devices that no borrower has come first.

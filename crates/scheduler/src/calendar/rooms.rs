@@ -26,6 +26,7 @@ impl Room {
             memory_mib: quantity(amount.memory_mib),
             counters: named.map(counter).collect(),
             devices: devices.into(),
+            gpu_models: None,
         }
     }
 
@@ -36,6 +37,7 @@ impl Room {
             memory_mib: quantity(amount.memory_mib),
             counters: smallvec![(GPU_SUM, quantity(amount.gpu_milli))],
             devices: SmallVec::new(),
+            gpu_models: None,
         }
     }
 

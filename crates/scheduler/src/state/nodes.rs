@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_model::config::{Slots, SlotsConfig};
-use rota_model::node::{NAME_LABEL, NodeSpec};
+use rota_model::node::{GPU_MODEL_LABEL, NAME_LABEL, NodeSpec};
 use rota_model::view::ResourcesView;
 use rota_model::{Moment, Name, Resources, limits};
 
+use crate::gpu_models;
 use crate::keys::{CounterId, NodeKey, PlaceId, RackId, RequirementId};
 use crate::load::Load;
 use crate::room::{GpuSet, Need, Room, WHOLE_GPU, quantity};
@@ -173,6 +174,7 @@ impl Nodes {
         state.flags = flags;
         state.free.subtract(&facts.total);
         state.free.add(&total);
+        state.free.gpu_models.clone_from(&total.gpu_models);
         facts.total = total;
         self.revision += 1;
         self.set_open(node, was_open);
@@ -203,12 +205,14 @@ impl Nodes {
         }
         let devices = (amount.gpu_milli / WHOLE_GPU as u64).min(limits::NODE_GPUS) as usize;
         let counters = slots.iter().map(|(kind, &count)| (self.counter_id(kind), quantity(count)));
-        Room {
+        let room = Room {
             cpu_milli: quantity(amount.cpu_milli),
             memory_mib: quantity(amount.memory_mib),
             counters: counters.collect(),
             devices: smallvec::smallvec![WHOLE_GPU as i32; devices],
-        }
+            gpu_models: None,
+        };
+        room.on_node(spec)
     }
 
     pub(crate) fn set_open(&mut self, node: NodeKey, open: bool) {
@@ -437,7 +441,7 @@ impl Nodes {
 
     /// Puts what a grant asks for in the forms in which nodes are tested against it.
     pub(crate) fn fit_for(&mut self, resources: &Resources, labels: &Labels) -> Fit {
-        let need = Need::new(resources, |name| self.counter_id(name));
+        let need = Need::new(resources, labels, |name| self.counter_id(name));
         let requirement = (!labels.is_empty()).then(|| self.requirement_id(labels));
         let summary = RoomSummary::of_need(&need, requirement.map_or(0, flags::requirement));
         Fit { need, summary, requirement }
@@ -538,6 +542,9 @@ impl NodeState {
 pub fn has_labels(node: &NodeSpec, required: &Labels) -> bool {
     required.iter().all(|(key, allowed)| {
         let value = if key == NAME_LABEL { Some(&node.name) } else { node.labels.get(key) };
-        value.is_some_and(|value| allowed.split('|').any(|choice| choice == value))
+        value.is_some_and(|value| match key.as_str() {
+            GPU_MODEL_LABEL => gpu_models::any_suits(value, allowed),
+            _ => allowed.split('|').any(|choice| choice == value),
+        })
     })
 }
