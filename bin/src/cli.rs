@@ -62,6 +62,9 @@ pub(crate) enum Command {
     /// Wait for jobs to end; exit 0 if all succeeded
     #[command(after_help = example!("wait 12 13 --timeout 1h"))]
     Wait(jobs::Wait),
+    /// Change jobs that wait or run
+    #[command(after_help = example!("update 12 --time 8h"))]
+    Update(jobs::Update),
     /// Stop jobs or tasks
     #[command(after_help = example!("cancel 12 13.4"))]
     Cancel(jobs::Targets),
@@ -75,7 +78,7 @@ pub(crate) enum Command {
     #[command(after_help = example!("requeue 12.3"))]
     Requeue(jobs::Targets),
     /// Run again the tasks of an ended job that did not succeed
-    #[command(after_help = example!("retry 12 --mem 16G"))]
+    #[command(after_help = example!("retry 12 --reason out-of-memory --mem 16G"))]
     Retry(jobs::Retry),
     /// Send a signal to a job's running tasks
     #[command(after_help = example!("signal 12 USR1"))]
@@ -239,6 +242,7 @@ impl Command {
             Self::Hold(targets) => targets.apply(Action::Hold).await,
             Self::Release(targets) => targets.apply(Action::Release).await,
             Self::Requeue(targets) => targets.apply(Action::Requeue).await,
+            Self::Update(update) => update.run().await,
             Self::Retry(retry) => retry.run().await,
             Self::Signal(signal) => signal.run().await,
             Self::Up(up) => up.run().await,

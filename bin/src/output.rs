@@ -80,9 +80,8 @@ pub(crate) fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
 
 /// Tells the user something, on stderr.
 pub(crate) fn note(text: impl Display) {
-    let lines: Vec<_> = text.to_string().lines().map(plain).collect();
     // If stderr is gone, there is nowhere to say so.
-    _ = writeln!(io::stderr(), "rota: {}", lines.join("\n"));
+    _ = writeln!(io::stderr(), "rota: {}", plain_lines(&text.to_string()));
 }
 
 pub(crate) fn notes(texts: impl IntoIterator<Item = impl Display>) {
@@ -149,6 +148,21 @@ fn in_columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> St
 /// A cell for CSV, with a quote before any text that a spreadsheet would take for a formula.
 pub(crate) fn csv_cell(text: &str) -> Name {
     if text.starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text.into() }
+}
+
+/// Words as a shell would take them, quoted only where they must be.
+pub(crate) fn command_line(words: &[String]) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "_-+./:,=@%{}".contains(letter);
+    let quote = |word: &String| match shlex::try_quote(word) {
+        Ok(quoted) if word.is_empty() || !word.chars().all(is_plain) => quoted.into_owned(),
+        _ => word.clone(),
+    };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// As [`plain`], for a text of several lines.
+pub(crate) fn plain_lines(text: &str) -> String {
+    text.lines().map(plain).collect::<Vec<_>>().join("\n")
 }
 
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {

@@ -13,8 +13,8 @@ const MEMBER: &str =
     "admins = ['daemon']\nkill_grace = '200ms'\n[slots.by_cpus]\n1 = { map = 1, reduce = 1 }";
 
 /// A router and its members. The default home is logged in to the router, as an admin.
-struct Federation {
-    rota: Rota,
+pub(crate) struct Federation {
+    pub(crate) rota: Rota,
     /// Where the router listens.
     address: String,
     /// The lines of the router's configuration that give the members' tickets.
@@ -24,7 +24,7 @@ struct Federation {
 
 impl Federation {
     /// Each member is given by its name and its options. Member `a` has the one node `a1`.
-    fn start(members: &[(&str, &str)], policy: &str) -> Self {
+    pub(crate) fn start(members: &[(&str, &str)], policy: &str) -> Self {
         let rota = Rota::new();
         rota.write("member.toml", MEMBER);
         rota.ok("chmod 777 .");
@@ -58,7 +58,7 @@ impl Federation {
         self.rota.until_ok("ROTA_HOME=router rota members | grep -w up");
     }
 
-    fn until_all_up(&self) {
+    pub(crate) fn until_all_up(&self) {
         until(|| self.rota.rows("members").iter().all(|member| member["state"] == "up"));
     }
 

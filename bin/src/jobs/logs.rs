@@ -26,6 +26,15 @@ pub(crate) struct Logs {
     /// Print its stderr, and not its stdout
     #[arg(long)]
     stderr: bool,
+    /// Only the tasks that have failed
+    #[arg(long, conflicts_with = "follow")]
+    failed: bool,
+    /// Begin each line with its task's index
+    #[arg(long)]
+    tag: bool,
+    /// Only the last N lines that each task has written so far
+    #[arg(long, value_name = "N")]
+    tail: Option<usize>,
     /// Print an earlier attempt, if that ran on the same node
     #[arg(long, value_name = "N", conflicts_with = "follow")]
     attempt: Option<u32>,
@@ -49,8 +58,11 @@ impl Logs {
 
         let streams = if self.stderr { Streams::Stderr } else { Streams::Stdout };
         let mut printer = Printer::new(id, streams, Progress::hidden());
+        printer.tags_lines = self.tag;
+        printer.whole_lines = self.failed || self.tail.is_some();
+        printer.tail_lines = self.tail;
         if self.follow {
-            printer.whole_lines = only.is_none() && job.tasks.total() > 1;
+            printer.whole_lines = only.is_none() && (job.tasks.total() > 1 || job.array.is_some());
             client.set_patience(LONG_PATIENCE);
             let mut follower = Follower::new(id, only, printer, Progress::hidden());
             job = follower.follow(&mut client, None).await?;
@@ -58,7 +70,11 @@ impl Logs {
         } else {
             self.print_so_far(&mut client, id, &mut printer).await?;
         }
-        if !printer.has_printed() {
+        if self.failed && job.tasks.failed == 0 {
+            output::note(format_args!("no task of job {id} has failed"));
+        } else if self.failed && !self.stderr && !printer.has_printed() {
+            output::note("the failed tasks wrote nothing to stdout; add --stderr");
+        } else if !printer.has_printed() {
             output::note(why_no_output(&job));
         }
         Ok(())
@@ -70,7 +86,8 @@ impl Logs {
         job: JobId,
         printer: &mut Printer,
     ) -> anyhow::Result<()> {
-        let mut pages = TaskPages::new(job, self.target.task, &[]);
+        let states: &[State] = if self.failed { &[State::Failed] } else { &[] };
+        let mut pages = TaskPages::new(job, self.target.task, states);
         while pages.has_more() {
             for mut task in pages.fetch(client).await? {
                 if let Some(attempt) = self.attempt {

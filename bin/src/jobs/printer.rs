@@ -14,6 +14,7 @@ use rota_protocol::{Code, Failure};
 use tokio::time::Instant;
 
 use super::progress::Progress;
+use super::tail::start_of_last_lines;
 use crate::output;
 
 /// A line is held back until its end, but not past this size.
@@ -60,6 +61,8 @@ pub(super) struct TaskOutput {
 #[derive(Default)]
 struct Position {
     bytes_read: u64,
+    /// The start of the output has been passed over, for `--tail`.
+    is_past_head: bool,
     /// The end of what was read, which is not yet a whole line.
     unprinted: Vec<u8>,
 }
@@ -84,6 +87,8 @@ pub(super) struct Printer {
     pub(super) whole_lines: bool,
     /// Begin each line with its task's index.
     pub(super) tags_lines: bool,
+    /// Of what a task has written when it is first read, print only this many lines.
+    pub(super) tail_lines: Option<usize>,
     /// For each stream, whether the last task to end there left its line open.
     is_mid_line: [bool; 2],
     has_printed: bool,
@@ -97,6 +102,7 @@ impl Printer {
             progress,
             whole_lines: false,
             tags_lines: false,
+            tail_lines: None,
             is_mid_line: [false; 2],
             has_printed: false,
         }
@@ -162,6 +168,13 @@ impl Printer {
             Stream::Stderr => Some(task.stderr_bytes),
         };
         let give_up_at = Instant::now() + patience;
+        if let Some(lines) = self.tail_lines.filter(|_| !position.is_past_head) {
+            let read = async |offset| {
+                read_chunk(client, ReadLog { log, node: node.clone(), offset }, give_up_at).await
+            };
+            position.bytes_read = start_of_last_lines(lines, final_size, read).await?;
+            position.is_past_head = true;
+        }
         while final_size.is_none_or(|size| position.bytes_read < size) {
             let call = ReadLog { log, node: node.clone(), offset: position.bytes_read };
             let chunk = read_chunk(client, call, give_up_at).await?;

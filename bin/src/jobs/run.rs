@@ -30,7 +30,7 @@ pub(crate) struct Run {
     #[arg(long)]
     tag: bool,
     /// Give it a terminal, as for a shell
-    #[arg(long, conflicts_with_all = ["tag", "output", "array", "each_line", "gang"])]
+    #[arg(long, conflicts_with_all = ["tag", "output", "array", "each_line", "each_row", "gang"])]
     pty: bool,
     #[command(flatten)]
     job: JobArguments,
@@ -40,7 +40,7 @@ impl Run {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let (mut job, mut client) = self.job.prepare().await?;
         let indexes = job.validate()?;
-        let has_many_tasks = indexes.count() > 1;
+        let has_many_tasks = indexes.count() > 1 || job.spec.list_at_start.is_some();
         if !has_many_tasks {
             terminal::attach(&mut job.command, self.pty)?;
         }

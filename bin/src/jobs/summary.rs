@@ -3,18 +3,11 @@
 use std::fmt::Write;
 
 use rota_client::Client;
-use rota_model::JobId;
-use rota_model::view::{JobView, State, TaskView};
-use rota_protocol::agent::LogName;
-use rota_protocol::calls::ReadLog;
+use rota_model::report::FailureGroup;
+use rota_model::view::{JobView, Reason, State};
+use rota_protocol::calls::ListFailures;
 
-use super::tasks::TaskPages;
-use crate::output::{in_brackets, or_dash};
-
-const FAILURES_SHOWN: usize = 10;
-/// How much of the end of a failed task's stderr is shown.
-const TAIL_LINES: usize = 5;
-const TAIL_BYTES: u64 = 2048;
+use crate::output::{or_dash, plain_lines};
 
 /// One line on how a job ended.
 pub(super) fn describe_end(job: &JobView) -> String {
@@ -28,7 +21,7 @@ pub(super) fn describe_end(job: &JobView) -> String {
     }
 }
 
-/// The first failed tasks of an array, each with the end of its stderr.
+/// How many tasks of an array have failed, and why.
 pub(super) async fn describe_failures(
     client: &mut Client,
     job: &JobView,
@@ -39,33 +32,32 @@ pub(super) async fn describe_failures(
     if counts.cancelled > 0 {
         write!(summary, ", and {} were cancelled", counts.cancelled)?;
     }
-    let mut pages = TaskPages::new(id, None, &[State::Failed]);
-    for task in pages.fetch_at_least(client, FAILURES_SHOWN).await?.iter().take(FAILURES_SHOWN) {
-        let entry = in_brackets(task.entry.as_ref());
-        let detail = detail(task.message.as_deref(), task.exit_code);
-        write!(summary, "\n  task {}{entry}: {}, {detail}", task.index, or_dash(task.reason))?;
-        for line in stderr_tail(client, id, task).await {
-            write!(summary, "\n    | {line}")?;
+    // An older manager does not know the call, and the count must still be told.
+    let causes = client.call(ListFailures { job: id }).await.unwrap_or_default();
+    Ok(format!("{summary}\n{}", describe_causes(job, &causes)))
+}
+
+/// Each cause with its examples, and then what to do about them.
+pub(crate) fn describe_causes(job: &JobView, causes: &[FailureGroup]) -> String {
+    let id = job.id;
+    let mut lines: Vec<String> =
+        causes.iter().map(|cause| plain_lines(&cause.to_string())).collect();
+    lines.push(format!("See `rota tasks {id} --failed` and `rota logs {id} --failed --stderr`."));
+    if !job.state.is_finished() {
+        return lines.join("\n");
+    }
+    lines.push(format!("To run them again: `rota retry {id}`."));
+    for (reason, option) in
+        [(Reason::OutOfMemory, "--mem SIZE"), (Reason::TimeLimit, "--time DURATION")]
+    {
+        if causes.iter().any(|cause| cause.reason == Some(reason)) {
+            let only = if causes.len() > 1 { format!(" --reason {reason}") } else { String::new() };
+            lines.push(format!("With a higher limit: `rota retry {id}{only} {option}`."));
         }
     }
-    write!(summary, "\nSee `rota tasks {id} --failed`, or run them again with `rota retry {id}`.")?;
-    Ok(summary)
+    lines.join("\n")
 }
 
 fn detail(message: Option<&str>, exit_code: Option<i32>) -> String {
     message.map_or_else(|| format!("exit code {}", or_dash(exit_code)), str::to_owned)
-}
-
-/// Empty if the task's node cannot be asked.
-async fn stderr_tail(client: &mut Client, job: JobId, task: &TaskView) -> Vec<String> {
-    let Some(node) = task.node.clone() else { return Vec::new() };
-    if task.stderr_bytes == 0 {
-        return Vec::new();
-    }
-    let log =
-        LogName { job, task: task.index.into(), attempt: task.attempt, step: 0, stderr: true };
-    let offset = task.stderr_bytes.saturating_sub(TAIL_BYTES);
-    let tail = client.call(ReadLog { log, node, offset }).await.unwrap_or_default();
-    let mut lines: Vec<_> = String::from_utf8_lossy(&tail).lines().map(str::to_owned).collect();
-    lines.split_off(lines.len().saturating_sub(TAIL_LINES))
 }

@@ -4,16 +4,19 @@ use std::cell::RefCell;
 
 use rota_client::Client;
 use rota_model::efficiency::Efficiency;
+use rota_model::report::{HistoryEntry, JobReport, name_tasks};
 use rota_model::units::{Mib, Span};
 use rota_model::view::{Explanation, JobView, State, TaskCounts, TaskView};
 use rota_model::{JobId, Name, Resources};
-use rota_protocol::calls::ListJobs;
+use rota_protocol::calls::{DescribeJob, ListJobs};
+use rota_protocol::{Code, Failure};
 use rota_submit::Target;
 
 use super::top::{add_efficiency, efficiency_of};
-use crate::jobs::TaskPages;
+use crate::jobs::{Picker, TaskPages, describe_causes};
 use crate::output::{
-    self, Facts, Format, Listing, elapsed, in_brackets, local_time, or_dash, plain, table,
+    self, Facts, Format, Listing, command_line, elapsed, in_brackets, local_time, or_dash, plain,
+    table,
 };
 
 /// The rows in a table, unless `--limit` says otherwise.
@@ -31,15 +34,8 @@ pub(crate) struct Jobs {
     /// Only the latest N [default: 100 in a table, all in JSON]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Only this user's
-    #[arg(long)]
-    user: Option<Name>,
-    /// Only this pool's
-    #[arg(long)]
-    pool: Option<Name>,
-    /// Only those in these states
-    #[arg(long, value_delimiter = ',')]
-    state: Vec<State>,
+    #[command(flatten)]
+    picker: Picker,
     #[command(flatten)]
     listing: Listing,
 }
@@ -49,15 +45,19 @@ impl Jobs {
         let mut client = Client::from_env()?;
         let has_default_limit = self.limit.is_none() && !self.listing.format.json;
         let limit = self.limit.unwrap_or(if has_default_limit { JOB_ROWS } else { usize::MAX });
-        let states = if self.all || !self.state.is_empty() {
-            self.state
+        let Picker { user, name, state, pool } = self.picker;
+        let is_picking = user.is_some() || name.is_some() || pool.is_some() || !state.is_empty();
+        let states = if self.all || !state.is_empty() {
+            state
         } else {
             vec![State::Pending, State::Running]
         };
-        let query =
-            ListJobs { limit, states, user: self.user, pool: self.pool, ..ListJobs::default() };
+        let query = ListJobs { limit, states, user, name, pool, ..ListJobs::default() };
         let as_text = |jobs: &Vec<JobView>| {
             match jobs.len() {
+                0 if is_picking => {
+                    output::note("no job fits; those that have ended need --all or --state")
+                }
                 0 if self.all => output::note("there are no jobs; try `rota run -- echo hello`"),
                 0 => output::note("none is waiting or running; --all shows those that have ended"),
                 JOB_ROWS if has_default_limit => output::note(format_args!(
@@ -102,17 +102,50 @@ impl Job {
         // JSON has only the job, and does not wait for the sums.
         let efficiency = RefCell::new(None);
         let fetch = async || {
-            let job = client.job(id).await?;
+            let report = fetch_report(&mut client, id).await?;
             if !self.listing.format.json {
-                efficiency.replace(efficiency_of(&mut client, &job).await);
+                efficiency.replace(efficiency_of(&mut client, &report.job).await);
             }
-            Ok(job)
+            Ok(report)
         };
-        self.listing.show(fetch, |job| describe(job, efficiency.take())).await
+        self.listing.show(fetch, |report| describe(report, efficiency.take())).await
     }
 }
 
-fn describe(job: &JobView, efficiency: Option<Efficiency>) -> String {
+async fn fetch_report(client: &mut Client, id: JobId) -> Result<JobReport, Failure> {
+    match client.call(DescribeJob { job: id }).await {
+        // An older manager does not know the call.
+        Err(failure) if failure.code == Code::Invalid => {
+            Ok(JobReport { job: client.job(id).await?, ..JobReport::default() })
+        }
+        report => report,
+    }
+}
+
+fn describe(report: &JobReport, efficiency: Option<Efficiency>) -> String {
+    let mut sections = vec![describe_facts(report, efficiency)];
+    if let Some(causes) = report.causes.as_ref().filter(|causes| !causes.is_empty()) {
+        sections.push(describe_causes(&report.job, causes));
+    }
+    if let Some(history) = report.history.as_ref().filter(|history| !history.is_empty()) {
+        sections.push(table(["WHEN", "EVENT", "BY", "DETAIL"], history.iter().map(history_row)));
+    }
+    sections.join("\n\n")
+}
+
+fn history_row(entry: &HistoryEntry) -> [String; 4] {
+    let named = entry.tasks.len() as u64;
+    let tasks = name_tasks(&entry.tasks, named);
+    let detail = match named {
+        0 => entry.message.clone(),
+        _ if named == entry.count => format!("{tasks}: {}", entry.message),
+        _ => format!("{} times, first {tasks}: {}", entry.count, entry.message),
+    };
+    [local_time(entry.at), entry.event.to_string(), or_dash(entry.by.as_ref()), detail]
+}
+
+fn describe_facts(report: &JobReport, efficiency: Option<Efficiency>) -> String {
+    let job = &report.job;
     let request = Resources { amount: job.request.amount(), named: job.request.named.clone() };
     let time_limit = job.time_limit_s.map(|seconds| Span::secs(seconds.ceil() as u64));
     let mut facts = Facts::default();
@@ -120,11 +153,22 @@ fn describe(job: &JobView, efficiency: Option<Efficiency>) -> String {
     facts.add("name", &job.name);
     facts.add("user", &job.user);
     facts.add("pool", &job.pool);
+    facts.add_if_some("pipeline", job.pipeline.as_ref());
     facts.add("state", job.state);
     facts.add_if_some("reason", job.reason);
     facts.add_if_some("message", job.message.as_ref());
     facts.add_if_some("exit code", job.exit_code);
     facts.add("tasks", describe_counts(job.tasks));
+    if report.causes.is_none() && !job.failures.is_empty() {
+        let counts = job.failures.iter().map(|(reason, count)| format!("{count} {reason}"));
+        facts.add("failures", counts.collect::<Vec<_>>().join(", "));
+    }
+    if let Some(command) = &report.command {
+        facts.add("command", command_line(command));
+        facts.add_if_some("folder", report.folder.as_ref());
+        let kept = || format!("kept by its nodes; see `rota logs {}`", job.id);
+        facts.add("output", report.output.clone().unwrap_or_else(kept));
+    }
     facts.add("each needs", request);
     facts.add_if_some("time limit", time_limit);
     facts.add_if_some("deadline", job.deadline.map(local_time));

@@ -376,6 +376,11 @@ impl Agent {
                     self.gauge.forget(*process);
                 }
             }
+            Order::Retime(document) => {
+                if let Ok(retime) = document.read() {
+                    connection.snapshots.retime(&retime);
+                }
+            }
             Order::Signal(..) | Order::Input(_) => {}
         }
         connection.keeper.send(ToKeeper::Order(order));

@@ -40,6 +40,11 @@ impl Publisher {
         self.directory.do_send(ToDirectory::PublishJob(view, tasks));
     }
 
+    /// Says that a job is due for its `--list-at-start`. Its actor is given that once it is read.
+    pub fn ask_for_list(&self, job: JobId) {
+        self.jobs.do_send(ToJobs::ReadList(job));
+    }
+
     /// A job as it was last published.
     pub async fn published(&self, job: JobId) -> Result<Arc<JobView>, Failure> {
         request(&self.directory, |reply| ToDirectory::Job(job, reply)).await?

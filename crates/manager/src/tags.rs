@@ -7,4 +7,4 @@ pub(crate) const ABOUT: &str = "rota.about";
 /// On each job of a schedule's run: the schedule's id.
 pub(crate) const SCHEDULE: &str = "schedule";
 /// On each job of a pipeline: its name.
-pub(crate) const PIPELINE: &str = "pipeline";
+pub(crate) const PIPELINE: &str = rota_model::job::PIPELINE_TAG;

@@ -12,6 +12,12 @@ pub const ARGUMENT_BYTES: usize = 2 * MIB;
 pub const LIST_BYTES: usize = 48 * MIB;
 /// One line of a list. It travels in a variable, which Linux caps at 128 KiB.
 pub const ENTRY_BYTES: usize = 100 * 1024;
+/// Columns of an `--each-row` table.
+pub const TABLE_COLUMNS: usize = 1000;
+/// Entries in a job's history. Older ones are dropped.
+pub const HISTORY_ENTRIES: usize = 100;
+/// Tasks that never started, in a job of which only some tasks are retried.
+pub const UNSTARTED_AT_RETRY: u64 = 100_000;
 /// Tasks in one job.
 pub const ARRAY_TASKS: u32 = 100_000_000;
 /// Ranges in the `--array` of a new job. It is more than one argument of a command can hold.

@@ -120,6 +120,10 @@ pub struct JobView {
     pub finished_at: Option<Timestamp>,
     pub estimated_start: Option<Timestamp>,
     pub tasks: TaskCounts,
+    /// How many of its tasks have failed for each reason.
+    pub failures: BTreeMap<Reason, u64>,
+    /// The name of the pipeline that it is a step of.
+    pub pipeline: Option<Name>,
     /// The indexes of its tasks, as `--array` takes them, if it has several or is an array.
     pub array: Option<String>,
     /// Its tasks have the ids that follow its own, as `sbatch --array` arranges.
@@ -190,7 +194,7 @@ impl TaskCounts {
 #[serde(default)]
 pub struct TaskView {
     pub index: TaskIndex,
-    /// Its line of the list.
+    /// Its line of the list, or its row of the table.
     pub entry: Option<String>,
     pub state: State,
     /// For a pending task, why its last attempt ended.

@@ -9,7 +9,7 @@ use rota_model::live::NodeUse;
 use rota_model::node::NodeSpec;
 use rota_model::view::Reason;
 use rota_model::{
-    Amount, ByteString, Epoch, JobId, Name, ProcessId, Resources, TaskIndex, Timestamp,
+    Amount, ByteString, Epoch, GrantId, JobId, Name, ProcessId, Resources, TaskIndex, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -43,6 +43,23 @@ pub enum Order {
     Forget(Vec<ProcessId>),
     /// A change to the input of the process that writes this log.
     Input(Document<(LogName, InputChange)>),
+    /// Only for a keeper that offers [`Retime::OFFER`].
+    Retime(Document<Retime>),
+}
+
+/// A new time limit for the task that runs on a grant.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Retime {
+    pub grant: GrantId,
+    /// It counts from the task's start.
+    pub time_limit: Duration,
+    /// How long before that the warning is due, for those of its steps that have one.
+    pub warn_before: Option<Duration>,
+}
+
+impl Retime {
+    /// The label of a node whose keeper takes this order.
+    pub const OFFER: &str = "rota.retime";
 }
 
 /// What an agent sends to the manager.

@@ -85,7 +85,7 @@ impl Scheduler {
     }
 
     /// Makes the session's index afresh, or drops it if the session has few demands.
-    fn index_demands(&mut self, key: SessionKey) {
+    pub(crate) fn index_demands(&mut self, key: SessionKey) {
         let session = &mut self.sessions[key];
         let mut index = DemandIndex { kept_last: session.demands.len(), ..DemandIndex::default() };
         for &demand in &session.demands {

@@ -15,6 +15,7 @@
 
 mod admission;
 mod allotments;
+mod amending;
 mod asks;
 pub mod calendar;
 mod census;
@@ -50,6 +51,7 @@ mod tests;
 mod time_limits;
 mod transient;
 
+pub use amending::Retiming;
 pub use census::{Census, NodeLoad, Waiting};
 pub use decisions::{Decisions, Grant, Revocation};
 pub use fairness::entitlements;

@@ -9,7 +9,8 @@ use rota_model::job::{Command, Environment, JobSpec, Need, Output, Parent, Submi
 use rota_model::{Invalid, invalid};
 use rota_protocol::Failure;
 
-use crate::files::{directives, read_list, read_script};
+use crate::files::{directives, read_script};
+use crate::lists::ListFile;
 use crate::options::JobOptions;
 use crate::snapshot;
 use crate::target::{TargetList, whole_jobs};
@@ -30,7 +31,7 @@ pub struct Draft {
     job: Submission,
     parents: Vec<(Need, Vec<TargetList>)>,
     /// What is allowed and is probably a mistake. The caller shows these to the user.
-    pub cautions: Vec<&'static str>,
+    pub cautions: Vec<String>,
 }
 
 impl Draft {
@@ -83,7 +84,7 @@ impl Draft {
             Some(pattern) if pattern == "none" => Output::Discard,
             Some(pattern) => {
                 if runs_in_copy && Path::new(&pattern).is_relative() {
-                    cautions.push(OUTPUT_IN_COPY);
+                    cautions.push(OUTPUT_IN_COPY.to_owned());
                 }
                 Output::File(pattern.into())
             }
@@ -95,10 +96,13 @@ impl Draft {
         command.signals_main_only &= options.signal.is_none();
         command.env = with_variables(&command.env, &options.env)?;
 
-        let list = options.each_line.as_deref().map(read_list).transpose()?;
+        let list_file = ListFile::of(&options, runs_in_copy)?;
         let snapshot = options.send.as_deref().map(snapshot::pack).transpose()?.map(Into::into);
         let parents = options.take_parents();
-        let job = Submission { spec: options.apply_to(spec)?, command, list, snapshot };
+        let mut job = Submission { spec: options.apply_to(spec)?, command, list: None, snapshot };
+        if let Some(file) = list_file {
+            file.add_to(&mut job, &mut cautions)?;
+        }
         job.validate()?;
         Ok(Self { job, parents, cautions })
     }

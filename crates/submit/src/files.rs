@@ -1,10 +1,9 @@
-//! The files that a job's options name: its script, and its list.
+//! What a job runs: its script, and the options in that.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use rota_model::job::List;
 use rota_model::{Invalid, invalid, limits, text};
 
 use crate::input::read_input;
@@ -64,11 +63,4 @@ pub(crate) fn directives(script: &[u8], path: &Path) -> Result<JobOptions, Inval
         options = JobOptions::parse(words).map_err(|Invalid(cause)| on_line(&cause))?.over(options);
     }
     Ok(options)
-}
-
-/// Reads the entries of `--each-line`, less the blank lines.
-pub(crate) fn read_list(path: &Path) -> Result<List, Invalid> {
-    let lines = text::normalise(&read_input(path, limits::LIST_BYTES)?);
-    let entries = lines.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
-    Ok(List(entries.flat_map(|entry| entry.iter().chain(b"\n")).copied().collect()))
 }

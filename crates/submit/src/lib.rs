@@ -17,14 +17,17 @@
 //!
 //! Internal to Rota, with no stable API.
 
+mod changes;
 mod draft;
 mod files;
 mod input;
+mod lists;
 mod options;
 mod pipeline;
 mod snapshot;
 mod target;
 
+pub use changes::{RetryOptions, UpdateOptions};
 pub use draft::{Draft, Program};
 pub use input::{key_and_value, parse_time, read_input};
 pub use options::JobOptions;

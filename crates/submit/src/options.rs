@@ -52,6 +52,15 @@ pub struct JobOptions {
     /// One task for each line, given in ROTA_ENTRY and in place of {} (`-` is stdin)
     #[arg(long, value_name = "FILE")]
     pub(crate) each_line: Option<PathBuf>,
+    /// One task for each row of a table with a header; {column} in an argument is its cell
+    #[arg(long, value_name = "FILE")]
+    pub(crate) each_row: Option<PathBuf>,
+    /// Read that file on a node, once the jobs that this one waits for have ended
+    #[arg(long)]
+    pub(crate) list_at_start: bool,
+    /// As `list_at_start`, but only for a list that allows it.
+    #[arg(skip)]
+    pub(crate) prefers_list_at_start: bool,
     /// The most tasks that run at once
     #[arg(long, value_name = "N")]
     max_running: Option<u32>,
@@ -168,6 +177,11 @@ impl JobOptions {
         Some(option.get_action().clone())
     }
 
+    /// Has every list read when its job starts, unless it comes from a pipe or is sent with the job.
+    pub fn read_lists_at_start(&mut self) {
+        self.prefers_list_at_start = true;
+    }
+
     /// Merges two sources. A single value of these wins, and a list is added to that of `defaults`.
     pub fn over(self, defaults: Self) -> Self {
         Self {
@@ -183,6 +197,9 @@ impl JobOptions {
             grace: self.grace.or(defaults.grace),
             array: self.array.or(defaults.array),
             each_line: self.each_line.or(defaults.each_line),
+            each_row: self.each_row.or(defaults.each_row),
+            list_at_start: self.list_at_start || defaults.list_at_start,
+            prefers_list_at_start: self.prefers_list_at_start || defaults.prefers_list_at_start,
             max_running: self.max_running.or(defaults.max_running),
             gang: self.gang.or(defaults.gang),
             per_node: self.per_node.or(defaults.per_node),

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::ArgAction;
+use rota_model::job::Columns;
 use rota_model::pipeline::{Pipeline, PipelineJob};
 use rota_model::{Invalid, Timestamp, invalid, limits, text};
 use serde::Deserialize;
@@ -24,7 +25,7 @@ pub struct PipelineFile {
     pub deadline: Option<Timestamp>,
     pub key: Option<String>,
     /// What is allowed and is probably a mistake. The caller shows these to the user.
-    pub cautions: Vec<&'static str>,
+    pub cautions: Vec<String>,
 }
 
 impl PipelineFile {
@@ -88,8 +89,17 @@ impl PipelineFile {
         options.hold &= !is_turned_off("hold");
         options.no_requeue &= !is_turned_off("no-requeue");
         options.wait_for_node &= !is_turned_off("wait-for-node");
+        // At the top of the file, it is for those jobs that have a list.
+        let has_a_list = options.each_line.is_some() || options.each_row.is_some();
+        options.list_at_start &= has_a_list || keys.contains_key("list-at-start");
+        if is_turned_off("list-at-start") {
+            options.list_at_start = false;
+            options.prefers_list_at_start = false;
+        }
 
-        let has_braces_in_shell = matches!(&command, Some(Words::One(line)) if line.contains("{}"));
+        if let Some(Words::One(line)) = &command {
+            check_line_of_shell(line, &options)?;
+        }
         let program = program(command, script)?;
         if let Some(key) = WHOLE_PIPELINE_KEYS.into_iter().find(|&key| keys.contains_key(key)) {
             return Err(invalid!(
@@ -99,11 +109,6 @@ impl PipelineFile {
         let mut draft = Draft::build(program, options, self.pipeline.snapshot.is_some())?;
         self.cautions.append(&mut draft.cautions);
         let job = draft.into_pipeline_job()?;
-        if has_braces_in_shell && job.list.is_some() {
-            return Err(invalid!(
-                "the shell would run whatever {{}} stands for; write \"$ROTA_ENTRY\", or make `command` a list of words"
-            ));
-        }
         self.pipeline.jobs.push(PipelineJob { job, after, after_any, after_fail, after_each });
         Ok(())
     }
@@ -132,6 +137,22 @@ impl Words {
 
     fn into_arguments(self) -> Vec<OsString> {
         self.into_list().into_iter().map(OsString::from).collect()
+    }
+}
+
+/// An entry or a cell that was put into a line of shell would be run as code.
+fn check_line_of_shell(line: &str, options: &JobOptions) -> Result<(), Invalid> {
+    if options.each_line.is_some() && line.contains("{}") {
+        return Err(invalid!(
+            "the shell would run whatever {{}} stands for; write \"$ROTA_ENTRY\", or make `command` a list of words"
+        ));
+    }
+    match Columns::first_placeholder(line).filter(|_| options.each_row.is_some()) {
+        Some(name) => Err(invalid!(
+            "the shell would run whatever {{{name}}} stands for; write \"${}\", or make `command` a list of words",
+            Columns::variable_for(name)
+        )),
+        None => Ok(()),
     }
 }
 

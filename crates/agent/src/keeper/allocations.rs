@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nix::unistd::Pid;
 use rota_model::{GrantId, ProcessId};
-use rota_protocol::agent::{Held, InputChange, Launch, LogName, Order, StopCause};
+use rota_protocol::agent::{Held, InputChange, Launch, LogName, Order, Retime, StopCause};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -122,6 +122,10 @@ impl Allocations {
                 Ok((log, change)) => self.change_input(log, change),
                 Err(failure) => tracing::error!(%failure, "cannot read a change of input"),
             },
+            Order::Retime(retime) => match retime.read() {
+                Ok(retime) => self.retime(&retime),
+                Err(failure) => tracing::error!(%failure, "cannot read a new time limit"),
+            },
             Order::Forget(steps) => {
                 for id in steps {
                     self.forget(id);
@@ -160,6 +164,18 @@ impl Allocations {
             self.update(id, Step::preempt_with_warning);
         } else {
             self.update(id, |step, host| step.stop(cause, host));
+        }
+    }
+
+    fn retime(&mut self, order: &Retime) {
+        let Some(allocation) = self.all.get(&order.grant) else { return };
+        let Some(task) = allocation.steps.get(&0) else { return };
+        let end = task.end_after(order.time_limit);
+        if task.is_due_at(end) {
+            return;
+        }
+        for step in Vec::from_iter(allocation.steps.keys().copied()) {
+            self.update(ProcessId { grant: order.grant, step }, |step, _| step.retime(end, order));
         }
     }
 

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 
 use rota_model::Name;
 use rota_model::node::{IMAGE_OFFER, OFFERED, SCRATCH_OFFER};
+use rota_protocol::agent::Retime;
 
 use crate::keeper_link::{Greeting, MEASURE_OFFER};
 
 /// What needs nothing of the node but this keeper.
-const ALWAYS: &[&str] = &[MEASURE_OFFER, SCRATCH_OFFER];
+const ALWAYS: &[&str] = &[MEASURE_OFFER, Retime::OFFER, SCRATCH_OFFER];
 
 pub(super) fn labels(node: &Greeting) -> BTreeMap<Name, Name> {
     let always = ALWAYS.iter().map(|&label| (label, OFFERED));

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use rota_model::ProcessId;
-use rota_protocol::agent::{BlobId, FromAgent, Launch};
+use rota_protocol::agent::{BlobId, FromAgent, Launch, Retime};
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -70,6 +71,17 @@ impl Snapshots {
     /// Takes the manager's answer to a fetch.
     pub(crate) fn receive(&self, chunk: Option<Bytes>) {
         self.chunks.send(chunk);
+    }
+
+    /// Gives a task's new time limit to its launch, if that waits here and the keeper knows nothing of it.
+    pub(crate) fn retime(&mut self, order: &Retime) {
+        let Some(launch) = self.waiting.get_mut(&ProcessId { grant: order.grant, step: 0 }) else {
+            return;
+        };
+        launch.time_limit = Some(order.time_limit);
+        if let (Some((_, delay)), Some(before)) = (&mut launch.warning, order.warn_before) {
+            *delay = order.time_limit.checked_sub(before).unwrap_or(Duration::MAX);
+        }
     }
 
     /// Takes back a launch that is stopped while it waits. It comes without its command, so that the

@@ -29,10 +29,10 @@ impl BatchJob {
                 }
                 _ => self.cancel_all(world, effects),
             },
-            Action::Hold => self.job.progress.held = true,
+            Action::Hold => self.job.set_held(true, world.wall),
             Action::Release => {
                 if self.job.progress.held {
-                    self.job.progress.held = false;
+                    self.job.set_held(false, world.wall);
                     effects.push(Effect::Scheduler(SessionUpdate::Unblocked));
                 }
             }
@@ -42,6 +42,7 @@ impl BatchJob {
                     let id = self.job.id;
                     return Err(failure!(Refused, "job {id} was submitted with --no-requeue"));
                 }
+                self.job.note_requeue(task, world.wall);
                 for unit in units {
                     self.stop(world, unit, StopCause::Preempted, effects);
                 }

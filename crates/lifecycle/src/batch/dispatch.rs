@@ -184,14 +184,15 @@ impl BatchJob {
         let mut gang = rendezvous.map(|at| GangVariables::new(&attempt.allocation, at));
         for rank in 0..attempt.ranks_started {
             let is_a_task = rank == 0 || !spec.leader_only;
+            let mut invocation = payload.invocation(unit);
+            if let Some(gang) = gang.as_mut().filter(|_| is_a_task) {
+                invocation.variables.extend(gang.for_next_rank());
+            }
             let program = Program {
                 index: self.job.index_at(if is_a_task { unit + rank } else { unit }),
-                command: is_a_task.then(|| payload.command.clone()),
-                entry: payload.entry(unit),
-                variables: match &mut gang {
-                    Some(gang) if is_a_task => gang.for_next_rank(),
-                    _ => Vec::new(),
-                },
+                command: is_a_task.then_some(invocation.command),
+                entry: invocation.entry,
+                variables: invocation.variables,
                 time_limit: spec.shape.time_limit,
                 warning: Warning::for_process(spec, false, Duration::ZERO),
                 sole_task: self.job.record.tasks.count() == 1,

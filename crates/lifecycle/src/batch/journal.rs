@@ -36,6 +36,10 @@ pub(super) struct Commit {
     pub(super) requeue: Vec<u32>,
     /// Attempts that may then be launched, by the grant of their first rank.
     pub(super) launch: Vec<GrantId>,
+    /// It stores a new time limit, of which keepers may then be told.
+    pub(super) has_time_limit: bool,
+    /// It stores the job's list, whose tasks may then start.
+    pub(super) has_list: bool,
     pub(super) answers: Vec<Answer>,
 }
 
@@ -65,6 +69,19 @@ impl Journal {
 
     pub(super) fn store(&mut self, job: JobId, task: &TaskRecord) {
         self.next_commit().writes.push(Write::Task(job, task.clone()));
+    }
+
+    pub(super) fn store_record(&mut self, write: Write) {
+        self.next_commit().writes.push(write);
+    }
+
+    pub(super) fn then_send_time_limits(&mut self) {
+        self.next_commit().has_time_limit = true;
+    }
+
+    pub(super) fn then_use_list(&mut self) {
+        self.next_commit().has_list = true;
+        self.hurry();
     }
 
     pub(super) fn then_show(&mut self, task: TaskStatus) {

@@ -120,6 +120,10 @@ impl BatchJob {
                     Err(refusal) => effects.push(Effect::Answer(reply.with(Err(refusal)))),
                 }
             }
+            Message::Request(Request::Amend(amendment, reply)) => {
+                self.amend(world, *amendment, reply, effects);
+            }
+            Message::Listed(read) => self.listed(world, read),
             Message::Request(Request::Step(task, request)) => {
                 self.serve_step(world, task, request, effects);
             }
@@ -149,6 +153,7 @@ impl BatchJob {
             }
             Notice::Withdrawn => self.demand.withdrawals = self.demand.withdrawals.strict_sub(1),
             Notice::MemoryRefused { memory_mib, cause } => self.memory_refused(memory_mib, &cause),
+            Notice::Retimed(outcome) => self.retimed(world, outcome, effects),
             Notice::Rejected(..)
             | Notice::Retained(_)
             | Notice::Located { .. }
@@ -163,6 +168,7 @@ impl BatchJob {
                 self.end_if_done(world, effects);
             }
             if !self.job.has_ended() {
+                self.ask_for_list_if_due(effects);
                 self.dispatch(world, effects);
                 self.adjust_demand(effects);
             }

@@ -11,10 +11,12 @@
 //! | `avoidance.rs` | Which nodes it keeps away from |
 //! | `dispatch.rs`, `gang.rs` | From a grant to a launch |
 //! | `results.rs` | From an exit to a task's result, and to the job's |
-//! | `control.rs`, `steps.rs` | What its owner can do |
+//! | `listing.rs` | How it learns its tasks, with `--list-at-start` |
+//! | `control.rs`, `amending.rs`, `steps.rs` | What its owner can do |
 //! | `recovery.rs` | After a restart |
 //! | `journal.rs`, `storing.rs` | What is stored before what |
 
+mod amending;
 mod attempt;
 mod avoidance;
 mod conditions;
@@ -23,6 +25,7 @@ mod demand;
 mod dispatch;
 mod gang;
 mod journal;
+mod listing;
 mod machine;
 mod recovery;
 mod results;

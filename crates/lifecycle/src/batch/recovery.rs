@@ -1,6 +1,7 @@
 //! After a restart: adopting the processes that nodes report, and deciding about the rest.
 
 use rota_model::Name;
+use rota_model::report::HistoryEvent;
 use rota_model::view::{Reason, State};
 use rota_protocol::agent::{Exit, Held, StopCause};
 
@@ -85,7 +86,10 @@ impl BatchJob {
         let records = self.units.take(unit).expect("the unit is unknown").records;
         let is_cancelled = self.job.progress.cancelling || records[0].cancelling;
         let phase = Phase::PartlyFound { stop: is_cancelled.then_some(StopCause::Cancelled) };
-        let resources = self.resources(records[0].raised_memory_mib);
+        let mut resources = self.resources(records[0].raised_memory_mib);
+        if let Some(amount) = &records[0].running_with {
+            resources.amount = **amount;
+        }
         let allocation = Allocation::new(held.tag.attempt, resources);
         let attempt = Attempt::new(phase, allocation, held.started_at);
         self.units.put(unit, Unit { state: UnitState::Active(Box::new(attempt)), records });
@@ -101,13 +105,18 @@ impl BatchJob {
     ) {
         let placement = placement_of(held, node, self.next_adopted_ask);
         self.next_adopted_ask -= 1;
+        let attempt = self.units.attempt(unit).expect("the attempt has begun");
+        let mut request = self.request(None);
+        request.shape.resources = attempt.allocation.resources.clone();
         let adopted = Adopted {
-            request: self.request(self.units.raised_memory_mib(unit)),
+            request,
             placement: placement.clone(),
             since: world.now.before(held.running_for),
         };
         effects.push(Effect::Scheduler(SessionUpdate::Adopt(Box::new(adopted))));
         self.add_grant(unit, held.tag.member, placement);
+        // The last manager may have stored a new limit, and crashed before it told the keeper.
+        self.send_time_limit(unit, held.tag.member, effects);
     }
 
     /// Decides about every unit that no node has reported, or not whole.
@@ -117,7 +126,7 @@ impl BatchJob {
             if self.units.attempt(unit).is_some() {
                 self.give_up_partial_gang(world, unit, effects);
             } else {
-                self.resolve_unknown(unit, losses, any_work_was_lost);
+                self.resolve_unknown(world, unit, losses, any_work_was_lost);
             }
             self.journal.hurry();
         }
@@ -135,13 +144,20 @@ impl BatchJob {
     }
 
     /// A unit that no node has either never started, or was lost with a node.
-    fn resolve_unknown(&mut self, unit: u32, losses: &Losses, any_work_was_lost: bool) {
+    fn resolve_unknown(
+        &mut self,
+        world: &World,
+        unit: u32,
+        losses: &Losses,
+        any_work_was_lost: bool,
+    ) {
         let mut records = self.units.take(unit).expect("the unit is unknown").records;
         let launch_was_stored = records[0].status.state == State::Running;
         // Only a `--no-requeue` launch is stored. Any other may have been made on any node.
         let may_have_run = any_work_was_lost && !self.job.record.spec.no_requeue;
         let is_cancelled = records[0].cancelling;
-        if !launch_was_stored && !may_have_run && !is_cancelled {
+        let size_was_stored = records[0].running_with.take().is_some();
+        if !launch_was_stored && !may_have_run && !is_cancelled && !size_was_stored {
             return self.units.put(unit, Unit { state: UnitState::Ready, records });
         }
 
@@ -164,13 +180,19 @@ impl BatchJob {
                 status.reason = Some(Reason::NodeLost);
             } else if launch_was_stored {
                 status.state = State::Pending;
-            } else {
+            } else if may_have_run {
                 status.reason = Some(Reason::NodeLost);
             }
             record.cancelling = false;
         }
         if stored_launch_was_lost && !is_cancelled {
             self.job.note_failure(unit, Some(Reason::NodeLost), None, Some(NODE_LOST));
+        }
+        if may_have_run && !is_cancelled {
+            let message = "not found after a restart, and queued again".to_owned();
+            let index = self.job.index_at(unit);
+            let past = self.job.progress.past_mut();
+            past.note_of_task(world.wall, HistoryEvent::NodeLost, index, message);
         }
         self.store_results(unit, records);
     }

@@ -125,6 +125,9 @@ impl BatchJob {
                 record.raised_memory_mib = raised.or(record.raised_memory_mib);
             }
         }
+        if !matches!(verdict, Verdict::End(_)) {
+            self.job.progress.past_mut().note_restart(world.wall, &records[0].status);
+        }
         self.learn_from(world, &records[0].status, effects);
         self.store_results(unit, records);
     }
@@ -133,7 +136,7 @@ impl BatchJob {
     pub(super) fn store_results(&mut self, unit: u32, mut records: Vec<TaskRecord>) {
         for (record, position) in records.iter_mut().zip(unit..) {
             record.status.index = self.job.index_at(position);
-            self.job.progress.count(record.status.state);
+            self.job.progress.count(&record.status);
             self.journal.store(self.job.id, record);
             self.journal.then_show(record.status.clone());
         }
@@ -167,6 +170,7 @@ impl BatchJob {
                 gate.note_end(&self.job.record, &mut self.job.progress);
             }
             self.job.end(&self.parents, world.wall);
+            self.abandon_retiming();
             self.demand = Demand::default();
             self.deadline_check = None;
             self.time_check = None;

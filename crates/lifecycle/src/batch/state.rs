@@ -10,7 +10,8 @@ use super::avoidance::Avoidance;
 use super::journal::Journal;
 use super::units::Units;
 use crate::broker::Placement;
-use crate::job::{Job, LiveJob, Parents, Payload};
+use crate::job::{Amendment, Job, LiveJob, Parents, Payload};
+use crate::reply::Outcome;
 
 /// The state machine of a batch job. It asks for grants, launches a unit on each set of them, and
 /// stores what comes of that. See [`crate::Machine`] for how to drive it.
@@ -25,6 +26,9 @@ pub struct BatchJob {
     pub(super) deadline_check: Option<Moment>,
     /// When a wait for the clock ends.
     pub(super) time_check: Option<Moment>,
+    /// An amendment about whose time limit the scheduler has been asked, and who waits for it.
+    pub(super) retiming: Option<Box<(Amendment, Outcome<()>)>>,
+    pub(super) list_stage: ListStage,
     /// Set by its first failure.
     pub(super) avoidance: Option<Box<Avoidance>>,
     /// The ask id for the next grant that it adopts. These count down, and the scheduler's count up.
@@ -42,6 +46,14 @@ pub(super) struct Demand {
     pub(super) raised_memory_mib: Option<u64>,
     /// Withdrawals that the scheduler has not confirmed. A grant that comes meanwhile is not wanted.
     pub(super) withdrawals: u32,
+}
+
+/// What is under way for its `--list-at-start`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ListStage {
+    Idle,
+    Reading,
+    Storing,
 }
 
 /// Whether the job has what it needs to launch.
@@ -65,6 +77,8 @@ impl BatchJob {
             payload: PayloadState::Unread,
             deadline_check: None,
             time_check: None,
+            retiming: None,
+            list_stage: ListStage::Idle,
             avoidance: None,
             next_adopted_ask: AskId::MAX,
         }
@@ -91,6 +105,7 @@ impl BatchJob {
             self.job.record.spec.max_running.is_some() && !self.units.unaccounted().is_empty();
         self.job.blocked_by(&self.parents).is_none()
             && !self.job.progress.cancelling
+            && self.list_stage != ListStage::Storing
             && !may_pass_max_running
     }
 
@@ -98,7 +113,7 @@ impl BatchJob {
     pub(super) fn resources(&self, raised_memory_mib: Option<u64>) -> Resources {
         let mut resources = self.job.record.spec.shape.resources.clone();
         if let Some(memory_mib) = raised_memory_mib {
-            resources.amount.memory_mib = memory_mib;
+            resources.amount.memory_mib = resources.amount.memory_mib.max(memory_mib);
         }
         resources
     }

@@ -54,6 +54,12 @@ impl BatchJob {
                 self.launch(unit, effects);
             }
         }
+        if commit.has_time_limit {
+            self.send_time_limits(effects);
+        }
+        if commit.has_list {
+            self.list_stored(effects);
+        }
         effects.extend(commit.answers.into_iter().map(Effect::Answer));
     }
 }

@@ -8,11 +8,12 @@ use rota_model::ask::{AskBatch, AskId, RevokeReason};
 use rota_model::config::Config;
 use rota_model::job::JobSpec;
 use rota_model::view::JobKind;
-use rota_model::{Epoch, GrantId, Invalid, JobId, Moment, Name};
+use rota_model::{Epoch, GrantId, Invalid, JobId, Moment, Name, invalid};
+use rota_protocol::agent::Retime;
 use rota_protocol::handshake::Caller;
-use rota_protocol::{Code, Failure};
+use rota_protocol::{Code, Failure, failure};
 use rota_scheduler::calendar::{Survey, SurveyRequest};
-use rota_scheduler::{Adoption, Decisions, Grant, NodeKey, Scheduler, SessionKey};
+use rota_scheduler::{Adoption, Decisions, Grant, NodeKey, Retiming, Scheduler, SessionKey};
 
 use super::messages::{Adopted, Located, NodeUpdate, Notice, Placement, SessionUpdate};
 
@@ -255,6 +256,13 @@ impl Broker {
                 self.notices.push((job, Notice::Withdrawn));
             }
             SessionUpdate::Unblocked => self.scheduler.restart_wait(now, session),
+            SessionUpdate::Amend(spec) => self.scheduler.amend_session(now, session, *spec),
+            SessionUpdate::Retime(retiming) => {
+                let outcome = self.retime(now, session, retiming).map_err(|cause| {
+                    failure!(Refused, "job {job} cannot have that time limit: {cause}")
+                });
+                self.notices.push((job, Notice::Retimed(outcome)));
+            }
             SessionUpdate::Release(asks) => {
                 for ask in asks {
                     self.scheduler.release(now, session, ask);
@@ -287,6 +295,21 @@ impl Broker {
                 }
             }
         }
+    }
+
+    fn retime(
+        &mut self,
+        now: Moment,
+        session: SessionKey,
+        retiming: Retiming,
+    ) -> Result<(), Invalid> {
+        if let Some(node) = self.scheduler.node_without_label(session, Retime::OFFER) {
+            return Err(invalid!(
+                "an older release runs its task on node {node}, and cannot change a limit; hold \
+                 and requeue the job, and then update it"
+            ));
+        }
+        self.scheduler.retime(now, session, retiming)
     }
 
     fn take_asks(&mut self, session: SessionKey, mut batch: AskBatch) -> Result<(), Invalid> {

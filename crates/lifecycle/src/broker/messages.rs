@@ -10,7 +10,7 @@ use rota_model::view::JobKind;
 use rota_model::{GrantId, Moment, Name};
 use rota_protocol::Failure;
 use rota_protocol::handshake::Caller;
-use rota_scheduler::{GpuSet, Request, SessionSpec};
+use rota_scheduler::{GpuSet, Request, Retiming, SessionSpec};
 
 /// A grant, as its session sees it.
 #[derive(Clone, Debug)]
@@ -39,6 +39,10 @@ pub enum SessionUpdate {
     Withdraw,
     /// It was held, or waited for its parents, until now. Its wait for resources starts here.
     Unblocked,
+    /// Its priority, its `max_running` or its pool has changed. With a new pool, its grants are void.
+    Amend(Box<SessionSpec>),
+    /// Gives all of a batch job's grants a new time limit. [`Notice::Retimed`] answers.
+    Retime(Retiming),
     Release(Vec<AskId>),
     Adopt(Box<Adopted>),
     /// Drops all that it waits for, and all grants but these. [`Notice::Retained`] answers.
@@ -74,6 +78,8 @@ pub enum Notice {
         memory_mib: u64,
         cause: String,
     },
+    /// To a batch job: whether its grants have their new time limit.
+    Retimed(Result<(), Failure>),
     /// To a framework: these asks were not taken.
     Rejected(Vec<AskId>, Failure),
     /// To a framework: the grants that still stand.

@@ -58,6 +58,7 @@ impl Machine for Framework {
             Input::Message(Message::Exited(process, exit)) => self.exited(process, exit, effects),
             // It has no tasks to show a message on, and its node logs the wait.
             Input::Message(Message::Waiting(..)) => {}
+            Input::Message(Message::Listed(_)) => unreachable!("it asks for no list"),
             // It has no parents. What was not found is revoked when the client attaches.
             Input::Message(
                 Message::ParentEnded(..) | Message::ParentNews(_) | Message::Recovered(_),
@@ -117,7 +118,7 @@ impl Framework {
                 self.stop(State::Cancelled, Some("it was cancelled"), effects);
                 return self.answer_once_stored(reply.with(Ok(())), effects);
             }
-            Request::Control { reply, .. } => reply.with(Err(failure!(
+            Request::Control { reply, .. } | Request::Amend(_, reply) => reply.with(Err(failure!(
                 Refused,
                 "a framework's session can only be cancelled, and as a whole"
             ))),
@@ -156,7 +157,9 @@ impl Framework {
             }
             // It withdraws only as it ends, and then has no use for the grants that crossed.
             Notice::Withdrawn => {}
-            Notice::MemoryRefused { .. } => unreachable!("only a batch job raises its memory"),
+            Notice::MemoryRefused { .. } | Notice::Retimed(_) => {
+                unreachable!("only a batch job is told {notice:?}")
+            }
         }
     }
 

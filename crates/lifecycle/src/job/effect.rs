@@ -21,6 +21,8 @@ pub enum Effect {
     Publish(Box<JobView>, Vec<TaskView>),
     /// Give `Input::PayloadRead`.
     ReadPayload,
+    /// Have a node read the job's list, and give `Message::Listed`.
+    ReadList,
     /// Ask the node for a free port, and give `Input::PortFound` with the same grant.
     FindPort(Name, GrantId),
     /// The job has its first grant, after waiting this long.

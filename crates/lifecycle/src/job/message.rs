@@ -9,6 +9,8 @@ use rota_protocol::agent::{Exit, Held};
 use rota_protocol::calls::Action;
 use rota_protocol::{Document, failure};
 
+use super::amendment::Amendment;
+use super::listing::Listing;
 use super::news::ParentNews;
 use crate::recovery::Losses;
 use crate::reply::{Answer, Outcome, Reply};
@@ -17,6 +19,8 @@ use crate::reply::{Answer, Outcome, Reply};
 pub enum Message {
     Request(Request),
     ParentEnded(JobId, State),
+    /// Its `--list-at-start`, or why that could not be read.
+    Listed(Result<Box<Listing>, String>),
     ParentNews(Box<ParentNews>),
     /// One of its processes is gone, with all that it started.
     Exited(ProcessId, Box<Exit>),
@@ -30,6 +34,8 @@ pub enum Message {
 pub enum Request {
     /// What the job's owner does to it, or to one task. It is answered once that is stored.
     Control { task: Option<TaskIndex>, action: Action, reply: Outcome<()> },
+    /// `rota update`. It is answered once that is stored.
+    Amend(Box<Amendment>, Outcome<()>),
     /// About a running task. The answer is `None` if it is not running, or has no such step or rank.
     Step(TaskIndex, StepRequest),
     /// A node holds a process that the manager does not know. The answer is whether the job adopts it.
@@ -52,7 +58,7 @@ impl Request {
         match self {
             // A cancel may be repeated, or lose a race with the job's own end.
             Self::Control { action: Action::Cancel, reply, .. } => reply.with(Ok(())),
-            Self::Control { reply, .. } => {
+            Self::Control { reply, .. } | Self::Amend(_, reply) => {
                 reply.with(Err(failure!(Refused, "job {job} has already ended")))
             }
             Self::Step(_, request) => request.answer_not_running(),

@@ -1,7 +1,8 @@
 //! A job as a whole, wherever its tasks run.
 
+use rota_model::job::PIPELINE_TAG;
 use rota_model::view::{JobKind, JobView, Reason, State, TaskCounts};
-use rota_model::{JobId, TaskIndex, Timestamp};
+use rota_model::{JobId, Name, TaskIndex, Timestamp};
 use rota_protocol::calls::Action;
 use rota_protocol::{Failure, failure};
 use rota_scheduler::SessionSpec;
@@ -44,6 +45,9 @@ impl Job {
         action: Action,
     ) -> Result<Option<u32>, Failure> {
         let Some(index) = task else { return Ok(None) };
+        if self.lacks_its_list() {
+            return Err(failure!(Refused, "job {} has no tasks until its list is read", self.id));
+        }
         let Some(position) = self.record.tasks.position_of(index) else {
             return Err(failure!(NotFound, "job {} has no task {index}", self.id));
         };
@@ -96,7 +100,7 @@ impl Job {
     pub fn blocked_by(&self, parents: &Parents) -> Option<Reason> {
         if self.progress.held {
             Some(Reason::Held)
-        } else if !parents.are_met() {
+        } else if !parents.are_met() || self.lacks_its_list() {
             Some(Reason::Dependency)
         } else {
             None
@@ -128,6 +132,12 @@ impl Job {
             started_at: progress.started_at,
             finished_at: progress.finished_at,
             tasks,
+            failures: progress
+                .past
+                .as_ref()
+                .map(|past| past.failures_by_reason())
+                .unwrap_or_default(),
+            pipeline: spec.tags.get(PIPELINE_TAG).map(Name::from),
             array: self.record.is_array.then(|| self.record.tasks.to_string()),
             has_task_ids: spec.has_task_ids,
             request: spec.shape.resources.clone().into(),
@@ -151,8 +161,12 @@ impl Job {
 
     /// The update that opens its session at the scheduler.
     pub(crate) fn opening(&self, world: &World) -> SessionUpdate {
+        SessionUpdate::Open(self.record.kind, Box::new(self.session_spec(world)))
+    }
+
+    pub(crate) fn session_spec(&self, world: &World) -> SessionSpec {
         let spec = &self.record.spec;
-        let session = SessionSpec {
+        SessionSpec {
             job: self.id,
             user: self.record.user.clone(),
             pool: spec.pool.clone().unwrap_or_default(),
@@ -164,7 +178,6 @@ impl Job {
             reservation: spec.reservation,
             group: spec.reservation_group,
             grace: spec.grace,
-        };
-        SessionUpdate::Open(self.record.kind, Box::new(session))
+        }
     }
 }

@@ -127,7 +127,7 @@ impl Node {
         }
         for (process, job) in joining.adopted.into_iter().flatten() {
             let state = ProcessState::Running { launch: None, stop: None };
-            self.processes.insert(process, Process { job, state });
+            self.processes.insert(process, Process { job, state, retime: None });
         }
         self.link = Some(joining.link);
         self.expected_by = None;
@@ -150,6 +150,9 @@ impl Node {
                     Some(launch) => self.send_order(Order::Launch(launch.clone()), effects),
                     None => vanished.push(process),
                 }
+            }
+            if let Some(retime) = &known.retime {
+                self.send_retime(retime, effects);
             }
             if let Some(cause) = *stop {
                 self.send_order(Order::Stop(process, cause), effects);

@@ -20,6 +20,7 @@ pub enum ProcessOrder {
     Launch(Box<Launch>),
     Stop(ProcessId, StopCause),
     Signal(ProcessId, i32),
+    Retime(agent::Retime),
     /// Their exits are stored, and the keeper need not hold them any longer.
     Forget(Vec<ProcessId>),
 }

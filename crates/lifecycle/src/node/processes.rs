@@ -2,7 +2,7 @@
 
 use rota_model::{ProcessId, text};
 use rota_protocol::Document;
-use rota_protocol::agent::{Exit, Launch, Order, StopCause};
+use rota_protocol::agent::{Exit, Launch, Order, Retime, StopCause};
 
 use super::messages::{Effect, ProcessOrder};
 use super::state::{Node, Phase, Process, ProcessState};
@@ -25,7 +25,10 @@ impl Node {
                 let document = Document::new(&*launch);
                 self.send_order(Order::Launch(document.clone()), effects);
                 let state = ProcessState::Running { launch: Some(document), stop: None };
-                self.processes.insert(launch.tag.process, Process { job: launch.tag.job, state });
+                self.processes.insert(
+                    launch.tag.process,
+                    Process { job: launch.tag.job, state, retime: None },
+                );
             }
             ProcessOrder::Stop(process, cause) => {
                 let state = self.processes.get_mut(&process).map(|known| &mut known.state);
@@ -37,6 +40,13 @@ impl Node {
             ProcessOrder::Signal(process, signal) => {
                 self.send_order(Order::Signal(process, signal), effects);
             }
+            ProcessOrder::Retime(retime) => {
+                let task = ProcessId { grant: retime.grant, step: 0 };
+                if let Some(known) = self.processes.get_mut(&task) {
+                    known.retime = Some(Box::new(retime));
+                }
+                self.send_retime(&retime, effects);
+            }
             ProcessOrder::Forget(mut processes) => {
                 // The others were lost with the node. If they come back, they are stale.
                 processes.retain(|process| self.processes.contains_key(process));
@@ -45,6 +55,13 @@ impl Node {
                 }
                 self.send_order(Order::Forget(processes), effects);
             }
+        }
+    }
+
+    /// An older keeper would drop its connection at an order that it cannot read.
+    pub(super) fn send_retime(&self, retime: &Retime, effects: &mut Vec<Effect>) {
+        if self.record.spec.labels.contains_key(Retime::OFFER) {
+            self.send_order(Order::Retime(Document::new(retime)), effects);
         }
     }
 

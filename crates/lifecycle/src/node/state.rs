@@ -100,6 +100,8 @@ pub(super) enum AfterCommit {
 pub(super) struct Process {
     pub(super) job: JobId,
     pub(super) state: ProcessState,
+    /// Its latest time limit, if that is not its launch's. It is sent again with the other orders.
+    pub(super) retime: Option<Box<agent::Retime>>,
 }
 
 /// How far a process has come, as the manager knows it.

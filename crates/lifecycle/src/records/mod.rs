@@ -2,12 +2,14 @@
 
 mod job;
 mod node;
+mod past;
 mod progress;
 mod task;
 mod write;
 
 pub use job::JobRecord;
 pub use node::{Evidence, NodeRecord};
+pub use past::Past;
 pub use progress::Progress;
 pub use task::{Origin, TaskRecord, TaskStatus};
 pub use write::Write;

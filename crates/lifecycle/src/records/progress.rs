@@ -5,6 +5,8 @@ use rota_model::{Epoch, JobId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::job::JobRecord;
+use super::past::Past;
+use super::task::TaskStatus;
 
 /// How far a job has come. It is committed together with the task records that it counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,17 +40,27 @@ pub struct Progress {
     /// expire before it does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unmet_parents: Vec<JobId>,
+    /// Unset until a task fails or runs again, or its owner changes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub past: Option<Box<Past>>,
 }
 
 impl Progress {
-    /// Counts a task that has come to this state.
-    pub fn count(&mut self, task: State) {
-        match task {
+    /// Counts a task that has come to its state.
+    pub fn count(&mut self, task: &TaskStatus) {
+        match task.state {
             State::Succeeded => self.succeeded += 1,
-            State::Failed => self.failed += 1,
+            State::Failed => {
+                self.failed += 1;
+                self.past_mut().count_failure(task);
+            }
             State::Cancelled => self.cancelled += 1,
             State::Pending | State::Running => {}
         }
+    }
+
+    pub fn past_mut(&mut self) -> &mut Past {
+        self.past.get_or_insert_default()
     }
 
     pub fn ended_tasks(&self) -> u64 {
@@ -69,7 +81,8 @@ impl Progress {
     }
 
     pub fn has_reached_max_fails(&self, job: &JobRecord) -> bool {
-        job.spec.max_fails.is_some_and(|most| self.failed >= u64::from(most))
+        let left_alone = self.past.as_ref().map_or(0, |past| past.failures_left_alone);
+        job.spec.max_fails.is_some_and(|most| self.failed >= left_alone + u64::from(most))
     }
 
     /// Ends the job. The tasks that have not ended count as cancelled.

@@ -1,7 +1,7 @@
 //! What is remembered of a task.
 
 use rota_model::view::{Reason, State, TaskView};
-use rota_model::{Epoch, JobId, Name, TaskIndex, Timestamp};
+use rota_model::{Amount, Epoch, JobId, Name, TaskIndex, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// One task's history. It is first stored when an attempt ends, or before a `--no-requeue` launch.
@@ -26,6 +26,9 @@ pub struct TaskRecord {
     /// What `--retry-mem` has raised its next attempt's memory to.
     #[serde(rename = "memory_mib", skip_serializing_if = "Option::is_none")]
     pub raised_memory_mib: Option<u64>,
+    /// What its running attempt was granted, if `rota update` has changed its job's size since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running_with: Option<Box<Amount>>,
     /// It was cancelled while it may have been running, and ends once that attempt is gone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cancelling: bool,
@@ -76,6 +79,7 @@ fn is_zero(count: &u8) -> bool {
 impl TaskRecord {
     /// Puts a new attempt in place of the latest, whose use joins that of the earlier ones.
     pub(crate) fn replace_status(&mut self, status: TaskStatus) {
+        self.running_with = None;
         let old = std::mem::replace(&mut self.status, status);
         let (Some(start), Some(end)) = (old.started_at, old.finished_at) else { return };
         let seconds = end.since(start).as_secs_f64();

@@ -2,6 +2,7 @@
 
 use rota_model::view::State;
 use rota_model::{JobId, Moment, Timestamp};
+use rota_protocol::agent::BlobId;
 
 use super::dependants::Links;
 use super::messages::{Effect, Input};
@@ -34,7 +35,12 @@ impl Machine for Registry {
                 let stored = self.keys.get(&key).copied().filter(|job| self.jobs.contains_key(job));
                 effects.push(Effect::Answer(reply.with(stored)));
             }
-            Input::Deliver(job, message) => self.deliver(job, message, effects),
+            Input::Deliver(job, message) => {
+                if let Message::Listed(Ok(listing)) = &message {
+                    self.hold_blob(job, listing.blob);
+                }
+                self.deliver(job, message, effects);
+            }
             Input::Recovered(losses) => {
                 for (&job, entry) in &self.jobs {
                     if matches!(entry.status, Status::Live { .. }) {
@@ -105,7 +111,9 @@ impl Registry {
     pub(super) fn enter(&mut self, mut job: Job, mut backlog: Backlog, effects: &mut Vec<Effect>) {
         let id = job.id;
         let key = job.record.key;
-        let blobs = job.record.blobs().collect();
+        // One that is retried keeps what it holds, which may include a list that came too late.
+        let earlier = self.jobs.remove(&id);
+        let blobs = earlier.map_or_else(|| job.record.blobs().collect(), |entry| entry.blobs);
         if job.has_ended() {
             let at = job.progress.finished_at.unwrap_or_default();
             let status = Status::Ended { state: job.progress.state, at };
@@ -124,6 +132,14 @@ impl Registry {
         effects.extend(to_follow.into_iter().map(|parent| Effect::FollowParent(id, parent)));
     }
 
+    /// Counts a blob that the job's session is about to store, so that it expires with the job.
+    fn hold_blob(&mut self, job: JobId, blob: BlobId) {
+        if let Some(entry) = self.jobs.get_mut(&job) {
+            self.blobs.acquire(blob);
+            entry.blobs = entry.blobs.iter().copied().chain([blob]).collect();
+        }
+    }
+
     pub(super) fn deliver(&mut self, job: JobId, message: Message, effects: &mut Vec<Effect>) {
         let status = self.jobs.get_mut(&job).map(|entry| &mut entry.status);
         match (status, message) {
@@ -139,6 +155,7 @@ impl Registry {
                 _,
                 Message::ParentEnded(..)
                 | Message::ParentNews(_)
+                | Message::Listed(_)
                 | Message::Exited(..)
                 | Message::Waiting(..)
                 | Message::Recovered(_),

@@ -6,10 +6,9 @@ use rota_model::job::Parent;
 use rota_model::view::State;
 use rota_model::{JobId, ReservationId, Timestamp};
 use rota_protocol::Failure;
-use rota_protocol::calls::Retry;
 
 use super::new_job::NewJob;
-use super::revival::Revival;
+use super::revival::{Retry, Revival};
 use crate::job::{Backlog, Job, LiveJob, Message};
 use crate::records::Write;
 use crate::recovery::Losses;
@@ -31,7 +30,7 @@ pub enum Input {
     /// A job's end has been stored.
     Ended(JobId, State, Timestamp),
     /// Runs an ended job again. The answer is how many of its tasks will run.
-    Retry(Retry, Outcome<u64>),
+    Retry(Box<Retry>, Outcome<u64>),
     /// Answers [`Effect::PrepareRevival`].
     RevivalPrepared(JobId, Result<Box<Revival>, Failure>),
     /// Answers [`Effect::Commit`].
@@ -60,7 +59,7 @@ pub enum Effect {
     /// No job needs this reservation, which was made for a deadline, any longer.
     EndReservation(ReservationId),
     /// Build a [`Revival`], and give [`Input::RevivalPrepared`].
-    PrepareRevival(Retry),
+    PrepareRevival(Box<Retry>),
     /// Delete the task records of these jobs, trying until that succeeds.
     DeleteTasks(Vec<JobId>),
     /// Store these deletions, trying until that succeeds.

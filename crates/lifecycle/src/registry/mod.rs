@@ -14,5 +14,5 @@ mod submission;
 pub use blobs::{CHUNK_BYTES, blob_id};
 pub use messages::{Effect, Input};
 pub use new_job::{NewJob, key_digest};
-pub use revival::Revival;
+pub use revival::{Retry, Revival};
 pub use state::Registry;

@@ -34,7 +34,7 @@ impl NewJob {
         let record = JobRecord::new(JobKind::Batch, owner, now, spec, tasks);
 
         let mut job = Self { record, command, blobs: Vec::new(), siblings: Vec::new() };
-        job.record.is_array |= list.is_some();
+        job.record.is_array |= list.is_some() || job.record.spec.list_at_start.is_some();
         job.record.env = Some(job.add_blob(env.0));
         job.record.script = script.map(|script| job.add_blob(script));
         job.record.list = list.map(|list| job.add_blob(list.0));

@@ -2,19 +2,23 @@
 
 use rota_model::JobId;
 use rota_model::view::State;
-use rota_protocol::calls::Retry;
 use rota_protocol::{Failure, failure};
 
 use super::messages::Effect;
-use super::revival::Revival;
+use super::revival::{Retry, Revival};
 use super::state::{Registry, Reviving, Status};
 use crate::job::Message;
 use crate::records::Write;
 use crate::reply::Outcome;
 
 impl Registry {
-    pub(super) fn retry(&mut self, retry: Retry, reply: Outcome<u64>, effects: &mut Vec<Effect>) {
-        let id = retry.job;
+    pub(super) fn retry(
+        &mut self,
+        retry: Box<Retry>,
+        reply: Outcome<u64>,
+        effects: &mut Vec<Effect>,
+    ) {
+        let id = retry.call.job;
         let refusal = match self.jobs.get_mut(&id).map(|entry| &mut entry.status) {
             None => failure!(NotFound, "there is no job {id}; see `rota jobs --all`"),
             Some(Status::Reviving(reviving)) if reviving.reply.is_none() => {
@@ -45,11 +49,10 @@ impl Registry {
     ) {
         let checked = prepared.and_then(|revival| {
             self.check_parents(id, &revival)?;
-            Ok(revival)
+            revival.finish()
         });
         match checked {
-            Ok(revival) => {
-                let (job, backlog, writes) = revival.finish();
+            Ok((job, backlog, writes)) => {
                 self.reviving_mut(id).revived = Some((job, backlog));
                 effects.push(Effect::Commit(id, writes));
             }
@@ -120,7 +123,7 @@ impl Registry {
         let Reviving { state, at, reply, requests, revived } = *reviving;
         match revived {
             Some((job, backlog)) => {
-                let tasks_to_run = u64::from(job.record.tasks.count()) - job.progress.succeeded;
+                let tasks_to_run = u64::from(job.record.tasks.count()) - job.progress.ended_tasks();
                 self.enter(job, backlog, effects);
                 let reply = reply.expect("it has not been refused");
                 effects.push(Effect::Answer(reply.with(Ok(tasks_to_run))));

@@ -6,11 +6,11 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use rota_model::config::Config;
-use rota_model::job::{Command, JobSpec, List, Submission};
+use rota_model::job::{Command, JobChange, JobSpec, List, Submission};
 use rota_model::node::NodeSpec;
 use rota_model::{Amount, Epoch, JobId, Moment, Name, ProcessId, TaskSet, Timestamp};
 use rota_protocol::agent::{self, Exit, FromAgent, Held, Query, Tag, ToAgent};
-use rota_protocol::calls::{Action, NodeChange, Retry};
+use rota_protocol::calls::{Action, NodeChange, RetryTasks};
 use rota_protocol::handshake::{Caller, Role};
 use rota_protocol::{Document, Failure};
 
@@ -19,7 +19,7 @@ use super::store::Store;
 use crate::batch::BatchJob;
 use crate::broker::Broker;
 use crate::drain_limit::DrainLimit;
-use crate::job::{self, Message, Payload, PayloadRead, Request};
+use crate::job::{self, Amendment, Message, Payload, PayloadRead, Request};
 use crate::node::{self, Node, heartbeat_period};
 use crate::records::{NodeRecord, Write};
 use crate::recovery::Recovery;
@@ -153,8 +153,17 @@ impl Harness {
         answered
     }
 
-    pub(super) fn retry(&mut self, retry: Retry) -> Answered<u64> {
+    pub(super) fn update(&mut self, job: JobId, change: &JobChange) -> Answered<()> {
+        let owner = Caller::vouched("ann".into(), Role::User);
+        let amendment = Amendment::new(self.store.job(job).record, change, &owner, false).unwrap();
         let (reply, answered) = reply();
+        self.deliver(job, Message::Request(Request::Amend(Box::new(amendment), reply)));
+        answered
+    }
+
+    pub(super) fn retry(&mut self, retry: impl Into<RetryTasks>) -> Answered<u64> {
+        let (reply, answered) = reply();
+        let retry = Box::new(registry::Retry { call: retry.into(), by: "ann".into() });
         self.send(Event::Registry(registry::Input::Retry(retry, reply)));
         answered
     }
@@ -299,11 +308,14 @@ impl Harness {
                         .retain(|event| !matches!(event, Event::Job(id, _) if *id == job));
                 }
                 Effect::PrepareRevival(retry) => {
-                    let mut revival = Revival::new(self.store.job(retry.job), &retry).unwrap();
-                    for task in self.store.tasks(retry.job) {
-                        revival.add_task(task);
+                    let job = retry.call.job;
+                    let mut revival = Revival::new(self.store.job(job), *retry, self.wall());
+                    if let Ok(revival) = &mut revival {
+                        for task in self.store.tasks(job) {
+                            revival.add_task(task);
+                        }
                     }
-                    let prepared = Input::RevivalPrepared(retry.job, Ok(Box::new(revival)));
+                    let prepared = Input::RevivalPrepared(job, revival.map(Box::new));
                     self.send(Event::Registry(prepared));
                 }
                 Effect::Answer(answer) => answer.send(),
@@ -344,6 +356,7 @@ impl Harness {
                 }
                 Effect::Answer(answer) => answer.send(),
                 Effect::Publish(..) | Effect::Started(_) => {}
+                Effect::ReadList => unreachable!("no job has a list"),
                 Effect::Push(..) => unreachable!("a batch job has no client"),
             }
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_model::node::NodeSpec;
-use rota_model::{ProcessId, Timestamp};
+use rota_model::{GrantId, ProcessId, Timestamp};
 use rota_protocol::Document;
-use rota_protocol::agent::{Exit, FromAgent, Held, Launch, Order, Report, Runs};
+use rota_protocol::agent::{Exit, FromAgent, Held, Launch, Order, Report, Retime, Runs};
 use uuid::Uuid;
 
 /// One node's keeper and agent.
@@ -15,13 +15,21 @@ pub(super) struct Keeper {
     held: BTreeMap<ProcessId, Held>,
     /// Every launch that it has carried out, in order.
     pub(super) launches: Vec<Launch>,
+    pub(super) time_limits: BTreeMap<GrantId, Option<Duration>>,
     /// The id of its connection to the manager, while it has one.
     pub(super) link: Option<u64>,
 }
 
 impl Keeper {
-    pub(super) fn new(spec: NodeSpec) -> Self {
-        Self { spec, held: BTreeMap::new(), launches: Vec::new(), link: None }
+    pub(super) fn new(mut spec: NodeSpec) -> Self {
+        spec.labels.insert(Retime::OFFER.into(), "yes".into());
+        Self {
+            spec,
+            held: BTreeMap::new(),
+            launches: Vec::new(),
+            time_limits: BTreeMap::new(),
+            link: None,
+        }
     }
 
     pub(super) fn report(&self) -> Report {
@@ -53,6 +61,7 @@ impl Keeper {
                 let held = Held { tag, started_at: now, running_for: Duration::ZERO, exit: None };
                 let earlier = self.held.insert(launch.tag.process, held);
                 assert!(earlier.is_none(), "a process was launched twice");
+                self.time_limits.insert(launch.tag.process.grant, launch.time_limit);
                 self.launches.push(launch);
                 None
             }
@@ -63,6 +72,11 @@ impl Keeper {
                 for process in processes {
                     self.held.remove(&process);
                 }
+                None
+            }
+            Order::Retime(retime) => {
+                let retime = retime.read().unwrap();
+                self.time_limits.insert(retime.grant, Some(retime.time_limit));
                 None
             }
             Order::Signal(..) | Order::Input(_) => None,

@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rota_model::JobId;
 use rota_model::ask::Gang;
-use rota_model::job::JobSpec;
+use rota_model::job::{JobChange, JobSpec};
+use rota_model::units::Milli;
 use rota_model::view::State;
-use rota_protocol::calls::{Action, NodeChange, Retry};
+use rota_model::{JobId, TaskSet};
+use rota_protocol::calls::{Action, NodeChange, RetryTasks};
 
 use super::harness::Harness;
 
@@ -39,7 +40,7 @@ fn every_job_ends_and_no_finished_task_runs_again() {
 fn act(harness: &mut Harness, rng: &mut Rng) {
     let (node, _) = NODES[rng.usize(..NODES.len())];
     let job = rng.choice(harness.store.jobs.keys().copied());
-    match (rng.u32(..24), job) {
+    match (rng.u32(..27), job) {
         (0..3, _) | (_, None) => submit(harness, rng),
         (3, Some(job)) => {
             let task = rng.bool().then(|| rng.u32(..3));
@@ -50,7 +51,8 @@ fn act(harness: &mut Harness, rng: &mut Rng) {
             harness.control(job, None, action);
         }
         (5, Some(job)) => {
-            harness.retry(Retry { job, ..Retry::default() });
+            let tasks = rng.bool().then(|| TaskSet::counted(rng.u32(1..3)));
+            harness.retry(RetryTasks { job, tasks, ..RetryTasks::default() });
         }
         (6, _) => harness.restart(),
         (7, _) => harness.cut_off(node),
@@ -61,6 +63,9 @@ fn act(harness: &mut Harness, rng: &mut Rng) {
             harness.change_node(node, change);
         }
         (13..16, _) => harness.wait(Duration::from_millis(rng.u64(..40_000))),
+        (16..19, Some(job)) => {
+            harness.update(job, &random_change(rng));
+        }
         _ => {
             if let Some((node, tag)) = rng.choice(harness.running()) {
                 harness.exit(&node, tag.process, i32::from(rng.u32(..4) == 0));
@@ -81,6 +86,17 @@ fn submit(harness: &mut Harness, rng: &mut Rng) {
         ..JobSpec::default()
     };
     harness.submit(spec, tasks);
+}
+
+fn random_change(rng: &mut Rng) -> JobChange {
+    let mut change = JobChange::default();
+    match rng.u8(..5) {
+        0 => change.cpus = Some(Milli(rng.u64(500..=1000))),
+        1 => change.max_running = Some(rng.u32(1..4)),
+        2 => change.pool = Some(if rng.bool() { "one" } else { "other" }.into()),
+        _ => change.time_limit = Some(Duration::from_secs(rng.u64(10_000..20_000))),
+    }
+    change
 }
 
 /// Checks that the step starts no task whose success is stored. A gang runs again whole.
@@ -113,6 +129,11 @@ fn mend_and_finish(harness: &mut Harness) {
         harness.control(job, None, Action::Release);
     }
     harness.wait(Duration::from_secs(1));
+    for (node, tag) in harness.running() {
+        let stored = harness.store.jobs[&tag.job].spec.shape.time_limit;
+        let enforced = harness.keepers[&node].time_limits[&tag.process.grant];
+        assert!(stored.is_none() || enforced == stored, "{tag:?} has another limit than its job");
+    }
     while !harness.running().is_empty() {
         for (node, tag) in harness.running() {
             harness.exit(&node, tag.process, 0);

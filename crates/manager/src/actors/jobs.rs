@@ -5,15 +5,15 @@ use std::sync::Arc;
 use actix::prelude::*;
 use foldhash::HashMap;
 use rota_lifecycle::framework::Framework;
-use rota_lifecycle::job::{Backlog, Job, LiveJob};
-use rota_lifecycle::registry::{Effect, Input, Registry, Revival};
+use rota_lifecycle::job::{Backlog, Job, LiveJob, Message};
+use rota_lifecycle::registry::{Effect, Input, Registry, Retry, Revival};
 use rota_model::JobId;
 use rota_model::view::JobKind;
 use rota_protocol::Failure;
-use rota_protocol::calls::Retry;
 
 use super::driver::{Alarm, Driver};
 use super::following::follow_parent;
+use super::list_reader::ListReader;
 use super::session::{SessionActor, SessionPeers};
 use crate::backend::Backend;
 use crate::messages::{ToDirectory, ToJob, ToJobs, ToScheduler};
@@ -110,7 +110,8 @@ impl Driver for JobsActor {
             Effect::PrepareRevival(retry) => {
                 let peers = self.peers.clone();
                 let prepared = async move {
-                    Input::RevivalPrepared(retry.job, prepare_revival(&peers, &retry).await)
+                    let job = retry.call.job;
+                    Input::RevivalPrepared(job, prepare_revival(&peers, *retry).await)
                 };
                 self.feed_later(prepared, ctx);
             }
@@ -135,13 +136,15 @@ impl Driver for JobsActor {
     }
 }
 
-async fn prepare_revival(peers: &SessionPeers, retry: &Retry) -> Result<Box<Revival>, Failure> {
-    let mut revival = Revival::new(peers.storage.job(retry.job).await?, retry)?;
+async fn prepare_revival(peers: &SessionPeers, retry: Retry) -> Result<Box<Revival>, Failure> {
+    let job = retry.call.job;
+    let mut revival =
+        Revival::new(peers.storage.job(job).await?, retry, peers.settings.clock.wall())?;
     let owner = revival.record().owner();
     let spec = Box::new(revival.record().spec.clone());
     let admit = |reply| ToScheduler::Admit(owner, JobKind::Batch, spec, reply);
     *revival.spec_mut() = request(&peers.scheduler, admit).await??;
-    peers.storage.each_task(retry.job, |task| revival.add_task(task)).await?;
+    peers.storage.each_task(job, |task| revival.add_task(task)).await?;
     Ok(Box::new(revival))
 }
 
@@ -155,6 +158,13 @@ impl Handler<ToJobs> for JobsActor {
     fn handle(&mut self, message: ToJobs, ctx: &mut Context<Self>) {
         match message {
             ToJobs::Registry(input) => self.feed(input, ctx),
+            ToJobs::ReadList(job) => {
+                let reader =
+                    ListReader { peers: self.peers.clone(), backend: self.backend.clone(), job };
+                let listed =
+                    async move { Input::Deliver(job, Message::Listed(reader.read().await)) };
+                self.feed_later(listed, ctx);
+            }
             ToJobs::FindFramework(job, reply) => {
                 reply.send(self.frameworks.get(&job).cloned().map(Addr::recipient));
             }

@@ -7,6 +7,7 @@ mod driver;
 mod fleet;
 mod following;
 mod jobs;
+mod list_reader;
 mod node;
 mod notifier;
 mod planner;

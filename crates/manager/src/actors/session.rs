@@ -91,6 +91,7 @@ impl<M: JobMachine> Driver for SessionActor<M> {
                 let read = peers.storage.payload(job);
                 self.feed_later(async { Input::PayloadRead(read.await) }, ctx);
             }
+            Effect::ReadList => peers.publisher.ask_for_list(job.id),
             Effect::FindPort(node, grant) => self.find_port(node, grant, ctx),
             Effect::Started(wait) => peers.job_wait_seconds.observe(wait.as_secs_f64()),
             Effect::Push(link, message) => link.send(message),

@@ -1,12 +1,11 @@
 //! Calls that submit, list, change and follow jobs.
 
 use rota_lifecycle::job::{Message, Request};
-use rota_lifecycle::registry;
 use rota_model::view::{JobKind, JobView};
 use rota_model::{JobId, limits};
 use rota_protocol::calls::{
-    CheckJob, Control, Event, EventPage, Events, GetJob, LastJob, ListJobs, Retry, Submit,
-    SubmitPipeline, WaitForJob,
+    CheckJob, Control, Event, EventPage, Events, GetJob, LastJob, ListJobs, Retry, RetryTasks,
+    Submit, SubmitPipeline, WaitForJob,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
@@ -115,10 +114,7 @@ impl Serve for Retry {
     const KIND: CallKind = CallKind::Change;
 
     async fn serve(self, services: &Services, caller: &Caller) -> Result<u64, Failure> {
-        let job = services.own_job(caller, self.job).await?;
-        let _place = services.submitter.queue_limit.take_places(caller, [&job.pool]).await?;
-        request(&services.jobs, |reply| ToJobs::Registry(registry::Input::Retry(self, reply)))
-            .await?
+        RetryTasks::from(self).serve(services, caller).await
     }
 }
 

@@ -1,11 +1,13 @@
 //! The calls that a client can make, and who may make each.
 
 mod access;
+mod changes;
 mod cluster;
 mod command;
 mod jobs;
 mod live;
 mod planning;
+mod report;
 mod rights;
 mod routes;
 mod running;

@@ -41,6 +41,7 @@ pub(crate) async fn route(
         CheckJob Reserve GetReservation ListReservations CancelReservation
         GetCommand
         MeasureNode ListUse GetEfficiency
+        DescribeJob ListFailures UpdateJob RetryTasks ControlJobs PreviewJob PreviewPipeline
         AddSchedule ListSchedules ChangeSchedule
         Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ReportFault ListPools
         SetSafeMode ShowConfig ReloadConfig Shutdown

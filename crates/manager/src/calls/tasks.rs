@@ -115,18 +115,22 @@ impl Page {
     }
 }
 
-/// Gives each task its line of the job's list.
-async fn add_entries(
+/// Gives each task its line of the job's list, or its row. They must be in the order of their indexes.
+pub(super) async fn add_entries(
     services: &Services,
     job: &JobRecord,
     tasks: &mut [TaskView],
 ) -> Result<(), Failure> {
     let Some(list) = job.list.filter(|_| !tasks.is_empty()) else { return Ok(()) };
     let list = List(services.storage.blob(list).await??);
+    let columns = list.columns();
     let mut entries = list.entries().zip(job.tasks.iter());
     for task in tasks {
         let entry = entries.find(|&(_, index)| index == task.index);
-        task.entry = entry.map(|(entry, _)| String::from_utf8_lossy(entry).into_owned());
+        task.entry = entry.map(|(entry, _)| match &columns {
+            Some(columns) => columns.describe(entry),
+            None => String::from_utf8_lossy(entry).into_owned(),
+        });
     }
     Ok(())
 }

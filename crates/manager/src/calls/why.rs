@@ -90,7 +90,8 @@ async fn explain_waiting(services: &Services, job: &JobView) -> Result<String, F
     if let Some(time) = job.estimated_start {
         return Ok(format!("may not begin before {time}"));
     }
-    let spec = services.storage.job(job.id).await?.record.spec;
+    let record = services.storage.job(job.id).await?.record;
+    let spec = record.spec;
     let mut unfinished = Vec::new();
     for parent in spec.parents() {
         if let Ok(view) = services.job(parent.job).await
@@ -109,6 +110,14 @@ async fn explain_waiting(services: &Services, job: &JobView) -> Result<String, F
             unfinished.push("perhaps more".to_owned());
             break;
         }
+    }
+    if let Some(source) =
+        spec.list_at_start.filter(|_| unfinished.is_empty() && record.list.is_none())
+    {
+        return Ok(format!(
+            "waits for a node to read its list, {}",
+            source.path.as_path().display()
+        ));
     }
     Ok(format!("waits for {}", unfinished.join(", ")))
 }

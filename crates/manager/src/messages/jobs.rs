@@ -10,6 +10,8 @@ use crate::request::Reply;
 /// What the JobsActor can be told or asked.
 pub(crate) enum ToJobs {
     Registry(registry::Input),
+    /// From a job's actor, which is then given [`job::Message::Listed`].
+    ReadList(JobId),
     /// For the actor of a framework's session, unless that has ended.
     FindFramework(JobId, Reply<Option<Recipient<ToSession>>>),
 }

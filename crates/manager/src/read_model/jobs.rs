@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rota_model::view::{JobView, NotificationView, State, TaskCounts, TaskView};
-use rota_model::{JobId, Name, TaskIndex};
+use rota_model::{JobId, Name, TaskIndex, glob};
 use rota_protocol::calls::ListJobs;
 
 use crate::tags;
@@ -130,4 +130,5 @@ fn matches(query: &ListJobs, job: &JobView) -> bool {
         && query.pool.as_ref().is_none_or(|pool| *pool == job.pool)
         && query.tag.as_ref().is_none_or(|(name, text)| job.tags.get(name) == Some(text))
         && query.search.as_ref().is_none_or(|text| job.name.contains(text))
+        && query.name.as_ref().is_none_or(|pattern| glob::matches(pattern, &job.name))
 }

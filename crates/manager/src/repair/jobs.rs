@@ -109,7 +109,7 @@ fn recount(records: &Records, job: &mut Job) {
     progress.ended_below = 0;
     for task in tasks(records, job.id) {
         let Some(position) = job.record.tasks.position_of(task.status.index) else { continue };
-        progress.count(task.status.state);
+        progress.count(&task.status);
         if task.status.state != State::Cancelled {
             progress.mark = progress.mark.max(position + 1);
         }

@@ -33,6 +33,17 @@ pub(super) fn needs_of(
     if job.shape.time_limit.is_none() {
         return Err(failure!(Invalid, "--deadline needs --time, to know how much to reserve"));
     }
+    let tasks = match &job.list_at_start {
+        None => tasks,
+        Some(source) => source.expected_tasks.ok_or_else(|| {
+            failure!(
+                Invalid,
+                "a deadline is booked for the list as it is now, and {} gives none; put a list of \
+                 the usual length there",
+                source.path.as_path().display()
+            )
+        })?,
+    };
     let has_parents = job.parents().next().is_some() || job.conditions.is_some();
     let limits_itself = job.max_running.is_some_and(|most| most < tasks);
     if job.hold || has_parents || limits_itself || job.reservation.is_some() {

@@ -3,6 +3,7 @@
 mod deadline;
 mod notification;
 mod pipeline;
+mod preview;
 mod singleton;
 mod submitter;
 

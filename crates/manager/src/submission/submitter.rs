@@ -47,15 +47,27 @@ impl Submitter {
             return Ok(first);
         }
         let mut job = self.admit(caller, call.job, tasks).await?;
+        if let Some(request) = self.reservation_to_book(caller, &mut job).await? {
+            let booked = self.book(caller, Promise { request, key, hook }).await?;
+            job.record.spec.reservation = Some(booked);
+        }
+        let _turn = self.singletons.queue_up(&caller.user, &mut job.record.spec).await?;
+        self.store(caller, vec![job], key).await
+    }
+
+    /// The reservation that the job's deadline needs. One that the job names is checked instead.
+    pub(super) async fn reservation_to_book(
+        &self,
+        caller: &Caller,
+        job: &mut NewJob,
+    ) -> Result<Option<ReservationRequest>, Failure> {
         let spec = &mut job.record.spec;
         match (spec.reservation, spec.deadline) {
-            (Some(_), Some(_)) => {
-                return Err(failure!(
-                    Invalid,
-                    "--deadline makes its own reservation; leave out --reservation"
-                ));
-            }
-            (Some(id), None) => self.check_reservation(caller, id).await?,
+            (Some(_), Some(_)) => Err(failure!(
+                Invalid,
+                "--deadline makes its own reservation; leave out --reservation"
+            )),
+            (Some(id), None) => self.check_reservation(caller, id).await.map(|()| None),
             (None, Some(deadline)) => {
                 let cluster_grace = self.settings.config().kill_grace.0;
                 let needs = needs_of(spec, job.record.tasks.count(), cluster_grace)?;
@@ -65,12 +77,10 @@ impl Submitter {
                     deadline,
                     ..DeadlineRequest::new(&[vec![needs]]).request
                 };
-                spec.reservation = Some(self.book(caller, Promise { request, key, hook }).await?);
+                Ok(Some(request))
             }
-            (None, None) => {}
+            (None, None) => Ok(None),
         }
-        let _turn = self.singletons.queue_up(&caller.user, spec).await?;
-        self.store(caller, vec![job], key).await
     }
 
     /// The job that has this key. A repeat gets its id, even if it would be refused now.

@@ -86,6 +86,18 @@ impl Command {
         at_most("the resource limits", limit_count, MOST_RESOURCE_LIMITS, "kinds")
     }
 
+    /// Where its stdout goes, for people. `None` if the agent keeps it.
+    #[doc(hidden)]
+    pub fn describe_output(&self) -> Option<String> {
+        match &self.stdout {
+            Output::Keep => None,
+            Output::Discard => Some("/dev/null".to_owned()),
+            Output::File(pattern) => {
+                Some(self.cwd.as_path().join(pattern.as_path()).display().to_string())
+            }
+        }
+    }
+
     fn is_in_removed_folder(&self) -> bool {
         self.cwd.starts_with(REMOVED_FOLDER.as_bytes())
     }

@@ -6,12 +6,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::conditions::{Conditions, Need, Parent};
+use super::list::ListSource;
 use super::mail::Mail;
 use super::sandbox::Sandbox;
 use crate::ask::{Gang, Shape};
 use crate::reservation::IdOrName;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, TaskSet, Timestamp};
+
+/// The tag that holds the name of a job's pipeline.
+#[doc(hidden)]
+pub const PIPELINE_TAG: &str = "pipeline";
 
 /// What the manager must know to schedule a job. It is small, and stays in memory while the job waits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +29,9 @@ pub struct JobSpec {
     pub shape: Shape,
     /// `None` is one task, of index 0; or one task a line of the list; or one a member of the gang.
     pub array: Option<TaskSet>,
+    /// The file that gives it its tasks, once it is free to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub list_at_start: Option<Box<ListSource>>,
     /// The most tasks that run at once.
     pub max_running: Option<u32>,
     pub gang: Option<Gang>,
@@ -148,6 +156,7 @@ impl Default for JobSpec {
             priority: Priority::Normal,
             shape: Shape { resources: Amount::cpus(1).into(), ..Shape::default() },
             array: None,
+            list_at_start: None,
             max_running: None,
             gang: None,
             leader_only: false,

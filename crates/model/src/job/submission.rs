@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::bounds::{at_most, check_names};
 use super::command::Command;
+use super::conditions::Need;
+use super::list::{List, ListSource};
 use super::spec::JobSpec;
 use crate::units::Milli;
 use crate::{Invalid, TaskSet, invalid, limits};
@@ -37,13 +39,14 @@ impl Submission {
     /// Checks the job, and returns the indexes of its tasks.
     pub fn validate(&self) -> Result<TaskSet, Invalid> {
         self.command.validate()?;
-        self.spec.shape.validate()?;
-        check_sizes(&self.spec)?;
+        self.spec.validate()?;
         if let Some(sandbox) = &self.spec.sandbox {
             sandbox.validate()?;
         }
         validate_snapshot(self.snapshot.as_ref())?;
-        check_options_agree(&self.spec)?;
+        if let Some(columns) = self.list.as_ref().and_then(List::columns) {
+            columns.check(&self.command.argv)?;
+        }
         if let Some(mail) = &self.spec.mail {
             mail.validate()?;
         }
@@ -59,6 +62,9 @@ impl Submission {
             at_most("the gang", gang.size as usize, limits::GANG_SIZE as usize, "members")?;
         }
         let members = spec.gang.filter(|_| !spec.leader_only).map(|gang| gang.size);
+        if let Some(source) = &spec.list_at_start {
+            return self.check_list_source(source).map(|()| TaskSet::counted(1));
+        }
         match (&spec.array, &self.list, members) {
             (None, None, None) => Ok(TaskSet::counted(1)),
             (Some(array), None, None) => Ok(array.clone()),
@@ -68,9 +74,39 @@ impl Submission {
             }
             (None, None, Some(members)) => Ok(TaskSet::counted(members)),
             _ => Err(invalid!(
-                "--array, --each-line and --gang each set the job's tasks; use only one"
+                "--array, --each-line, --each-row and --gang each set the job's tasks; use only one"
             )),
         }
+    }
+
+    fn check_list_source(&self, source: &ListSource) -> Result<(), Invalid> {
+        let spec = &self.spec;
+        if source.path.is_empty() || source.path.contains(&0) {
+            return Err(invalid!("--list-at-start needs the path of a file"));
+        }
+        at_most("the list's path", source.path.len(), limits::ENTRY_BYTES, "bytes")?;
+        let has_own_tasks = spec.gang.is_some_and(|_| !spec.leader_only);
+        if has_own_tasks || spec.array.is_some() || self.list.is_some() || spec.has_task_ids {
+            return Err(invalid!(
+                "--list-at-start sets the job's tasks, so it cannot go with --array or --gang"
+            ));
+        }
+        if spec.parents().any(|parent| parent.need == Need::EachTask) {
+            return Err(invalid!(
+                "--after-each pairs tasks that a list read at the start does not have yet; use --after"
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl JobSpec {
+    /// The checks that need neither the job's command nor a cluster.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<(), Invalid> {
+        self.shape.validate()?;
+        check_sizes(self)?;
+        check_options_agree(self)
     }
 }
 
@@ -119,34 +155,4 @@ fn check_options_agree(spec: &JobSpec) -> Result<(), Invalid> {
 pub fn validate_snapshot(snapshot: Option<&Bytes>) -> Result<(), Invalid> {
     let size = snapshot.map_or(0, Bytes::len);
     at_most("the folder that is sent", size, limits::SNAPSHOT_BYTES, "bytes")
-}
-
-/// The entries of `--each-line`, each ending with a line feed. Entry N is the job's Nth task.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct List(pub Bytes);
-
-impl List {
-    pub fn entries(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == b'\n').filter(|entry| !entry.is_empty())
-    }
-
-    /// Checks the entries, and returns how many there are.
-    fn validate(&self) -> Result<u32, Invalid> {
-        at_most("the list", self.0.len(), limits::LIST_BYTES, "bytes")?;
-        let mut count = 0;
-        for entry in self.entries() {
-            count += 1;
-            if entry.contains(&0) {
-                return Err(invalid!(
-                    "entry {count} of the list holds a NUL byte; save the list as UTF-8 text"
-                ));
-            }
-            at_most("an entry of the list", entry.len(), limits::ENTRY_BYTES, "bytes")?;
-        }
-        if count == 0 {
-            return Err(invalid!("the list is empty; it needs one line for each task"));
-        }
-        Ok(count)
-    }
 }

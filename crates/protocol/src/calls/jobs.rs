@@ -44,6 +44,8 @@ calls! {
         pool: Option<Name>,
         /// A part of the name.
         search: Option<String>,
+        /// A pattern for the whole name; see [`rota_model::glob`].
+        name: Option<String>,
         tag: Option<(Name, String)>,
         /// Include the jobs that run `--notify` commands.
         notifications: bool,

@@ -2,6 +2,7 @@
 
 mod access;
 mod call;
+mod changes;
 mod cluster;
 mod federation;
 mod jobs;
@@ -12,6 +13,7 @@ mod steps;
 
 pub use access::*;
 pub use call::{Call, Request, Response};
+pub use changes::*;
 pub use cluster::*;
 pub use federation::*;
 pub use jobs::*;

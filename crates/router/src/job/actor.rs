@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures_util::future::{OptionFuture, try_join_all};
-use rota_lifecycle::job::{LiveJob, Message, Request};
+use rota_lifecycle::job::{Amendment, LiveJob, Message, Request};
 use rota_manager::messages::ToJob;
 use rota_manager::request::Outcome;
 use rota_manager::store::Storage;
@@ -43,6 +43,8 @@ pub(crate) struct RoutedJobActor {
     /// Kept only while there is something to submit.
     contents: Option<Contents>,
     published: Option<JobView>,
+    /// It has asked for its `--list-at-start`, and has had no answer.
+    awaits_list: bool,
     /// It has had its last request.
     is_closed: bool,
 }
@@ -71,6 +73,13 @@ impl Handler<ToJob> for RoutedJobActor {
             {
                 self.control(task, action, reply, ctx);
             }
+            Message::Request(Request::Amend(amendment, reply)) if !routed.job.has_ended() => {
+                return self.amend(*amendment, reply, ctx);
+            }
+            Message::Listed(read) if self.awaits_list && !routed.job.has_ended() => {
+                self.awaits_list = false;
+                routed.take_list(read, self.peers.settings.clock.wall());
+            }
             // Steps go straight to the member, so there is nothing else to do for a live job either.
             Message::Request(request) => return request.answer_ended(routed.job.id).send(),
             Message::ParentEnded(parent, state) if !routed.job.has_ended() => {
@@ -80,6 +89,7 @@ impl Handler<ToJob> for RoutedJobActor {
             // A router has no nodes.
             Message::ParentEnded(..)
             | Message::ParentNews(_)
+            | Message::Listed(_)
             | Message::Exited(..)
             | Message::Waiting(..)
             | Message::Recovered(_) => return,
@@ -117,7 +127,14 @@ impl RoutedJobActor {
         };
         Self::create(|ctx| {
             let routed = RoutedJob::new(live);
-            let actor = Self { routed, peers, contents: None, published: None, is_closed: false };
+            let actor = Self {
+                routed,
+                peers,
+                contents: None,
+                published: None,
+                awaits_list: false,
+                is_closed: false,
+            };
             ctx.wait(read.into_actor(&actor).map(|(reserved, spread), actor, ctx| {
                 actor.routed.reserved = reserved;
                 actor.routed.resume(spread);
@@ -146,6 +163,10 @@ impl RoutedJobActor {
             routed.job.progress.cancelling = true;
         }
         routed.parents.pass_time(now);
+        if !self.awaits_list && routed.job.is_due_for_its_list(&routed.parents) {
+            self.awaits_list = true;
+            self.peers.publisher.ask_for_list(routed.job.id);
+        }
         routed.give_up_lost_parts(members, now);
         routed.hand_out(members, &settings.config());
         routed.end_if_done(now);
@@ -254,6 +275,23 @@ impl RoutedJobActor {
         }));
     }
 
+    /// The mailbox waits meanwhile, so that no new part is made from the job as it was.
+    fn amend(&mut self, amendment: Amendment, reply: Outcome<()>, ctx: &mut Context<Self>) {
+        let now = self.peers.settings.clock.wall();
+        let change = match self.routed.change_of_parts(&amendment, &self.peers.members, now) {
+            Ok(change) => change,
+            Err(refusal) => return reply.send(Err(refusal)),
+        };
+        ctx.wait(change.make().into_actor(self).map(move |made, actor, ctx| {
+            if made.is_err() {
+                return reply.send(made);
+            }
+            actor.routed.amend(amendment, now);
+            actor.routed.unsaved.replies.push(reply);
+            actor.advance(ctx);
+        }));
+    }
+
     fn control(
         &mut self,
         task: Option<TaskIndex>,
@@ -266,14 +304,15 @@ impl RoutedJobActor {
             Ok(position) => position,
             Err(refusal) => return reply.send(Err(refusal)),
         };
+        let now = self.peers.settings.clock.wall();
         let one_of_many = position.filter(|_| !routed.job.record.is_one_unit());
         match (action, one_of_many) {
             (Action::Cancel, None) => routed.job.progress.cancelling = true,
             (Action::Cancel, Some(position)) if !routed.is_at_a_member(position) => {
                 routed.cancel_unassigned(position);
             }
-            (Action::Hold, _) => routed.job.progress.held = true,
-            (Action::Release, _) => routed.job.progress.held = false,
+            (Action::Hold, _) => routed.job.set_held(true, now),
+            (Action::Release, _) => routed.job.set_held(false, now),
             _ => return self.pass_on(task, position, action, reply, ctx),
         }
         for tracker in routed.trackers.values_mut() {

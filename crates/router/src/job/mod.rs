@@ -2,6 +2,7 @@
 //! the router's own records.
 
 mod actor;
+mod amending;
 mod handing_out;
 mod reports;
 mod state;

@@ -47,7 +47,7 @@ impl RoutedJob {
                 let origin =
                     Origin { member: part.member.clone(), job: job.id, earlier_attempts: 0 };
                 for task in tasks {
-                    self.take_task(client, key, task, &origin);
+                    self.take_task(client, key, task, &origin, now);
                 }
                 if job.state.is_finished() {
                     self.close_part(key);
@@ -87,7 +87,14 @@ impl RoutedJob {
         }
     }
 
-    fn take_task(&mut self, client: &MemberClient, key: Uuid, task: TaskView, here: &Origin) {
+    fn take_task(
+        &mut self,
+        client: &MemberClient,
+        key: Uuid,
+        task: TaskView,
+        here: &Origin,
+        now: Timestamp,
+    ) {
         let Some(position) = self.job.record.tasks.position_of(task.index) else { return };
         let open = &mut self.trackers.get_mut(&key).expect("the part is tracked").open;
         let has_not_started = task.attempt == 0 && !task.state.is_finished();
@@ -108,6 +115,15 @@ impl RoutedJob {
         status.attempt += earlier_attempts;
         status.node = status.node.map(|node| client.qualify(&node));
         if status != known.status {
+            let was_running = known.status.state == State::Running;
+            let has_restarted = status.attempt > known.status.attempt + u32::from(!was_running);
+            if status.state == State::Pending && status.attempt > earlier_attempts {
+                self.job.progress.past_mut().note_restart(now, &status);
+            } else if has_restarted {
+                // It waited and started again between two syncs, so the cause was not seen.
+                let unseen = TaskStatus { index: status.index, ..TaskStatus::default() };
+                self.job.progress.past_mut().note_restart(now, &unseen);
+            }
             self.record_task(position, status, Some(Origin { earlier_attempts, ..here.clone() }));
         }
     }
@@ -133,6 +149,9 @@ impl RoutedJob {
             }
             status.reason = Some(Reason::NodeLost);
             status.message = Some(format!("member {member} was lost"));
+            if status.state == State::Pending {
+                self.job.progress.past_mut().note_restart(now, &status);
+            }
             self.record_task(position, status, origin);
         }
         self.unsaved.orphaned_at.push(member);

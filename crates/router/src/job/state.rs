@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_lifecycle::job::{Gate, Job, LiveJob, ParentNews, Parents, Unstarted};
+use rota_lifecycle::job::{Backlog, Gate, Job, Listing, LiveJob, ParentNews, Parents, Unstarted};
 use rota_lifecycle::records::{Origin, Progress, TaskRecord, TaskStatus, Write};
 use rota_manager::request::Outcome;
 use rota_manager::store::{changes_for, put};
@@ -134,6 +134,14 @@ impl RoutedJob {
         }
     }
 
+    /// Takes on the tasks of its `--list-at-start`.
+    pub(super) fn take_list(&mut self, read: Result<Box<Listing>, String>, now: Timestamp) {
+        if let Some(writes) = self.job.take_list(read, now) {
+            self.unstarted = Backlog::untouched(&self.job.record.tasks).unstarted;
+            self.unsaved.changes.extend(changes_for(writes));
+        }
+    }
+
     /// How many tasks wait to be put in a part.
     pub(super) fn tasks_to_assign(&self) -> u64 {
         if let Some(gate) = &self.gate {
@@ -185,7 +193,7 @@ impl RoutedJob {
         status.index = self.job.index_at(position);
         let progress = &mut self.job.progress;
         progress.started_at = progress.started_at.or(status.started_at);
-        progress.count(status.state);
+        progress.count(&status);
         if status.state == State::Failed {
             self.job.note_failure(
                 position,

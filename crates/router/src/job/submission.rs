@@ -69,6 +69,7 @@ impl RoutedJob {
             hold: self.job.progress.held,
             conditions: None,
             has_task_ids: false,
+            list_at_start: None,
             max_running: None,
             max_fails: None,
             key: None,
@@ -82,14 +83,7 @@ impl RoutedJob {
     }
 
     fn entries_of(&self, part: &Part, payload: &Payload) -> List {
-        let mut lines = Vec::new();
-        for index in part.tasks.iter() {
-            let position = self.job.record.tasks.position_of(index);
-            if let Some(entry) = position.and_then(|position| payload.entry(position)) {
-                lines.extend_from_slice(&entry);
-                lines.push(b'\n');
-            }
-        }
-        List(lines.into())
+        let tasks = &self.job.record.tasks;
+        payload.list_of(part.tasks.iter().filter_map(|index| tasks.position_of(index)))
     }
 }

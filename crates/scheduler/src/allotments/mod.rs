@@ -19,5 +19,6 @@ mod invariants;
 mod layouts;
 mod matching;
 mod outlook;
+mod retiming;
 mod serving;
 mod survey;

@@ -8,7 +8,7 @@ use rota_model::node::NodeSpec;
 use rota_model::{Amount, ReservationId, Resources};
 
 use super::cluster::{Cluster, cpus, map_slots, request};
-use crate::{Adoption, Decisions, GpuSet, NodeKey, Request, SessionKey, SessionSpec};
+use crate::{Adoption, Decisions, GpuSet, NodeKey, Request, Retiming, SessionKey, SessionSpec};
 
 const NODES: u32 = 5;
 const CONFIGS: [&str; 6] = [
@@ -122,7 +122,7 @@ fn change_session(rng: &mut Rng, cluster: &mut Cluster, session: SessionKey) {
 
     let now = cluster.now;
     let scheduler = &mut cluster.scheduler;
-    match rng.u8(..12) {
+    match rng.u8(..14) {
         0 => scheduler.want(session, &random_request(rng), rng.u64(..3)),
         1 | 2 => {
             let ask = |id| Ask { id, shape: 0, preferred: 1, places: [0][..].into() };
@@ -151,6 +151,18 @@ fn change_session(rng: &mut Rng, cluster: &mut Cluster, session: SessionKey) {
         8 => cluster.release(session, OWN_IDS + rng.u64(..9)),
         9 => {
             cluster.obey();
+        }
+        10 => {
+            let time_limit = Duration::from_secs(rng.u64(1..20));
+            let retiming =
+                Retiming { time_limit, overrides_holds: rng.bool(), dry_run: rng.bool() };
+            drop(scheduler.retime(now, session, retiming));
+        }
+        11 => {
+            let Some(old) = scheduler.sessions.get(session) else { return };
+            let pool = rng.choice(["default", "a.x", "b"]).unwrap().into();
+            let spec = SessionSpec { pool, max_running: Some(rng.u32(1..4)), ..old.spec.clone() };
+            scheduler.amend_session(now, session, spec);
         }
         _ => cluster.release_where(|_| rng.u8(..4) == 0),
     }

@@ -1,3 +1,4 @@
+mod amending;
 mod backfill;
 mod cluster;
 mod fairness;

@@ -2,11 +2,12 @@
 
 use actix_web::web::{self, Bytes, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
+use rota_model::report::{JobPreview, JobReport};
 use rota_model::view::{Explanation, JobView, State, TaskView};
 use rota_model::{JobId, Name, TaskIndex};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{
-    Action, Control, GetJob, ListJobs, ListTasks, ReadLog, Retry, Submit, Why,
+    Action, Control, DescribeJob, GetJob, ListJobs, ListTasks, PreviewJob, ReadLog, Submit, Why,
 };
 use rota_protocol::failure;
 use serde::Deserialize;
@@ -39,15 +40,25 @@ pub(super) struct JobFilter {
     pool: Option<Name>,
     /// A part of the name.
     search: Option<String>,
+    /// A pattern for the whole name, such as `sweep-*`.
+    name: Option<String>,
 }
 
 /// List jobs, newest first
 #[utoipa::path(get, path = "/api/v1/jobs", params(JobFilter))]
 pub(super) async fn list_jobs(visitor: Visitor, filter: Query<JobFilter>) -> Answer<Vec<JobView>> {
-    let JobFilter { before, limit, state, user, pool, search } = filter.into_inner();
+    let JobFilter { before, limit, state, user, pool, search, name } = filter.into_inner();
     let states = Vec::from_iter(state);
-    let call =
-        ListJobs { before, limit: rows(limit), states, user, pool, search, ..ListJobs::default() };
+    let call = ListJobs {
+        before,
+        limit: rows(limit),
+        states,
+        user,
+        pool,
+        search,
+        name,
+        ..ListJobs::default()
+    };
     Ok(Json(visitor.call(call).await?))
 }
 
@@ -68,10 +79,17 @@ pub(super) async fn submit_job(
     view_of(&visitor, job).await
 }
 
+/// Check a job as a submission would, and store nothing
+#[utoipa::path(post, path = "/api/v1/jobs/dry-run", request_body = NewJob)]
+pub(super) async fn preview_job(visitor: Visitor, body: web::Json<NewJob>) -> Answer<JobPreview> {
+    let job = body.into_inner().into_submission(None)?;
+    Ok(Json(visitor.call(PreviewJob { job }).await?))
+}
+
 /// Show a job
 #[utoipa::path(get, path = "/api/v1/jobs/{id}", params(("id" = u64, Path)))]
-pub(super) async fn show_job(visitor: Visitor, id: Path<JobId>) -> Answer<JobView> {
-    view_of(&visitor, *id).await
+pub(super) async fn show_job(visitor: Visitor, id: Path<JobId>) -> Answer<JobReport> {
+    Ok(Json(visitor.call(DescribeJob { job: *id }).await?))
 }
 
 /// Say why it waits
@@ -96,13 +114,6 @@ pub(super) async fn hold_job(visitor: Visitor, id: Path<JobId>) -> Answer<JobVie
 #[utoipa::path(post, path = "/api/v1/jobs/{id}/release", params(("id" = u64, Path)))]
 pub(super) async fn release_job(visitor: Visitor, id: Path<JobId>) -> Answer<JobView> {
     control(&visitor, *id, Action::Release).await
-}
-
-/// As `rota retry`
-#[utoipa::path(post, path = "/api/v1/jobs/{id}/retry", params(("id" = u64, Path)))]
-pub(super) async fn retry_job(visitor: Visitor, id: Path<JobId>) -> Answer<JobView> {
-    visitor.call(Retry { job: *id, ..Retry::default() }).await?;
-    view_of(&visitor, *id).await
 }
 
 async fn control(visitor: &Visitor, job: JobId, action: Action) -> Answer<JobView> {

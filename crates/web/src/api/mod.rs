@@ -4,6 +4,7 @@
 //! made from its entry in the document, so the two cannot differ.
 
 mod answer;
+mod changes;
 mod cluster;
 mod input;
 mod jobs;
@@ -20,6 +21,7 @@ use actix_web::web::{self, ServiceConfig};
 use actix_web::{HttpResponse, Route};
 use rota_model::efficiency::Efficiency;
 use rota_model::live::{JobUse, NodeUse};
+use rota_model::report::{JobPreview, JobReport};
 use rota_model::reservation::ReservationView;
 use rota_model::view::{Explanation, JobView, NodeView, PoolView, TaskView};
 use rota_protocol::Failure;
@@ -51,7 +53,12 @@ operations! {
     jobs::cancel_job,
     jobs::hold_job,
     jobs::release_job,
-    jobs::retry_job,
+    jobs::preview_job,
+    changes::update_job,
+    changes::retry_job,
+    changes::cancel_jobs,
+    changes::hold_jobs,
+    changes::release_jobs,
     jobs::list_tasks,
     jobs::read_log,
     live::show_efficiency,
@@ -76,9 +83,17 @@ operations! {
 }
 
 /// The types that operations take and give. Those that they contain are described too.
-type Bodies = (new_job::NewJob, reservations::NewReservation, reservations::NewMaintenance);
+type Bodies = (
+    changes::JobUpdate,
+    changes::JobRetry,
+    new_job::NewJob,
+    reservations::NewReservation,
+    reservations::NewMaintenance,
+);
 type Answers = (
     JobView,
+    JobReport,
+    JobPreview,
     TaskView,
     Explanation,
     Status,

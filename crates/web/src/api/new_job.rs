@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rota_model::ask::{Gang, Shape};
 use rota_model::job::{
-    Command, JobSpec, List, Mail, MailEvent, Need, Parent, Priority, Sandbox, Submission,
+    Command, JobSpec, List, ListFormat, ListSource, Mail, MailEvent, Need, Parent, Priority,
+    Sandbox, Submission,
 };
 use rota_model::reservation::IdOrName;
 use rota_model::units::Milli;
@@ -46,6 +47,10 @@ pub(super) struct NewJob {
     mounts: Vec<String>,
     array: Option<String>,
     each_line: Option<Vec<String>>,
+    /// The text of a table with a header.
+    each_row: Option<String>,
+    /// The file that gives the tasks, which a node reads once the job's dependencies are met.
+    list_at_start: Option<NewListSource>,
     max_running: Option<u32>,
     gang: Option<u32>,
     after: Vec<JobId>,
@@ -64,6 +69,24 @@ pub(super) struct NewJob {
     /// Its id, or its name.
     reservation: Option<IdOrName>,
     deadline: Option<Timestamp>,
+}
+
+/// A file on the nodes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum NewListSource {
+    EachLine(String),
+    EachRow(String),
+}
+
+impl From<NewListSource> for ListSource {
+    fn from(source: NewListSource) -> Self {
+        let (path, format) = match source {
+            NewListSource::EachLine(path) => (path, ListFormat::Lines),
+            NewListSource::EachRow(path) => (path, ListFormat::Rows),
+        };
+        Self { path: path.into(), format, expected_tasks: None }
+    }
 }
 
 impl PartialSchema for NewJob {
@@ -98,6 +121,7 @@ impl NewJob {
             priority: self.priority,
             shape,
             array: self.array.map(|indexes| indexes.parse()).transpose()?,
+            list_at_start: self.list_at_start.map(|source| Box::new(source.into())),
             max_running: self.max_running,
             gang: self.gang.map(|size| Gang { size, per_node: None }),
             after: self.after,
@@ -130,23 +154,30 @@ impl NewJob {
             env: self.env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             ..Command::default()
         };
-        Ok(Submission { spec, command, list: self.each_line.map(as_list), snapshot: None })
+        let list = match (self.each_line, self.each_row) {
+            (None, None) => None,
+            (Some(lines), None) => Some(List::of(None, lines)),
+            (None, Some(table)) => {
+                Some(ListFormat::Rows.read(table.as_bytes(), &command.argv, &mut Vec::new())?)
+            }
+            (Some(_), Some(_)) => {
+                return Err(invalid!("each_line and each_row both set the tasks; use only one"));
+            }
+        };
+        Ok(Submission { spec, command, list, snapshot: None })
     }
 
     /// Variables and entries are stored end to end, so none may hold what separates them.
     fn check_separators(&self) -> Result<(), Invalid> {
         let has_bad_name = self.env.keys().any(|name| name.contains(['=', '\0']));
         let has_bad_value = self.env.values().any(|value| value.contains('\0'));
-        let has_bad_entry = self.each_line.iter().flatten().any(|entry| entry.contains('\n'));
+        let has_bad_entry =
+            self.each_line.iter().flatten().any(|entry| entry.contains(['\n', '\0']));
         if has_bad_name || has_bad_value || has_bad_entry {
             return Err(invalid!(
-                "a variable holds `=` in its name or a NUL, or an entry holds a line feed; remove it"
+                "a variable holds `=` in its name or a NUL, or an entry holds a line feed or a NUL; remove it"
             ));
         }
         Ok(())
     }
-}
-
-fn as_list(entries: Vec<String>) -> List {
-    List(entries.iter().flat_map(|entry| entry.bytes().chain(*b"\n")).collect())
 }

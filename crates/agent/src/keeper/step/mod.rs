@@ -2,6 +2,7 @@
 
 mod ending;
 mod launching;
+mod retiming;
 mod signals;
 mod state;
 

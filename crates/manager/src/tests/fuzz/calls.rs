@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rota_model::ask::Gang;
-use rota_model::job::{JobSpec, Warning};
+use rota_model::job::{JobChange, JobSpec, Warning};
 use rota_model::pipeline::{Pipeline, PipelineJob};
 use rota_model::reservation::{ReservationRequest, Stage};
 use rota_model::schedule::Timetable;
@@ -26,8 +26,17 @@ const USER: &str = "ann";
 /// Just past the longest that any call may poll.
 const LONGEST_WAIT: Duration = Duration::from_secs(61);
 const ADMINS_ONLY: [&str; 3] = ["Invite", "ChangeNode", "SetSafeMode"];
-const OWNERS_ONLY: [&str; 6] =
-    ["ReportFault", "Control", "Retry", "Tunnel", "StartStep", "WaitForStep"];
+const OWNERS_ONLY: [&str; 9] = [
+    "UpdateJob",
+    "RetryTasks",
+    "ListFailures",
+    "ReportFault",
+    "Control",
+    "Retry",
+    "Tunnel",
+    "StartStep",
+    "WaitForStep",
+];
 
 fn samples(now: Timestamp) -> Vec<(&'static str, Value)> {
     fn sample<C: Call>(call: C) -> (&'static str, Value) {
@@ -64,6 +73,8 @@ fn samples(now: Timestamp) -> Vec<(&'static str, Value)> {
         by: Some("+1h".into()),
         ..Default::default()
     };
+    let change = JobChange { begin: Some(now), max_running: Some(2), ..JobChange::all_of(&spec) };
+    let preview = submission("1", JobSpec { deadline: Some(deadline), ..spec.clone() }).job;
     vec![
         sample(submission(
             "1 137 0",
@@ -94,6 +105,21 @@ fn samples(now: Timestamp) -> Vec<(&'static str, Value)> {
             measured: false,
         }),
         sample(calls::ListJobs { before: Some(job), limit: 9, ..Default::default() }),
+        sample(calls::UpdateJob { job, change, dry_run: false }),
+        sample(calls::RetryTasks {
+            job,
+            tasks: "1-2".parse().ok(),
+            exit_code: Some(1),
+            ..Default::default()
+        }),
+        sample(calls::ControlJobs {
+            name: Some("[a-c]*".into()),
+            action: calls::Action::Release,
+            ..Default::default()
+        }),
+        sample(calls::DescribeJob { job }),
+        sample(calls::ListFailures { job }),
+        sample(calls::PreviewJob { job: preview }),
         sample(calls::Why { job }),
         sample(calls::WaitForJob { job, timeout: second }),
         sample(calls::Events { after: Some(Default::default()), job: Some(job), timeout: second }),
