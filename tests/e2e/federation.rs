@@ -242,3 +242,53 @@ fn relay(mut near: TcpStream, mut far: TcpStream, generation: Arc<AtomicUsize>) 
         }
     });
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn schedules_mail_commands_and_usage_work_at_a_router_and_over_rest() {
+    let mut federation = Federation::start(&[("a", ""), ("b", "")], "");
+    let http = free_address();
+    install_sendmail(&federation.rota);
+    federation.configure(&format!("keep_jobs = '20s'\n{}", mail_command(&federation.rota)));
+    federation.options = format!("--http {http}");
+    federation.restart();
+    federation.until_all_up();
+    let rota = &federation.rota;
+    let token = rota.ok("rota token");
+    let rest = |method: &str, path: &str, body: &str| -> Value {
+        let curl = format!("curl --silent --noproxy '*' -H 'Authorization: Bearer {token}'");
+        let url = format!("'http://{http}/api/v1{path}'");
+        rota.ok(&format!("{curl} -H 'Idempotency-Key: k' -X {method} {body} {url}")).parse().unwrap()
+    };
+
+    let job = |name: &str, line: &str| {
+        json!({ "name": name, "command": ["/bin/sh", "-c", line], "chdir": rota.path(""), "mail": ["lab"] })
+    };
+    let mut second = job("second", "echo no input >&2; exit 4");
+    second["array"] = json!("1-4");
+    second["notify"] = json!("echo $ROTA_JOB_ID $ROTA_JOB_NAME $ROTA_EXIT_CODE > told");
+    let jobs = json!([{ "job": job("first", "true") }, { "job": second, "after": ["first"] }]);
+    rota.write("body", json!({ "name": "night", "cron": "0 1 1 1 *", "jobs": jobs }).to_string());
+    assert_eq!(rest("POST", "/schedules", "-d @body")["id"], 1);
+    assert_eq!(rest("POST", "/schedules/1/pause", "")["next_runs"], json!([]));
+    for _ in 0..2 {
+        assert_eq!(rest("POST", "/schedules/1/run", "")["jobs"], json!([1, 2]));
+    }
+    let mail = message(rota, 0);
+    assert!(mail.contains("night failed at second (job 2): 4 of 4 tasks") && mail.contains("| no input"), "{mail}");
+    assert_eq!(rota.until_lines("told", 1), ["2 second 4"]);
+    assert_eq!(rest("GET", "/schedules/1", ""), rota.json("schedule show 1"));
+    assert_eq!(rest("POST", "/schedules/1/resume", "")["paused"], false);
+    assert_eq!(rest("GET", "/schedules", "")[0]["runs"][0]["by_hand"], true);
+    assert_eq!(rest("DELETE", "/schedules/1", "")["name"], "night");
+    assert_eq!(rest("GET", "/schedules/1", "")["code"], "not-found");
+
+    // Five tasks and one command; and then a framework's grants.
+    let tasks = || rest("GET", "/usage?by=month,user", "")[0]["tasks"].as_u64().unwrap();
+    until(|| rota.run("rota job 3").code == 1);
+    assert_eq!(tasks(), 6);
+    rota.ok("echo some words > text; word_count text");
+    until(|| tasks() > 6);
+    assert_eq!(rota.json("usage --by user")[0]["user"], "daemon");
+    assert_eq!(rota.ok("ls mail"), "0");
+}

@@ -1,92 +1,93 @@
-//! Usage is summed when it is asked for, in one scan of the tasks' records.
+//! The calls that sum usage.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rota_lifecycle::records::TaskRecord;
-use rota_model::view::JobView;
-use rota_model::{JobId, Name, Timestamp};
-use rota_protocol::Failure;
-use rota_protocol::calls::{ListJobs, Usage, UsageRow};
+use jiff::ToSpan;
+use jiff::tz::TimeZone;
+use rota_model::usage::UsageKey;
+use rota_model::{Name, Timestamp, limits};
+use rota_protocol::calls::{Usage, UsageOverTime, UsageRow};
 use rota_protocol::handshake::Caller;
+use rota_protocol::{Failure, failure};
 
+use crate::clock::zone_named;
 use crate::manager::{CallKind, Serve, Services};
-use crate::messages::ToDirectory;
+use crate::messages::ToUsage;
 use crate::request::request;
-use crate::store::keys;
+
+/// Nothing has run later than this from now, even by a node's fast clock.
+const FURTHEST_AHEAD: Duration = Duration::from_secs(2 * 24 * 60 * 60);
 
 impl Serve for Usage {
     const KIND: CallKind = CallKind::Listing;
 
     async fn serve(self, services: &Services, _: &Caller) -> Result<Vec<UsageRow>, Failure> {
-        let everything = ListJobs { limit: usize::MAX, ..ListJobs::default() };
-        let mut jobs = BTreeMap::new();
-        for job in
-            request(&services.directory, |reply| ToDirectory::Jobs(everything, reply)).await?
-        {
-            let began_in_time = job.started_at.is_some_and(|start| start < self.to);
-            if began_in_time && job.finished_at.is_none_or(|end| end > self.from) {
-                jobs.insert(job.id, job);
-            }
+        let zone = self.tz.as_deref().map_or(Ok(TimeZone::UTC), zone_named)?;
+        let from = self.from.max(Timestamp(0));
+        let to = self.to.min(services.settings.clock.wall() + FURTHEST_AHEAD);
+        if from >= to {
+            return Ok(Vec::new());
         }
-        let Some(&first) = jobs.keys().next() else { return Ok(Vec::new()) };
-        let now = services.settings.clock.wall();
-        let mut sums = Sums { period: self, now, jobs, rows: BTreeMap::new() };
+        let by = if self.by.is_empty() { &[UsageKey::User, UsageKey::Pool] } else { &self.by[..] };
+        let is_monthly = by.contains(&UsageKey::Month);
+        let mut edges = vec![from];
+        if is_monthly {
+            edges.extend(month_starts_after(from, &zone).take_while(|&start| start < to));
+        }
+        edges.push(to);
+        let ask = |reply| ToUsage::Sum { edges: edges.clone(), may_be_old: false, reply };
+        let periods = request(&services.usage, ask).await??;
 
-        let from_first = first..=JobId(u64::MAX);
-        let running =
-            request(&services.directory, |reply| ToDirectory::RunningTasks(from_first, reply));
-        for (job, task) in running.await? {
-            sums.add(job, &TaskRecord { status: task.into(), ..TaskRecord::default() });
-        }
-        let add_ended = |key: &[u8], task: TaskRecord| {
-            if task.status.finished_at.is_some() {
-                sums.add(JobId(keys::id_in(key)), &task);
+        let mut rows = BTreeMap::new();
+        for (start, period) in edges.iter().zip(periods) {
+            let month =
+                is_monthly.then(|| zone.to_datetime((*start).into()).strftime("%Y-%m").to_string());
+            for row in period.into_iter().filter(|row| is_wanted(&self, row)) {
+                let name_if = |key, name: &Name| if by.contains(&key) { name.clone() } else { Name::default() };
+                let user = name_if(UsageKey::User, &row.user);
+                let pool = name_if(UsageKey::Pool, &row.pool);
+                let total = rows.entry((month.clone(), user.clone(), pool.clone())).or_insert(
+                    UsageRow { month: month.clone(), user, pool, ..UsageRow::default() },
+                );
+                add(total, &row);
             }
-        };
-        services.storage.each(keys::TASKS, &keys::of_job(keys::TASKS, first), add_ended).await?;
-        Ok(sums.rows.into_values().collect())
+        }
+        Ok(rows.into_values().collect())
     }
 }
 
-struct Sums {
-    period: Usage,
-    now: Timestamp,
-    /// Those that ran within the period.
-    jobs: BTreeMap<JobId, Arc<JobView>>,
-    /// By user and pool.
-    rows: BTreeMap<(Name, Name), UsageRow>,
+impl Serve for UsageOverTime {
+    const KIND: CallKind = CallKind::Listing;
+
+    async fn serve(self, services: &Services, _: &Caller) -> Result<Vec<Vec<UsageRow>>, Failure> {
+        let edges = self.edges;
+        if !(2..=limits::USAGE_PERIODS + 1).contains(&edges.len()) || !edges.is_sorted() {
+            let most = limits::USAGE_PERIODS;
+            return Err(failure!(Invalid, "give the edges of 1 to {most} periods, in order"));
+        }
+        request(&services.usage, |reply| ToUsage::Sum { edges, may_be_old: true, reply }).await?
+    }
 }
 
-impl Sums {
-    /// A task's earlier attempts count as if they had run just before its latest.
-    fn add(&mut self, job: JobId, task: &TaskRecord) {
-        let (Some(job), Some(latest_start)) = (self.jobs.get(&job), task.status.started_at) else {
-            return;
-        };
-        let row = self.rows.entry((job.user.clone(), job.pool.clone())).or_insert_with(|| {
-            UsageRow { user: job.user.clone(), pool: job.pool.clone(), ..UsageRow::default() }
-        });
-        let start =
-            latest_start.before(Duration::try_from_secs_f64(task.earlier_s).unwrap_or_default());
-        let end = task.status.finished_at.unwrap_or(self.now);
-        if start >= self.period.to || end < self.period.from {
-            return;
-        }
-        let seconds = end.min(self.period.to).since(start.max(self.period.from)).as_secs_f64();
-        let part_within = if end > start { seconds / end.since(start).as_secs_f64() } else { 1.0 };
+/// A pool stands for those below it too.
+fn is_wanted(query: &Usage, row: &UsageRow) -> bool {
+    let is_within = |pool: &Name| {
+        row.pool.strip_prefix(pool.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    query.user.as_ref().is_none_or(|user| *user == row.user) && query.pool.as_ref().is_none_or(is_within)
+}
 
-        // `--retry-mem` and `rota retry --mem` give attempts another size than their job's.
-        let memory_mib = task.status.memory_mib.unwrap_or(job.request.memory_mib) as f64;
-        let earlier_mib_s = task.earlier_memory_mib_s.unwrap_or(memory_mib * task.earlier_s);
-        let latest_mib_s = memory_mib * end.since(latest_start).as_secs_f64();
+fn month_starts_after(time: Timestamp, zone: &TimeZone) -> impl Iterator<Item = Timestamp> {
+    let first_days = zone.to_datetime(time.into()).date().first_of_month().series(1.month());
+    first_days.skip(1).map_while(|day| Some(day.to_zoned(zone.clone()).ok()?.timestamp().into()))
+}
 
-        row.tasks += 1;
-        row.cpu_requested_s += job.request.cpus.0 as f64 / 1000.0 * seconds;
-        row.cpu_used_s += (task.status.cpu_s.unwrap_or(0.0) + task.earlier_cpu_s) * part_within;
-        row.memory_requested_mib_s += (earlier_mib_s + latest_mib_s) * part_within;
-        row.memory_used_mib_s += task.status.max_rss_mib.unwrap_or(0) as f64 * seconds;
-        row.gpu_requested_s += job.request.gpus.0 as f64 / 1000.0 * seconds;
-    }
+fn add(total: &mut UsageRow, row: &UsageRow) {
+    total.tasks += row.tasks;
+    total.cpu_requested_s += row.cpu_requested_s;
+    total.cpu_used_s += row.cpu_used_s;
+    total.memory_requested_mib_s += row.memory_requested_mib_s;
+    total.memory_used_mib_s += row.memory_used_mib_s;
+    total.gpu_requested_s += row.gpu_requested_s;
 }

@@ -1,31 +1,39 @@
-//! A user's `--notify` command runs as a job of theirs that asks for no resources.
+//! A user's `--notify` command runs as a job of theirs.
 
 use std::time::Duration;
 
 use rota_lifecycle::registry::{NewJob, key_digest};
-use rota_model::ask::Shape;
 use rota_model::config::DEFAULT_POOL;
 use rota_model::job::{Command, Environment, JobSpec, Priority, Submission};
-use rota_model::{JobId, Name, TaskSet};
-use rota_protocol::Failure;
+use rota_model::view::JobKind;
+use rota_model::{ByteString, JobId, TaskSet, limits};
+use rota_protocol::{Code, Failure, failure};
 
 use super::submitter::Submitter;
-use crate::messages::{Notification, Subject};
+use crate::messages::{Notification, Subject, ToScheduler};
+use crate::request::request;
 use crate::store::keys;
 use crate::tags;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const RETRIES: u32 = 2;
+/// In thousandths of a CPU: under a limit, a command asks for the first of these that it could have.
+const CPU_CHOICES: [u64; 3] = [1000, 100, 1];
 
 impl Submitter {
-    /// Stores the job that runs the command, unless one has been stored for the same event.
-    pub(crate) async fn notify(&self, notification: &Notification) -> Result<(), Failure> {
+    /// Stores the job that runs the command, held, unless one has been stored for the same event.
+    /// `has_room` says whether its user may have one more waiting.
+    pub(crate) async fn notify(&self, notification: &Notification, has_room: bool) -> Result<(), Failure> {
         let Notification { event, subject, owner, .. } = notification;
         let about = describe(subject);
         let identity = format!("{about} {event} {}", occasion(notification));
         let key = Some(key_digest(&owner.user, "notify", identity.as_bytes()));
         if self.submitted_before(key).await?.is_some() {
             return Ok(());
+        }
+        if !has_room {
+            let most = limits::WAITING_NOTIFICATIONS;
+            return Err(failure!(Refused, "{most} --notify commands of {} wait already", owner.user));
         }
         let hook = match subject {
             Subject::Job(job) => self.hook_of(job.id).await?,
@@ -35,24 +43,59 @@ impl Submitter {
         command.input = serde_json::to_string(notification).ok().map(|json| (json + "\n").into());
         let env = [&command.env.0[..], b"ROTA_EVENT=", event.as_bytes(), b"\0"].concat();
         command.env = Environment(env.into());
+        if command.script.is_none() {
+            command.argv.splice(..0, telling_of(subject));
+        }
 
-        let resources = self.backend.least_amount().into();
-        let mut spec = JobSpec {
-            name: format!("notify: {about}, {event}"),
-            pool: Some(pool_of(subject).unwrap_or(DEFAULT_POOL.into())),
-            priority: Priority::VeryHigh,
-            shape: Shape { resources, time_limit: Some(TIME_LIMIT), ..Shape::default() },
-            retries: RETRIES,
-            ..JobSpec::default()
-        };
+        let mut spec = self.sized(notification).await?;
+        spec.name = format!("notify: {about}, {event}");
+        spec.priority = Priority::VeryHigh;
+        spec.shape.time_limit = Some(spec.shape.time_limit.unwrap_or(TIME_LIMIT).min(TIME_LIMIT));
+        spec.retries = RETRIES;
+        spec.hold = true;
         spec.tags.insert(tags::EVENT.into(), (*event).to_owned());
         if let Subject::Job(job) = subject {
             spec.tags.insert(tags::ABOUT.into(), job.id.to_string());
         }
         let submission = Submission { spec, command, ..Submission::default() };
-        let job = NewJob::batch(owner, self.settings.clock.wall(), submission, TaskSet::counted(1));
+        let mut job = NewJob::batch(owner, self.settings.clock.wall(), submission, TaskSet::counted(1));
+        job.record.is_notification = true;
         self.store(owner, vec![job], key).await?;
         Ok(())
+    }
+
+    /// The command's pool and resources. Under a limit it is a job like any other. Otherwise it
+    /// asks for nothing, so that a full cluster does not delay it.
+    async fn sized(&self, notification: &Notification) -> Result<JobSpec, Failure> {
+        let admitted = self.admit_command(notification).await;
+        let pool = match &admitted {
+            Ok(spec) => spec.pool.clone(),
+            Err(failure) if failure.code == Code::Unavailable => return admitted,
+            Err(_) => notification.pool.clone(),
+        };
+        let pool = pool.unwrap_or(DEFAULT_POOL.into());
+        if self.settings.config().limits_cpu_or_memory(&notification.owner.user, &pool) {
+            return admitted;
+        }
+        let mut spec = JobSpec { pool: Some(pool), ..JobSpec::default() };
+        spec.shape.resources = self.backend.least_amount().into();
+        Ok(spec)
+    }
+
+    async fn admit_command(&self, notification: &Notification) -> Result<JobSpec, Failure> {
+        let admit = async |cpu_milli| {
+            let mut spec = Box::new(JobSpec { pool: notification.pool.clone(), ..JobSpec::default() });
+            spec.shape.resources.amount.cpu_milli = cpu_milli;
+            let owner = notification.owner.clone();
+            request(&self.scheduler, |reply| ToScheduler::Admit(owner, JobKind::Batch, spec, reply)).await?
+        };
+        let [larger @ .., least] = CPU_CHOICES;
+        for cpu_milli in larger {
+            if let Ok(spec) = admit(cpu_milli).await {
+                return Ok(spec);
+            }
+        }
+        admit(least).await
     }
 
     /// A job's `--notify` command, in that job's environment. `None` if the job has expired.
@@ -61,7 +104,7 @@ impl Submitter {
         let command = self.storage.get::<Command>(keys::of_job(keys::COMMANDS, job)).await?;
         let (Some(record), Some(mut command)) = (record, command) else { return Ok(None) };
         if let Some(env) = record.env {
-            command.env = Environment(self.storage.blob(env).await??);
+            command.env = Environment(self.storage.blob(env).await?.map_err(|loss| Failure::new(Code::Refused, loss.message))?);
         }
         Ok(record.spec.notify.map(|line| command.hook(&line)))
     }
@@ -87,10 +130,21 @@ fn occasion(notification: &Notification) -> i64 {
     }
 }
 
-fn pool_of(subject: &Subject) -> Option<Name> {
+/// The words before a command that tell it what it is about. A task's variables could not do that,
+/// since its node sets `ROTA_JOB_ID` to the id of the task's own job.
+fn telling_of(subject: &Subject) -> Vec<ByteString> {
+    let mut words = vec!["/usr/bin/env".to_owned(), "-u".to_owned(), "ROTA_JOB_ID".to_owned()];
     match subject {
-        Subject::Job(job) => Some(job.pool.clone()),
-        Subject::Reservation(view) => view.pool.clone(),
-        Subject::Schedule(_) => None,
+        Subject::Job(job) => words.extend([
+            format!("ROTA_JOB_ID={}", job.id),
+            format!("ROTA_JOB_NAME={}", job.name.replace('\0', "")),
+            format!("ROTA_JOB_STATE={}", job.state),
+            format!("ROTA_EXIT_CODE={}", job.exit_code.map(|code| code.to_string()).unwrap_or_default()),
+        ]),
+        Subject::Reservation(view) => {
+            words.push(format!("ROTA_RESERVATION_ID={}", view.id.unwrap_or_default()));
+        }
+        Subject::Schedule(schedule) => words.push(format!("ROTA_SCHEDULE_ID={}", schedule.id)),
     }
+    words.into_iter().map(Into::into).collect()
 }
