@@ -198,6 +198,8 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Keeper { folder: PathBuf },
     #[command(hide = true)]
+    MpiServer { assignment: Vec<String> },
+    #[command(hide = true)]
     Container(daemons::Container),
     /// Start a cluster if `rota run` would; the Python module runs this
     #[command(hide = true)]
@@ -276,6 +278,7 @@ impl Command {
             Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
             Self::Autostart => daemons::client_or_start().await.map(drop),
             Self::Container(container) => container.run(),
+            Self::MpiServer { assignment } => rota_agent::mpi::run_server(&assignment).await,
             Self::Keeper { folder } => {
                 daemons::start_logging();
                 rota_agent::keeper::run(&folder).await

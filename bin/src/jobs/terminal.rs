@@ -2,16 +2,13 @@
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal, stdin};
-use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::libc;
-use nix::sys::stat::{SFlag, fstat};
-use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
-use nix::unistd::{getpgrp, tcgetpgrp};
-use rota_client::attach::{feed_stdin, patient_client};
-use rota_model::job::{Command, TerminalSize};
+use rota_client::attach::{
+    RawMode, can_read_stdin, feed_stdin, is_ignored, patient_client, terminal_size,
+};
+use rota_model::job::Command;
 use rota_model::{Invalid, JobId, TaskIndex, invalid};
 use rota_protocol::agent::InputChange;
 use rota_protocol::calls::GetAllocation;
@@ -33,16 +30,8 @@ pub(super) fn attach(command: &mut Command, wants_terminal: bool) -> Result<(), 
         return Err(invalid!("--pty needs a terminal on stdin; leave it out"));
     }
     command.streams_input = wants_terminal || can_read_stdin();
-    command.terminal = wants_terminal.then(size);
+    command.terminal = wants_terminal.then(terminal_size);
     Ok(())
-}
-
-/// Reading a terminal from the background would stop this process, and /dev/null has nothing.
-fn can_read_stdin() -> bool {
-    let is_file_or_pipe = fstat(stdin())
-        .is_ok_and(|status| status.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFCHR.bits());
-    let is_in_foreground = tcgetpgrp(stdin()) == Ok(getpgrp());
-    is_file_or_pipe || is_in_foreground
 }
 
 /// Sends stdin to the reader, and ends only if that fails. With a terminal, every key goes to the
@@ -63,7 +52,7 @@ pub(super) async fn feed(reader: Reader, command: &Command) -> anyhow::Result<In
     };
     let next_resize = async || {
         window_changes.recv().await;
-        InputChange::Resize(size())
+        InputChange::Resize(terminal_size())
     };
     Ok(feed_stdin(job, task, &[(rank, step)], next_resize).await?)
 }
@@ -84,13 +73,7 @@ pub(super) struct Hangup(Option<Signal>);
 impl Hangup {
     /// Under `nohup` it never comes.
     pub(super) fn listen() -> io::Result<Self> {
-        let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-        // SAFETY: the call only writes one `sigaction`, and all zeros is a valid one.
-        let is_ignored = unsafe {
-            libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
-            action.assume_init().sa_sigaction == libc::SIG_IGN
-        };
-        Ok(Self(if is_ignored { None } else { Some(signal(SignalKind::hangup())?) }))
+        Ok(Self(if is_ignored(libc::SIGHUP) { None } else { Some(signal(SignalKind::hangup())?) }))
     }
 
     pub(super) async fn wait(&mut self) {
@@ -104,35 +87,5 @@ impl Hangup {
     pub(super) fn explains(&self, error: &anyhow::Error) -> bool {
         let code = error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
         self.0.is_some() && code == Some(libc::EIO)
-    }
-}
-
-/// The size of the terminal on stdin, or else 24 rows of 80.
-fn size() -> TerminalSize {
-    let mut window = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request writes one `winsize`, or else fails and writes nothing.
-    unsafe { libc::ioctl(stdin().as_raw_fd(), libc::TIOCGWINSZ, &raw mut window) };
-    TerminalSize { rows: window.ws_row, columns: window.ws_col }
-}
-
-/// Keeps the terminal on stdin in raw mode, until it is dropped.
-struct RawMode {
-    before: Termios,
-}
-
-impl RawMode {
-    fn enter() -> nix::Result<Self> {
-        let before = tcgetattr(stdin())?;
-        let mut raw = before.clone();
-        cfmakeraw(&mut raw);
-        tcsetattr(stdin(), SetArg::TCSANOW, &raw)?;
-        Ok(Self { before })
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        // It fails if the terminal is gone, and then there is nothing to restore.
-        _ = tcsetattr(stdin(), SetArg::TCSADRAIN, &self.before);
     }
 }

@@ -19,10 +19,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use uuid::Uuid;
 
+use crate::allocation_sockets::AllocationSockets;
 use crate::equipment::Equipment;
 use crate::gauge::Gauge;
 use crate::keeper_link::{self, FromKeeper, Greeting, KeeperLink, MEASURE_OFFER, ToKeeper};
 use crate::logs::Logs;
+use crate::mpi::Worlds;
 use crate::node_scripts::{Health, NodeScripts, Passage, PrologEpilog};
 use crate::outbox::Outbox;
 use crate::queries::Answerer;
@@ -71,11 +73,17 @@ pub struct Options {
 /// Returns only if the manager turns the node away, or the folder cannot be used.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let Options { scripts, folder, spec, equipment, .. } = &options;
+    let id = own_id(folder)?;
+    let socket = AllocationSockets::name(id);
+    let sockets = AllocationSockets::listen(&socket, spec.name.clone(), options.manager.clone())
+        .inspect_err(|error| tracing::warn!(%error, "tasks get no socket, so they cannot use MPI"));
     let mut agent = Agent {
         health: Health::start(scripts, &spec.name).await,
         prolog_epilog: PrologEpilog::new(scripts, folder, &spec.name, &equipment.gpus.ids())
             .context("cannot read which epilogs are owed")?,
-        id: own_id(&options.folder)?,
+        sockets: sockets.ok(),
+        worlds: Worlds::new(spec.name.clone(), socket),
+        id,
         gauge: Gauge::new(options.equipment.gpus.clone()),
         offers: BTreeMap::new(),
         options,
@@ -138,6 +146,8 @@ struct Agent {
     id: Uuid,
     settings: Settings,
     health: Health,
+    sockets: Option<AllocationSockets>,
+    worlds: Worlds,
     prolog_epilog: Option<PrologEpilog>,
     /// The job of each process that the keeper holds. Their output does not expire.
     jobs: HashMap<ProcessId, JobId>,
@@ -242,6 +252,7 @@ impl Agent {
             prolog_epilog.rejoin(&mut held);
         }
         let health = self.health.latest();
+        self.worlds.match_keeper(&held, self.settings.cluster);
         self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
         self.gauge.retain(|process| self.jobs.contains_key(&process));
         for held in &held {
@@ -349,16 +360,17 @@ impl Agent {
     fn pass_on(&mut self, order: Order, connection: &mut Connection) {
         match &order {
             Order::Launch(document) => {
-                let launch = match document.read() {
+                let mut launch: Launch = match document.read() {
                     Ok(launch) => launch,
                     Err(failure) => return tracing::error!(%failure, "cannot read a launch"),
                 };
                 self.jobs.insert(launch.tag.process, launch.tag.job);
                 self.gauge.watch(&launch.tag);
+                self.worlds.enter(&mut launch, self.settings.cluster);
                 if let Some(prolog_epilog) = &mut self.prolog_epilog {
                     return prolog_epilog.launch(launch);
                 }
-                if launch.snapshot.is_some() {
+                if launch.snapshot.is_some() || launch.tag.mpi.is_some() {
                     return connection.launch(launch);
                 }
             }
@@ -373,6 +385,7 @@ impl Agent {
             Order::Forget(processes) => {
                 for process in processes {
                     self.jobs.remove(process);
+                    self.worlds.leave(*process);
                     self.gauge.forget(*process);
                 }
             }
@@ -442,6 +455,9 @@ impl Agent {
             if !unknown.is_empty() {
                 known.extend(unknown);
                 (self.options.remember)(login);
+                if let Some(sockets) = &self.sockets {
+                    sockets.lead_to(Endpoint::Remote(login.clone()));
+                }
             }
         }
         self.settings = settings;
@@ -454,6 +470,8 @@ impl Agent {
             gpu_ids: self.options.equipment.gpus.ids(),
             allow_root: self.options.runs != Runs::NotRoot,
             hears_waits: true,
+            socket: (self.sockets.is_some() && self.settings.serves_tasks)
+                .then(|| AllocationSockets::name(self.id)),
             hears_offers: true,
             equipment: self.options.equipment.clone(),
         })

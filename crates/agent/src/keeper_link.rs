@@ -35,7 +35,7 @@ pub(crate) const CGROUP_VARIABLE: &str = "ROTA_KEEPER_CGROUP";
 pub(crate) const MEASURE_OFFER: &str = "rota.measure";
 
 /// This process's own binary, even if its file has been replaced.
-const OWN_PROGRAM: &str = "/proc/self/exe";
+pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// The pauses while a keeper starts or leaves.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
@@ -101,6 +101,8 @@ pub(crate) struct Greeting {
     pub(crate) allow_root: bool,
     /// The agent can read [`FromKeeper::Waiting`].
     pub(crate) hears_waits: bool,
+    /// The name of the listener behind the allocations' sockets, if they can be used.
+    pub(crate) socket: Option<String>,
     /// The agent can read [`FromKeeper::Offers`].
     pub(crate) hears_offers: bool,
     pub(crate) equipment: Equipment,

@@ -4,6 +4,7 @@
 //! Internal to Rota, with no stable API.
 
 mod agent;
+mod allocation_sockets;
 mod clock;
 pub mod container;
 pub mod delegation;
@@ -17,6 +18,7 @@ pub mod lock;
 mod logs;
 pub mod machine;
 pub mod membership;
+pub mod mpi;
 mod node_scripts;
 mod outbox;
 mod queries;

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
 
+use crate::in_task::own_socket;
+
 const PRIVATE_FOLDER: u32 = 0o700;
 const PRIVATE_FILE: u32 = 0o600;
 
@@ -71,8 +73,13 @@ impl Home {
         read_secret(&self.seat_file())
     }
 
-    /// `ROTA_SOCKET`, or else the manager that this home is logged in to, or else its own.
+    /// Within a task, its allocation's socket. Elsewhere, the manager that is named.
     pub fn endpoint(&self) -> Result<Endpoint, Failure> {
+        own_socket(|| self.named_endpoint().ok()).map_or_else(|| self.named_endpoint(), Ok)
+    }
+
+    /// `ROTA_SOCKET`, or else the manager that this home is logged in to, or else its own.
+    fn named_endpoint(&self) -> Result<Endpoint, Failure> {
         if let Some(socket) = variable("ROTA_SOCKET") {
             return Ok(Endpoint::Local(socket));
         }

@@ -22,6 +22,7 @@ mod connection;
 pub mod home;
 #[doc(hidden)]
 pub mod host;
+mod in_task;
 #[doc(hidden)]
 pub mod mounts;
 mod session;

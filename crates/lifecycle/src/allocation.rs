@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use rota_model::ask::{AskId, Locality};
 use rota_model::job::Command;
-use rota_model::{ByteString, Name, ProcessId, Resources, TaskIndex};
+use rota_model::{Amount, ByteString, Name, ProcessId, Resources, TaskIndex};
 use rota_protocol::Document;
 use rota_protocol::agent::{Exit, Held, Launch, StopCause, Tag};
+use rota_protocol::step::{Devices, MpiTag, RankTag};
 use rota_scheduler::GpuSet;
 
 use crate::broker::Placement;
@@ -59,6 +60,32 @@ pub(crate) struct Program {
     pub(crate) sole_task: bool,
     /// Set for a framework: the ask that the grant answers.
     pub(crate) ask: Option<AskId>,
+    /// What it may use of its [`Host`], in place of what its grant is for.
+    pub(crate) pooled: Option<(Amount, Devices)>,
+    pub(crate) rank: Option<Box<RankTag>>,
+    pub(crate) mpi: Option<Box<MpiTag>>,
+}
+
+/// What a task has on one node. All its processes there run on one grant, and share this.
+#[derive(Clone)]
+pub(crate) struct Host {
+    /// The first member of the gang on the node, whose grant that is.
+    pub(crate) member: u32,
+    pub(crate) node: Name,
+    pub(crate) amount: Amount,
+    pub(crate) gpus: u64,
+}
+
+impl Host {
+    /// A part of a CPU counts as one.
+    pub(crate) fn cpus(&self) -> u32 {
+        self.amount.cpu_milli.div_ceil(1000).clamp(1, u32::MAX.into()) as u32
+    }
+
+    /// For a process that may use all of it.
+    pub(crate) fn whole(&self) -> (Amount, Devices) {
+        (self.amount, Devices { allocation: self.gpus, visible: self.gpus })
+    }
 }
 
 /// The grant on which a reported process runs, under the id by which its session will know it.
@@ -86,6 +113,26 @@ impl Allocation {
         self.grants.iter().map(|(&rank, placement)| (rank, placement))
     }
 
+    /// Its nodes, in the order of their members. If the job is `leader_only`, all the grants on a
+    /// node belong to its one task, and are added up.
+    pub(crate) fn hosts(&self, job: &Job) -> Vec<Host> {
+        let mut hosts: Vec<Host> = Vec::new();
+        let mut positions = foldhash::HashMap::default();
+        let amount = self.resources.amount;
+        for (member, Placement { node, gpus, .. }) in self.grants() {
+            let position = *positions.entry(node).or_insert(hosts.len());
+            match hosts.get_mut(position) {
+                None => hosts.push(Host { member, node: node.clone(), amount, gpus: gpus.0 }),
+                Some(host) if job.record.spec.leader_only => {
+                    host.amount += amount;
+                    host.gpus |= gpus.0;
+                }
+                Some(_) => {}
+            }
+        }
+        hosts
+    }
+
     pub(crate) fn has_process(&self, slot: Slot) -> bool {
         self.processes.contains_key(&slot)
     }
@@ -104,6 +151,20 @@ impl Allocation {
             Process::Running { .. } => None,
             Process::Exited(exit) => Some(exit),
         }
+    }
+
+    pub(crate) fn exit_mut(&mut self, slot: Slot) -> Option<&mut Exit> {
+        match self.processes.get_mut(&slot)? {
+            Process::Running { .. } => None,
+            Process::Exited(exit) => Some(exit),
+        }
+    }
+
+    /// Drops a process that has exited, and gives what its keeper is to forget.
+    pub(crate) fn retire(&mut self, slot: Slot) -> (Name, ProcessId) {
+        let process = self.processes.remove(&slot);
+        assert!(matches!(process, Some(Process::Exited(_))), "{slot:?} has not exited");
+        self.address_of(slot)
     }
 
     pub(crate) fn exits(&self) -> impl Iterator<Item = (Slot, &Exit)> {
@@ -128,6 +189,8 @@ impl Allocation {
             gpus: placement.gpus.0,
             ask: program.ask.map(|ask| (ask, self.resources.clone())),
             time_left: program.ask.and(program.time_limit),
+            rank: program.rank,
+            mpi: program.mpi,
         };
         let launch = Launch {
             tag,
@@ -135,7 +198,8 @@ impl Allocation {
             command: program.command,
             entry: program.entry,
             variables: program.variables,
-            amount: self.resources.amount,
+            amount: program.pooled.map_or(self.resources.amount, |(amount, _)| amount),
+            devices: program.pooled.map(|(_, devices)| devices),
             time_limit: program.time_limit,
             warning: program.warning,
             grace: job.record.spec.grace,
@@ -217,9 +281,13 @@ impl Allocation {
         effects: &mut Vec<Effect>,
     ) {
         for slot in self.running_slots().filter(|&slot| is_meant(slot)) {
-            let (node, process) = self.address_of(slot);
-            effects.push(Effect::Node(node, ProcessOrder::Signal(process, signal)));
+            self.signal_one(slot, signal, effects);
         }
+    }
+
+    pub(crate) fn signal_one(&self, slot: Slot, signal: i32, effects: &mut Vec<Effect>) {
+        let (node, process) = self.address_of(slot);
+        effects.push(Effect::Node(node, ProcessOrder::Signal(process, signal)));
     }
 
     /// Every process that it has had, with its node. Keepers hold their exits until told to forget.

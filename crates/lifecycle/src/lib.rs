@@ -28,6 +28,7 @@ pub mod records;
 pub mod recovery;
 pub mod registry;
 mod reply;
+mod step;
 #[cfg(test)]
 mod tests;
 pub mod trust;

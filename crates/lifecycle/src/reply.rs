@@ -44,6 +44,14 @@ impl<T: Send + 'static> Reply<T> {
 pub struct Answer(Box<dyn FnOnce() + Send>);
 
 impl Answer {
+    /// Both are sent together.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self(Box::new(move || {
+            self.send();
+            other.send();
+        }))
+    }
+
     pub fn send(self) {
         (self.0)();
     }

@@ -17,7 +17,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use uuid::Uuid;
 
 use crate::actors::OWNER_SECRET;
-use crate::backend::Backend;
+use crate::backend::{Backend, RunningTasks};
 use crate::clock::Clock;
 use crate::links::{AgentLink, Frameworks};
 use crate::messages::{
@@ -154,7 +154,8 @@ impl Manager {
     /// A connection may outlast the rights that it began with.
     async fn with_present_rights(&self, caller: &Caller) -> Result<Caller, Failure> {
         match caller.basis {
-            Basis::Vouched => Ok(caller.clone()),
+            // A task's connection ends with its attempt.
+            Basis::Vouched | Basis::Task { .. } => Ok(caller.clone()),
             Basis::Account => Ok(self.caller(caller.user.clone())),
             Basis::Credential(_) => {
                 request(&self.0.access, |reply| ToAccess::Check(caller.into(), reply)).await?
@@ -172,7 +173,7 @@ impl Manager {
         let Some(proof) = hello.proof else {
             return Err(failure!(Unauthenticated, "there is no credential; run `rota login`"));
         };
-        let purpose = hello.purpose.clone();
+        let purpose = hello.purpose.of_peer();
         let acting_for = hello.acting_for.clone();
         request(&self.0.access, |reply| ToAccess::Admit { proof, purpose, acting_for, reply })
             .await?
@@ -243,6 +244,19 @@ impl Manager {
 }
 
 impl Services {
+    /// For what only agents' nodes can ask, which a router has none of.
+    pub(crate) fn running_tasks(&self) -> Result<RunningTasks, Failure> {
+        if !self.backend.has_own_nodes() {
+            return Err(failure!(Refused, "this is a router, which runs no tasks itself"));
+        }
+        let Self { settings, storage, jobs, .. } = self;
+        Ok(RunningTasks {
+            settings: settings.clone(),
+            storage: storage.clone(),
+            jobs: jobs.clone(),
+        })
+    }
+
     /// Answers a call, and charges the caller for the size of the answer.
     async fn serve<C: Serve>(&self, caller: &Caller, call: C) -> Result<C::Reply, Failure> {
         let reply = call.serve(self, caller).await?;

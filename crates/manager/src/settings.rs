@@ -91,6 +91,7 @@ impl Settings {
             keep_logs_mib: config.keep_logs.0,
             keep_logs_for: config.keep_jobs.0,
             hears_waits: true,
+            serves_tasks: true,
             pin_cpus: config.pin_cpus,
             processes_per_cpu: config.processes_per_cpu,
             hears_scripts: true,

@@ -14,6 +14,7 @@ use rota_model::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::step::{Devices, MpiTag, RankTag};
 use crate::{Document, Failure};
 
 /// What the manager sends to an agent.
@@ -95,6 +96,8 @@ pub struct Settings {
     pub managers: Vec<String>,
     /// The manager can read [`FromAgent::Waiting`].
     pub hears_waits: bool,
+    /// The manager takes connections that an agent passes on from its tasks.
+    pub serves_tasks: bool,
     pub pin_cpus: bool,
     /// 0 is no limit.
     pub processes_per_cpu: u32,
@@ -174,6 +177,12 @@ pub struct Tag {
     /// How much of the time limit of a framework's grant was left when the process started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_left: Option<Duration>,
+    /// Set for a rank of a step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<Box<RankTag>>,
+    /// Set for a process that is served MPI.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<Box<MpiTag>>,
 }
 
 /// All that a keeper needs to start one process on a grant.
@@ -189,6 +198,9 @@ pub struct Launch {
     pub variables: Vec<(String, String)>,
     /// What the grant holds. All the processes on the grant share it.
     pub amount: Amount,
+    /// Set if its GPUs are not just those of its grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devices: Option<Devices>,
     pub time_limit: Option<Duration>,
     /// The signal that tells it to save its state, and how long after its start that is due.
     /// A preemption sends it sooner.
@@ -204,6 +216,13 @@ pub struct Launch {
     pub snapshot: Option<BlobId>,
     /// Set by the agent: where that copy is, or why there is none.
     pub copy: Option<Result<ByteString, String>>,
+}
+
+impl Launch {
+    /// The GPUs that it shares with the other processes on its grant, and those that it sees.
+    pub fn gpus(&self) -> Devices {
+        self.devices.unwrap_or(Devices { allocation: self.tag.gpus, visible: self.tag.gpus })
+    }
 }
 
 /// Names what is stored by its content.

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use crate::allocation::{AllocationSocket, FromTask};
 use crate::handshake::{Caller, Hello, Proof, Purpose, VERSION, Welcome};
 use crate::{Code, Failure, Login, Wire, failure, tls};
 
@@ -27,6 +30,8 @@ pub enum Endpoint {
     Remote(Login),
     /// By TLS, as a router or a standby, for one of its own callers.
     OnBehalf(Login, Caller),
+    /// From within a task, through its node's agent.
+    Allocation(AllocationSocket),
 }
 
 impl Endpoint {
@@ -66,20 +71,32 @@ impl Endpoint {
     fn addresses(&self) -> Vec<String> {
         match self {
             Self::Local(socket) => vec![socket.display().to_string()],
+            Self::Allocation(_) => vec!["the agent of this task's node".to_owned()],
             Self::Remote(login) | Self::OnBehalf(login, _) => login.ticket.addresses.clone(),
         }
     }
 
     fn hello(&self, purpose: Purpose) -> Hello {
         let proof = match self {
-            Self::Local(_) => None,
+            Self::Local(_) | Self::Allocation(_) => None,
             Self::Remote(login) | Self::OnBehalf(login, _) => {
                 Some(Proof { credential: login.credential, ticket: login.ticket.secret })
             }
         };
         let acting_for = match self {
             Self::OnBehalf(_, caller) => Some(caller.clone()),
-            Self::Local(_) | Self::Remote(_) => None,
+            Self::Local(_) | Self::Remote(_) | Self::Allocation(_) => None,
+        };
+        let purpose = match self {
+            Self::Allocation(socket) => {
+                let is_session = purpose == Purpose::Session;
+                Purpose::Task(FromTask {
+                    attempt: socket.attempt,
+                    is_session,
+                    ..FromTask::default()
+                })
+            }
+            _ => purpose,
         };
         Hello { version: VERSION, purpose, proof, acting_for }
     }
@@ -96,6 +113,7 @@ impl Endpoint {
     async fn greet(&self, address: &str, hello: &Hello) -> io::Result<Answer> {
         let mut wire = match self {
             Self::Local(socket) => Wire::new(short_path(socket, UnixStream::connect).await?),
+            Self::Allocation(socket) => Wire::new(connect_to_agent(&socket.listener).await?),
             Self::Remote(login) | Self::OnBehalf(login, _) => {
                 tls::connect(address, login.ticket.fingerprint).await?
             }
@@ -129,6 +147,16 @@ enum Answer {
     NotReached {
         cause: String,
     },
+}
+
+/// Any account can take an abstract name while the agent is away, so the listener's is checked.
+async fn connect_to_agent(name: &str) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?.into()).await?;
+    let own_uid = UnixStream::pair()?.0.peer_cred()?.uid();
+    if ![0, own_uid].contains(&stream.peer_cred()?.uid()) {
+        return Err(io::Error::other("another user listens in its place"));
+    }
+    Ok(stream)
 }
 
 /// Binds or connects by a path that fits in a socket's address, however deep its folder is.

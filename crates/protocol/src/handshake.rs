@@ -3,6 +3,7 @@
 use rota_model::Name;
 use serde::{Deserialize, Serialize};
 
+use crate::allocation::FromTask;
 use crate::{Failure, Secret, failure};
 
 /// The newest version of the protocol that this build speaks. It speaks every earlier one too.
@@ -24,7 +25,21 @@ pub struct Hello {
 pub enum Purpose {
     Calls,
     Session,
-    Agent { node: Name },
+    Agent {
+        node: Name,
+    },
+    /// A task's, through its allocation's socket.
+    Task(FromTask),
+}
+
+impl Purpose {
+    /// What the peer must be allowed to do. Only a node's agent may pass on its tasks.
+    pub fn of_peer(&self) -> Self {
+        match self {
+            Self::Task(from) => Self::Agent { node: from.node.clone() },
+            other => other.clone(),
+        }
+    }
 }
 
 /// The secrets that show who is calling. The ticket counts only if the manager does not know the
@@ -65,6 +80,8 @@ pub enum Basis {
     Account,
     /// The credential with this digest: the caller's own, or that of a router which acts for them.
     Credential(blake3::Hash),
+    /// A running task of theirs. It is never stored, since nothing may outlast the task.
+    Task { by_admin: bool },
 }
 
 /// What a caller may do.
@@ -86,6 +103,11 @@ impl Caller {
 
     pub fn is_admin(&self) -> bool {
         self.role == Role::Admin
+    }
+
+    /// Whether their jobs may use an admin's pools and nodes. A task's may go where its own could.
+    pub fn submits_as_admin(&self) -> bool {
+        self.is_admin() || self.basis == Basis::Task { by_admin: true }
     }
 
     /// Refuses anyone but the owner of `thing`, or an admin.

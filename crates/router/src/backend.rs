@@ -7,7 +7,7 @@ use actix::{Actor, Recipient};
 use async_trait::async_trait;
 use bytes::Bytes;
 use rota_lifecycle::job::LiveJob;
-use rota_manager::backend::{Backend, Parts, StoredBackend};
+use rota_manager::backend::{Backend, Parts, StepBackend, StoredBackend};
 use rota_manager::messages::ToJob;
 use rota_manager::store::Storage;
 use rota_manager::{Manager, Setup};
@@ -34,6 +34,7 @@ use crate::records::Spread;
 use crate::remote_task::RemoteTask;
 use crate::reservation_table::ReservationTableActor;
 use crate::reservations::Reservations;
+use crate::steps::RoutedSteps;
 
 /// Starts a manager whose back end is a router. See [`rota_manager::start`].
 pub async fn start(setup: Setup) -> Result<Manager, Failure> {
@@ -75,6 +76,7 @@ impl StoredBackend for StoredRouter {
             members: members.clone(),
         };
         Arc::new(Router {
+            steps: RoutedSteps { storage: parts.storage.clone(), members: members.clone() },
             storage: parts.storage,
             members,
             reservations,
@@ -85,6 +87,7 @@ impl StoredBackend for StoredRouter {
 }
 
 struct Router {
+    steps: RoutedSteps,
     storage: Storage,
     members: Arc<Members>,
     reservations: Reservations,
@@ -204,6 +207,10 @@ impl Backend for Router {
     ) -> Result<Option<Exit>, Failure> {
         let remote = self.task(job, call.task).await?;
         remote.call(WaitForStep { job: remote.origin.job, ..call }).await
+    }
+
+    fn steps(&self) -> &dyn StepBackend {
+        &self.steps
     }
 
     async fn tunnel(&self, job: &JobView, call: Tunnel) -> Result<Option<Bytes>, Failure> {

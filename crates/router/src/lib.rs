@@ -16,6 +16,7 @@ mod records;
 mod remote_task;
 mod reservation_table;
 mod reservations;
+mod steps;
 
 pub use backend::start;
 pub use config::check_config;

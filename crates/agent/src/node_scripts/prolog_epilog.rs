@@ -144,7 +144,8 @@ impl PrologEpilog {
 
     /// None of the job's own variables is among them, since the scripts may run as root.
     fn variables_for(&self, id: AllocationId, launch: &Launch) -> Variables {
-        let is_granted = |&(place, _): &(usize, &String)| launch.tag.gpus >> place & 1 == 1;
+        let is_granted =
+            |&(place, _): &(usize, &String)| launch.gpus().allocation >> place & 1 == 1;
         let gpus = self.gpu_ids.iter().enumerate().filter(is_granted);
         let gpus: Vec<&str> = gpus.map(|(_, gpu)| gpu.as_str()).collect();
         let variables = [

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, RetryableWithContext};
 use bytes::{Buf, Bytes};
-use rota_model::{JobId, TaskIndex};
+use rota_model::{JobId, Name, TaskIndex};
 use rota_protocol::Code;
 use rota_protocol::agent::{InputChange, LogName};
 use rota_protocol::calls::{GetAllocation, SendInput};
@@ -42,7 +42,7 @@ pub async fn feed_stdin(
     mut resizes: impl AsyncFnMut() -> InputChange,
 ) -> Result<Infallible, Error> {
     let mut client = patient_client()?;
-    let mut chunks = read_stdin();
+    let mut chunks = read_chunks(io::stdin());
     // The attempt that has been told that the input is over.
     let mut ended_attempt = None;
     loop {
@@ -65,35 +65,79 @@ pub async fn feed_stdin(
         if change == Some(InputChange::End) {
             ended_attempt = Some(attempt);
         }
+        let mut readers = Vec::new();
         for &(member, step) in processes {
             let log = LogName { job, task: task.into(), attempt, step, stderr: false };
-            let input = SendInput { log, node: nodes[member].clone(), data: data.clone(), change };
-            deliver(&mut client, input).await;
+            readers.push((log, nodes[member].clone()));
         }
+        deliver(&mut client, readers, data, change).await;
     }
 }
 
-/// Offers input to one process until it has taken all of it, or has ended.
-async fn deliver(client: &mut Client, mut input: SendInput) {
-    let mut absences = 0;
-    while absences < ABSENCES {
-        match client.call(input.clone()).await {
-            Ok(Some(taken)) if taken == input.data.len() => return,
-            Ok(Some(taken)) => input.data.advance(taken),
-            Ok(None) => absences += 1,
-            Err(failure) if failure.code == Code::Unavailable => {}
-            Err(_) => return,
+/// Copies `source` to each rank of a step, given by its log and its node, and then ends their input.
+pub async fn feed_ranks(
+    mut client: Client,
+    source: impl Read + Send + 'static,
+    mut readers: Vec<(LogName, Name)>,
+    mut resizes: impl AsyncFnMut() -> InputChange,
+) -> Infallible {
+    let mut chunks = read_chunks(source);
+    while !readers.is_empty() {
+        let (data, change) = tokio::select! {
+            chunk = chunks.recv() => match chunk {
+                Some(data) => (data, None),
+                None => (Bytes::new(), Some(InputChange::End)),
+            },
+            change = resizes() => (Bytes::new(), Some(change)),
+        };
+        readers = deliver(&mut client, readers, data, change).await;
+        if change == Some(InputChange::End) {
+            break;
+        }
+    }
+    std::future::pending().await
+}
+
+/// Offers input to processes in turn, until each has taken all of it or has ended. Gives those
+/// that took it.
+async fn deliver(
+    client: &mut Client,
+    readers: Vec<(LogName, Name)>,
+    data: Bytes,
+    change: Option<InputChange>,
+) -> Vec<(LogName, Name)> {
+    let offer = |(log, node)| (SendInput { log, node, data: data.clone(), change }, 0);
+    let mut offers: Vec<(SendInput, u32)> = readers.into_iter().map(offer).collect();
+    let mut served = Vec::new();
+    loop {
+        for (mut input, mut absences) in std::mem::take(&mut offers) {
+            match client.call(input.clone()).await {
+                Ok(Some(taken)) if taken == input.data.len() => {
+                    served.push((input.log, input.node));
+                    continue;
+                }
+                Ok(Some(taken)) => input.data.advance(taken),
+                Ok(None) => absences += 1,
+                Err(failure) if failure.code == Code::Unavailable => {}
+                Err(_) => continue,
+            }
+            if absences < ABSENCES {
+                offers.push((input, absences));
+            }
+        }
+        if offers.is_empty() {
+            return served;
         }
         sleep(RESEND_PAUSE).await;
     }
 }
 
-/// Reads stdin on a thread that is never waited for, since stdin may never end.
-fn read_stdin() -> mpsc::Receiver<Bytes> {
+/// Reads on a thread that is never waited for, since stdin may never end.
+fn read_chunks(mut source: impl Read + Send + 'static) -> mpsc::Receiver<Bytes> {
     let (sender, chunks) = mpsc::channel(1);
     std::thread::spawn(move || {
         let mut buffer = vec![0; CHUNK_BYTES];
-        while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
+        while let Ok(count @ 1..) = source.read(&mut buffer) {
             let sent = sender.blocking_send(Bytes::copy_from_slice(&buffer[..count]));
             if sent.is_err() {
                 return;

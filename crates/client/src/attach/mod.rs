@@ -3,7 +3,9 @@
 mod input;
 mod output;
 mod patience;
+mod terminal;
 
-pub use input::feed_stdin;
+pub use input::{feed_ranks, feed_stdin};
 pub use output::Relay;
-pub use patience::patient_client;
+pub use patience::{PATIENCE, patient_client};
+pub use terminal::{RawMode, can_read_stdin, is_ignored, terminal_size};

@@ -61,7 +61,17 @@ impl Relay {
     /// Copies what has been written since the last call. Once the process `has_ended`, that
     /// includes a last line that is not whole.
     pub async fn copy(&mut self, client: &mut Client, has_ended: bool) -> Result<(), Error> {
-        for stream in &mut self.streams {
+        self.copy_to(client, has_ended, [&mut io::stdout(), &mut io::stderr()]).await
+    }
+
+    /// The same, to others than this process's own stdout and stderr.
+    pub async fn copy_to(
+        &mut self,
+        client: &mut Client,
+        has_ended: bool,
+        sinks: [&mut dyn Write; 2],
+    ) -> Result<(), Error> {
+        for (stream, sink) in self.streams.iter_mut().zip(sinks) {
             let log = LogName { stderr: stream.is_stderr, ..self.log };
             loop {
                 let read = ReadLog { log, node: self.node.clone(), offset: stream.bytes_read };
@@ -75,9 +85,8 @@ impl Relay {
                 stream.unprinted.extend(&chunk);
                 let is_complete = has_ended && chunk.is_empty();
                 let text = stream.take_printable(self.label.as_deref(), is_complete);
-                stream
-                    .print(&text)
-                    .map_err(|error| failure!(Refused, "cannot print the output: {error}"))?;
+                let printed = sink.write_all(&text).and_then(|()| sink.flush());
+                printed.map_err(|error| failure!(Refused, "cannot print the output: {error}"))?;
                 if chunk.is_empty() {
                     break;
                 }
@@ -104,13 +113,5 @@ impl Stream {
         }
         self.unprinted.drain(..ready);
         text
-    }
-
-    fn print(&self, text: &[u8]) -> io::Result<()> {
-        if self.is_stderr {
-            return io::stderr().write_all(text);
-        }
-        io::stdout().write_all(text)?;
-        io::stdout().flush()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{Client, Error};
 
 /// How long a command that is under way waits for the manager to come back.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A client for a command that is already under way, and should outlast a restart of the manager.
 pub fn patient_client() -> Result<Client, Error> {

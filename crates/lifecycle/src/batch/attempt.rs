@@ -9,6 +9,7 @@ use rota_protocol::agent::{AllocationTotals, Exit, StopCause};
 use crate::allocation::{Allocation, Slot};
 use crate::job::Job;
 use crate::records::{TaskRecord, TaskStatus};
+use crate::step::{Abort, Steps};
 
 /// The retries that `--retry-mem` gives, unless `--retries` gives more.
 const MEMORY_RAISES: u32 = 3;
@@ -25,6 +26,7 @@ pub(super) struct Attempt {
     /// How many ranks have been launched or found, and how many of those have exited.
     pub(super) ranks_started: u32,
     pub(super) ranks_exited: u32,
+    pub(super) steps: Option<Box<Steps>>,
 }
 
 /// How far an attempt has come.
@@ -53,7 +55,15 @@ pub(super) enum Verdict {
 
 impl Attempt {
     pub(super) fn new(phase: Phase, allocation: Allocation, started_at: Timestamp) -> Self {
-        Self { phase, allocation, started_at, failure: None, ranks_started: 0, ranks_exited: 0 }
+        Self {
+            phase,
+            allocation,
+            started_at,
+            failure: None,
+            ranks_started: 0,
+            ranks_exited: 0,
+            steps: None,
+        }
     }
 
     pub(super) fn stop_cause(&self) -> Option<StopCause> {
@@ -71,6 +81,31 @@ impl Attempt {
 
     pub(super) fn is_over(&self) -> bool {
         self.is_launched() && self.allocation.is_idle()
+    }
+
+    /// Makes the rank that aborted the gang's MPI world the cause of its failure.
+    pub(super) fn blame(&mut self, abort: &Abort) {
+        let Some(exit) = self.allocation.exit_mut(Slot { step: 0, rank: abort.rank }) else {
+            return;
+        };
+        abort.blame(exit);
+        // What became of other ranks may follow from the abort, unless Rota itself stopped them.
+        let follows =
+            self.failure.as_ref().is_none_or(|other| other.stopped.is_none() && !other.lost);
+        if follows && exit.stopped.is_none() {
+            self.failure = Some(Box::new(exit.clone()));
+        }
+    }
+
+    /// A script that fails after one of its steps ran out of memory has failed for that reason.
+    pub(super) fn explain_by_steps(&mut self, cause: String) {
+        let failed_by_itself =
+            |exit: &&mut Exit| matches!(exit.reason(), Some(Reason::ExitCode | Reason::Signal));
+        let own = self.allocation.exit_mut(Slot { step: 0, rank: 0 });
+        for exit in own.into_iter().chain(self.failure.as_deref_mut()).filter(failed_by_itself) {
+            exit.stopped = Some(StopCause::OutOfMemory);
+            exit.message = Some(cause.clone());
+        }
     }
 
     pub(super) fn verdict(&self, job: &Job, record: &TaskRecord) -> Verdict {

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use rota_model::job::Warning;
+use rota_model::step::Mpi;
 use rota_model::view::Reason;
-use rota_model::{GrantId, ProcessId};
+use rota_model::{Amount, GrantId, ProcessId};
 use rota_protocol::agent::StopCause;
+use rota_protocol::step::{Devices, MpiTag};
 
 use super::attempt::{Attempt, Phase};
 use super::gang::GangVariables;
@@ -172,6 +174,7 @@ impl BatchJob {
         rendezvous: Option<Rendezvous>,
         effects: &mut Vec<Effect>,
     ) {
+        let protocols = self.gang_protocols();
         let PayloadState::Read(payload) = &self.payload else {
             unreachable!("no attempt begins before the payload is read")
         };
@@ -182,12 +185,28 @@ impl BatchJob {
 
         let spec = &self.job.record.spec;
         let mut gang = rendezvous.map(|at| GangVariables::new(&attempt.allocation, at));
+        let hosts = if spec.leader_only { attempt.allocation.hosts(&self.job) } else { Vec::new() };
         for rank in 0..attempt.ranks_started {
             let is_a_task = rank == 0 || !spec.leader_only;
             let mut invocation = payload.invocation(unit);
             if let Some(gang) = gang.as_mut().filter(|_| is_a_task) {
                 invocation.variables.extend(gang.for_next_rank());
             }
+            // The first grant on each node stands for all of them there.
+            let pooled = spec.leader_only.then(|| {
+                match hosts.binary_search_by_key(&rank, |host| host.member) {
+                    Ok(position) => hosts[position].whole(),
+                    Err(_) => (Amount::ZERO, Devices::default()),
+                }
+            });
+            let mpi = (protocols != Mpi::None).then(|| MpiTag {
+                protocols,
+                task: self.job.index_at(unit),
+                rank,
+                size: attempt.ranks_started,
+                user: self.job.record.user.clone(),
+                ..MpiTag::default()
+            });
             let program = Program {
                 index: self.job.index_at(if is_a_task { unit + rank } else { unit }),
                 command: is_a_task.then_some(invocation.command),
@@ -197,6 +216,9 @@ impl BatchJob {
                 warning: Warning::for_process(spec, false, Duration::ZERO),
                 sole_task: self.job.record.tasks.count() == 1,
                 ask: None,
+                pooled,
+                rank: None,
+                mpi: mpi.map(Box::new),
             };
             attempt.allocation.launch(&self.job, Slot { step: 0, rank }, program, effects);
         }

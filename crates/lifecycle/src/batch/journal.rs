@@ -1,12 +1,13 @@
 //! What a job has to store, and what must wait until it has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rota_model::view::{JobView, TaskView};
 use rota_model::{GrantId, JobId, Moment, Name, ProcessId};
+use rota_protocol::step::StepCursor;
 
-use crate::records::{Progress, TaskRecord, TaskStatus, Write};
+use crate::records::{Progress, StepRecord, TaskRecord, TaskStatus, Write};
 use crate::reply::Answer;
 
 /// How long results that nothing waits for may gather, to share one commit.
@@ -27,6 +28,9 @@ pub(super) struct Journal {
 pub(super) struct Commit {
     due: Due,
     pub(super) writes: Vec<Write>,
+    /// These join the writes when it begins. A short step is then written only once.
+    pub(super) steps: BTreeMap<StepCursor, StepRecord>,
+    pub(super) units_with_steps: BTreeSet<u32>,
     /// The job as it stood when the commit began.
     pub(super) view: Box<JobView>,
     pub(super) task_views: Vec<TaskView>,
@@ -82,6 +86,12 @@ impl Journal {
     pub(super) fn then_use_list(&mut self) {
         self.next_commit().has_list = true;
         self.hurry();
+    }
+
+    pub(super) fn store_step(&mut self, unit: u32, step: StepRecord) {
+        let commit = self.next_commit();
+        commit.units_with_steps.insert(unit);
+        commit.steps.insert(step.cursor(), step);
     }
 
     pub(super) fn then_show(&mut self, task: TaskStatus) {

@@ -13,6 +13,7 @@
 //! | `results.rs` | From an exit to a task's result, and to the job's |
 //! | `listing.rs` | How it learns its tasks, with `--list-at-start` |
 //! | `control.rs`, `amending.rs`, `steps.rs` | What its owner can do |
+//! | `step_results.rs` | From a rank's exit to its step's result |
 //! | `recovery.rs` | After a restart |
 //! | `journal.rs`, `storing.rs` | What is stored before what |
 
@@ -30,6 +31,7 @@ mod machine;
 mod recovery;
 mod results;
 mod state;
+mod step_results;
 mod steps;
 mod storing;
 mod units;

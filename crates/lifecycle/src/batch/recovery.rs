@@ -42,6 +42,9 @@ impl BatchJob {
             self.adopt_grant(world, unit, node, held, effects);
         }
 
+        if !self.adopt_into_step(unit, slot, held) {
+            return false;
+        }
         let attempt = self.units.attempt_mut(unit).expect("the attempt has begun");
         attempt.allocation.add_process(slot);
         if let Some(cause) = attempt.stop_cause() {

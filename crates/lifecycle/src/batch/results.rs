@@ -39,6 +39,9 @@ impl BatchJob {
             Phase::Running | Phase::Stopping(_) => attempt.phase = Phase::Stopping(cause),
         }
         attempt.allocation.stop_all(cause, effects);
+        if let Some(steps) = &mut attempt.steps {
+            steps.refuse_waiting(effects);
+        }
         self.conclude_if_over(world, unit, effects);
     }
 
@@ -56,6 +59,8 @@ impl BatchJob {
         let is_news = attempt.allocation.record_exit(slot, exit, effects);
         if is_news && slot.step == 0 {
             self.rank_exited(world, unit, rank, effects);
+        } else if is_news {
+            self.step_process_exited(world, unit, slot, effects);
         }
         self.conclude_if_over(world, unit, effects);
     }
@@ -72,6 +77,8 @@ impl BatchJob {
         let was_the_last = attempt.ranks_exited == self.job.record.grants_per_unit();
         if has_failed || was_the_last || self.job.record.spec.leader_only {
             self.stop(world, unit, StopCause::Gang, effects);
+        } else {
+            self.leave_gang_world(world, unit, rank, effects);
         }
     }
 
@@ -100,6 +107,7 @@ impl BatchJob {
         if !self.units.attempt(unit).is_some_and(Attempt::is_over) {
             return;
         }
+        self.close_steps(world, unit, effects);
         let Some(Unit { state: UnitState::Active(attempt), mut records }) = self.units.take(unit)
         else {
             unreachable!("the unit has an attempt")

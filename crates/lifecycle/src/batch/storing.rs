@@ -15,6 +15,7 @@ impl BatchJob {
         mut commit: Box<Commit>,
         effects: &mut Vec<Effect>,
     ) {
+        self.store_tallies(&mut commit);
         *commit.view = self.view();
         let progress = &mut self.job.progress;
         progress.ended_below = self.units.ended_below().min(progress.mark);

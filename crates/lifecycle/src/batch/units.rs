@@ -157,6 +157,11 @@ impl Units {
         self.open.get(&unit)
     }
 
+    /// Its state must stay the same, but for what [`Self::attempt_mut`] allows.
+    pub(super) fn get_mut(&mut self, unit: u32) -> Option<&mut Unit> {
+        self.open.get_mut(&unit)
+    }
+
     /// What `--retry-mem` has raised the unit's memory to.
     pub(super) fn raised_memory_mib(&self, unit: u32) -> Option<u64> {
         self.open.get(&unit)?.records[0].raised_memory_mib
@@ -279,6 +284,9 @@ impl Units {
                 UnitState::Active(attempt) => {
                     active += 1;
                     attempt.allocation.check_invariants();
+                    if let Some(steps) = &attempt.steps {
+                        steps.check_invariants();
+                    }
                     assert!(!attempt.is_over(), "unit {unit} holds grants for nothing");
                     if matches!(attempt.phase, Phase::PartlyFound { .. }) {
                         unaccounted.insert(unit);

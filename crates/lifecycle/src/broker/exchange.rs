@@ -107,9 +107,13 @@ impl Broker {
     pub fn admit(&self, owner: &Caller, kind: JobKind, spec: &mut JobSpec) -> Result<(), Failure> {
         let refused = |Invalid(message)| Failure::new(Code::Refused, message);
         if kind == JobKind::Batch {
-            return self.scheduler.admit(&owner.user, owner.is_admin(), spec).map_err(refused);
+            return self
+                .scheduler
+                .admit(&owner.user, owner.submits_as_admin(), spec)
+                .map_err(refused);
         }
-        let pool = self.scheduler.admit_session(&owner.user, owner.is_admin(), spec.pool.as_ref());
+        let pool =
+            self.scheduler.admit_session(&owner.user, owner.submits_as_admin(), spec.pool.as_ref());
         spec.pool = Some(pool.map_err(refused)?);
         Ok(())
     }

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use rota_model::job::Command;
+use rota_model::step::StepSpec;
 use rota_model::view::State;
 use rota_model::{JobId, Name, ProcessId, TaskIndex};
 use rota_protocol::agent::{Exit, Held};
 use rota_protocol::calls::Action;
-use rota_protocol::{Document, failure};
+use rota_protocol::handshake::Caller;
+use rota_protocol::step::{MpiAnswer, MpiMessage, RankProgram, StepPlan, StepProgress};
+use rota_protocol::{Document, Failure, failure};
+use uuid::Uuid;
 
 use super::amendment::Amendment;
 use super::listing::Listing;
@@ -46,10 +50,58 @@ pub enum Request {
 pub enum StepRequest {
     /// For the number of the attempt, and the node of each rank.
     Describe(Reply<Option<(u32, Vec<Name>)>>),
-    /// Starts a step on one rank's grant, unless a step of that number has been started.
-    Start { rank: u32, step: u32, command: Document<Command>, reply: Reply<Option<()>> },
-    /// It is answered when the step has ended.
-    Wait { step: u32, reply: Reply<Option<Exit>> },
+    /// Starts a lone command on one rank's grant, unless one of that number has been started.
+    Start {
+        rank: u32,
+        step: u32,
+        command: Document<Command>,
+        reply: Reply<Option<()>>,
+    },
+    /// It is answered when that command has ended.
+    Wait {
+        step: u32,
+        reply: Reply<Option<Exit>>,
+    },
+    /// It is answered when the step has room, or never can.
+    Begin {
+        key: Uuid,
+        spec: Box<StepSpec>,
+        reply: Reply<Option<Result<StepPlan, Failure>>>,
+    },
+    /// Each rank's command must be among these.
+    StartRanks {
+        key: Uuid,
+        commands: Vec<Document<Command>>,
+        ranks: Vec<RankProgram>,
+        reply: Reply<Option<()>>,
+    },
+    Watch {
+        key: Uuid,
+        until_first_exit: bool,
+        reply: Reply<Option<StepProgress>>,
+    },
+    /// With no signal, it stops the step.
+    Control {
+        step: u32,
+        signal: Option<i32>,
+        reply: Reply<Option<()>>,
+    },
+    /// From the MPI server of a node. With no step, it is about the gang's own ranks.
+    Meet {
+        step: Option<u32>,
+        node: Name,
+        message: MpiMessage,
+        reply: Reply<Option<MpiAnswer>>,
+    },
+    /// For the job's owner, if this attempt runs on this node. `ended` is answered when it is over.
+    Connect {
+        attempt: u32,
+        node: Name,
+        ended: Reply<()>,
+        reply: Reply<Option<Caller>>,
+    },
+    /// About any task. It is answered once all that has happened to their steps is stored.
+    Stored(Reply<()>),
 }
 
 impl Request {
@@ -73,6 +125,12 @@ impl StepRequest {
             Self::Describe(reply) => reply.with(None),
             Self::Start { reply, .. } => reply.with(None),
             Self::Wait { reply, .. } => reply.with(None),
+            Self::Begin { reply, .. } => reply.with(None),
+            Self::StartRanks { reply, .. } | Self::Control { reply, .. } => reply.with(None),
+            Self::Watch { reply, .. } => reply.with(None),
+            Self::Meet { reply, .. } => reply.with(None),
+            Self::Connect { ended, reply, .. } => reply.with(None).and(ended.with(())),
+            Self::Stored(reply) => reply.with(()),
         }
     }
 }

@@ -42,7 +42,7 @@ impl JobRecord {
         Self {
             kind,
             user: owner.user.clone(),
-            by_admin: owner.is_admin(),
+            by_admin: owner.submits_as_admin(),
             submitted_at,
             is_array: array.is_some() || tasks.count() > 1,
             is_notification: false,

@@ -4,6 +4,7 @@ mod job;
 mod node;
 mod past;
 mod progress;
+mod step;
 mod task;
 mod write;
 
@@ -11,5 +12,6 @@ pub use job::JobRecord;
 pub use node::{Evidence, NodeRecord};
 pub use past::Past;
 pub use progress::Progress;
+pub use step::{StepRecord, StepTally};
 pub use task::{Origin, TaskRecord, TaskStatus};
 pub use write::Write;

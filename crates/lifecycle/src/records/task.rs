@@ -4,6 +4,8 @@ use rota_model::view::{Reason, State, TaskView};
 use rota_model::{Amount, Epoch, JobId, Name, TaskIndex, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::step::StepTally;
+
 /// One task's history. It is first stored when an attempt ends, or before a `--no-requeue` launch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,6 +36,9 @@ pub struct TaskRecord {
     pub cancelling: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// Set while an attempt runs that has had steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Box<StepTally>>,
 }
 
 /// A task's state, and what is known of its latest attempt. See [`TaskView`] for the fields.

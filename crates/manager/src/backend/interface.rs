@@ -19,6 +19,7 @@ use rota_protocol::handshake::Caller;
 use rota_protocol::session::Attach;
 use rota_protocol::{Failure, Wire};
 
+use super::steps::StepBackend;
 use crate::messages::ToJob;
 
 /// Runs jobs and holds reservations. Job records, listings, dependencies, schedules and
@@ -70,6 +71,8 @@ pub trait Backend: Send + Sync {
         job: &JobView,
         call: WaitForStep,
     ) -> Result<Option<Exit>, Failure>;
+
+    fn steps(&self) -> &dyn StepBackend;
 
     async fn tunnel(&self, job: &JobView, call: Tunnel) -> Result<Option<Bytes>, Failure>;
 

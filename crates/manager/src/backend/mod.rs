@@ -2,9 +2,13 @@
 
 mod interface;
 mod nodes;
+mod own_steps;
 mod parts;
 mod relay;
+mod steps;
 
 pub use interface::Backend;
 pub(crate) use nodes::StoredNodesBackend;
+pub(crate) use own_steps::RunningTasks;
 pub use parts::{Parts, StoredBackend};
+pub use steps::StepBackend;

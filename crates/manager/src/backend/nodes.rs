@@ -7,13 +7,13 @@ use actix::{Actor, Recipient};
 use async_trait::async_trait;
 use bytes::Bytes;
 use rota_lifecycle::batch::BatchJob;
-use rota_lifecycle::job::{LiveJob, Message, Request, StepRequest};
+use rota_lifecycle::job::{LiveJob, StepRequest};
 use rota_lifecycle::node;
 use rota_model::config::Config;
 use rota_model::live::NodeUse;
 use rota_model::reservation::{ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView};
-use rota_model::{Amount, JobId, Name, ReservationId, TaskIndex};
+use rota_model::{Amount, JobId, Name, ReservationId};
 use rota_plan::Booking;
 use rota_protocol::agent::{Answer, Exit, Query};
 use rota_protocol::calls::{
@@ -25,12 +25,14 @@ use rota_protocol::session::{Attach, ToFramework};
 use rota_protocol::{Code, Document, Failure, Wire, failure};
 
 use super::interface::Backend;
+use super::own_steps::RunningTasks;
 use super::parts::{Parts, StoredBackend};
 use super::relay::Relays;
+use super::steps::StepBackend;
 use crate::actors::{PlannerPeers, ReservationPlanActor, SessionActor, SessionPeers};
 use crate::links::Frameworks;
-use crate::messages::{ToDirectory, ToFleet, ToForecast, ToJob, ToJobs, ToPlanner};
-use crate::request::{Reply, request};
+use crate::messages::{ToDirectory, ToFleet, ToForecast, ToJob, ToPlanner};
+use crate::request::request;
 use crate::store::{Storage, keys};
 
 /// The most input that one call passes on. The caller is told how much was taken.
@@ -54,6 +56,11 @@ impl StoredBackend for StoredNodesBackend {
     }
 
     fn start(self, parts: Parts) -> Arc<dyn Backend> {
+        let tasks = RunningTasks {
+            settings: parts.settings.clone(),
+            storage: parts.storage.clone(),
+            jobs: parts.publisher.jobs,
+        };
         let peers = PlannerPeers {
             settings: parts.settings,
             storage: parts.storage,
@@ -69,7 +76,7 @@ impl StoredBackend for StoredNodesBackend {
             sessions: parts.sessions,
             frameworks: parts.frameworks,
             relays: Relays::default(),
-            jobs: parts.publisher.jobs,
+            tasks,
             directory: parts.publisher.directory,
             forecast: parts.forecast,
             planner: planner.recipient(),
@@ -81,7 +88,7 @@ struct NodesBackend {
     sessions: Arc<SessionPeers>,
     frameworks: Frameworks,
     relays: Relays,
-    jobs: Recipient<ToJobs>,
+    tasks: RunningTasks,
     directory: Recipient<ToDirectory>,
     forecast: Recipient<ToForecast>,
     planner: Recipient<ToPlanner>,
@@ -163,25 +170,28 @@ impl Backend for NodesBackend {
         _: &JobView,
         call: GetAllocation,
     ) -> Result<(u32, Vec<Name>), Failure> {
-        self.request_of_task(call.job, call.task, StepRequest::Describe).await
+        self.tasks.ask(call.job, call.task, StepRequest::Describe).await
     }
 
     async fn start_step(&self, _: &JobView, call: StartStep) -> Result<(), Failure> {
         let StartStep { job, task, member: rank, step, command } = call;
         let command = Document::new(&command);
-        self.request_of_task(job, task, |reply| StepRequest::Start { rank, step, command, reply })
-            .await
+        self.tasks.ask(job, task, |reply| StepRequest::Start { rank, step, command, reply }).await
     }
 
     async fn wait_for_step(&self, _: &JobView, call: WaitForStep) -> Result<Option<Exit>, Failure> {
         let WaitForStep { job, task, step, timeout } = call;
-        let exit = self.request_of_task(job, task, |reply| StepRequest::Wait { step, reply });
+        let exit = self.tasks.ask(job, task, |reply| StepRequest::Wait { step, reply });
         tokio::time::timeout(timeout, exit).await.ok().transpose()
+    }
+
+    fn steps(&self) -> &dyn StepBackend {
+        &self.tasks
     }
 
     async fn tunnel(&self, view: &JobView, call: Tunnel) -> Result<Option<Bytes>, Failure> {
         let Tunnel { job, task, id, step } = call;
-        let (_, nodes) = self.request_of_task(job, task, StepRequest::Describe).await?;
+        let (_, nodes) = self.tasks.ask(job, task, StepRequest::Describe).await?;
         // A gang's tasks are its ranks, in order. Any other task is on its first node.
         let is_gang = view.tasks.total() == nodes.len() as u64;
         let own_node = if is_gang { nodes.get(task as usize) } else { None };
@@ -224,31 +234,6 @@ impl NodesBackend {
     async fn query_agent(&self, node: Name, query: Query) -> Result<Answer, Failure> {
         let forward = |reply| ToFleet::Forward(node, node::Input::Query(query, reply));
         request(&self.sessions.fleet, forward).await?
-    }
-
-    /// Asks a job about one of its tasks, which must be running.
-    async fn request_of_task<T: Send + 'static>(
-        &self,
-        job: JobId,
-        task: TaskIndex,
-        step_request: impl FnOnce(Reply<Option<T>>) -> StepRequest,
-    ) -> Result<T, Failure> {
-        // This is read first, since recovery may end while the answer is on its way.
-        let is_recovering = self.sessions.settings.mode().recovering;
-        let deliver = |reply| {
-            ToJobs::deliver(job, Message::Request(Request::Step(task, step_request(reply))))
-        };
-        match request(&self.jobs, deliver).await? {
-            Some(answer) => Ok(answer),
-            // The client tries again, as it does for a manager that is still starting.
-            None if is_recovering => {
-                Err(failure!(Unreachable, "the manager is waiting for its nodes to report"))
-            }
-            None => Err(failure!(
-                Refused,
-                "task {job}.{task} is not running, or has no such step or member"
-            )),
-        }
     }
 }
 

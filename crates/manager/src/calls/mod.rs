@@ -11,6 +11,7 @@ mod report;
 mod rights;
 mod routes;
 mod running;
+mod steps;
 mod tasks;
 mod usage;
 mod why;

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use rota_model::{limits, text};
+use rota_protocol::allocation::SOCKET_VARIABLE;
 use rota_protocol::calls::{self, Call};
-use rota_protocol::handshake::{Caller, Role};
+use rota_protocol::handshake::{Basis, Caller, Role};
 use rota_protocol::{Document, Failure, failure};
 
 use crate::manager::{Manager, Serve};
@@ -31,6 +32,16 @@ pub(crate) async fn route(
             }
         };
     }
+    // Each would give its user a way in that outlasts the task.
+    if matches!(caller.basis, Basis::Task { .. })
+        && [calls::IssueToken::NAME, calls::AddSchedule::NAME, calls::ChangeSchedule::NAME]
+            .contains(&name)
+    {
+        return Err(failure!(
+            Forbidden,
+            "a task cannot make tokens or schedules through its own socket; do this outside the job, or unset {SOCKET_VARIABLE} and log in"
+        ));
+    }
     // This is all that a router may ask in its own name.
     if caller.role == Role::Router {
         return routes! { Ping GetLoad ListNodes MeasureNode Events };
@@ -38,6 +49,7 @@ pub(crate) async fn route(
     routes! {
         Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage
         ListTasks ReadLog SendInput GetAllocation StartStep WaitForStep Tunnel
+        BeginStep StartRanks WatchStep ControlStep ListSteps MeetWorld
         CheckJob Reserve GetReservation ListReservations CancelReservation
         GetCommand
         MeasureNode ListUse GetEfficiency

@@ -59,7 +59,7 @@ pub(super) fn mend_jobs(
     }
 
     for &id in &lost {
-        for table in JOB_TABLES.into_iter().chain([keys::TASKS]) {
+        for table in JOB_TABLES.into_iter().chain([keys::TASKS, keys::STEPS]) {
             records.remove_under(&keys::numbered(table, id));
         }
     }

@@ -35,7 +35,7 @@ pub(crate) async fn or_pause<T>(accepted: io::Result<T>) -> Option<T> {
 
 /// Checks that an account of this machine may connect for that purpose with no ticket.
 pub(crate) fn check_local_purpose(hello: &Hello, caller: &Caller) -> Result<(), Failure> {
-    if matches!(hello.purpose, Purpose::Agent { .. }) && !caller.is_admin() {
+    if matches!(hello.purpose.of_peer(), Purpose::Agent { .. }) && !caller.is_admin() {
         return Err(failure!(
             Forbidden,
             "only an admin's agent may join without a ticket; use --join"

@@ -3,9 +3,11 @@
 use std::io;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use rota_model::Name;
 use rota_protocol::agent::{FromAgent, ToAgent};
+use rota_protocol::allocation::FromTask;
 use rota_protocol::calls::{Request, Response};
 use rota_protocol::handshake::{Caller, Hello, Purpose, VERSION, Welcome};
 use rota_protocol::session::FromFramework;
@@ -13,8 +15,11 @@ use rota_protocol::{Failure, Wire};
 use tokio::time::{Instant, timeout};
 
 use super::accepting::GREETING_TIME;
+use super::connections::Counted;
+use super::tasks;
 use crate::calls::route;
 use crate::manager::Manager;
+use crate::request::Pending;
 
 /// A connection that is owed this many replies is not read until it has taken some.
 const CALLS_IN_FLIGHT: usize = 64;
@@ -28,12 +33,7 @@ pub(super) async fn converse(
     hello: Hello,
     caller: Result<Caller, Failure>,
 ) -> io::Result<()> {
-    let most_connections = manager.config().connections_per_user;
-    let admitted = caller.and_then(|caller| {
-        let counted = manager.0.connections.add(&caller, most_connections)?;
-        Ok((caller, counted))
-    });
-    let (caller, _counted) = match admitted {
+    let (caller, _counted, task_end) = match admit(manager, &hello, caller).await {
         Ok(admitted) => admitted,
         Err(refusal) => return wire.writer.send(&Err::<Welcome, _>(refusal)).await,
     };
@@ -42,11 +42,36 @@ pub(super) async fn converse(
     if let Some(allowance) = manager.0.pacing.allowance(&caller) {
         wire.reader.set_allowance(allowance.messages);
     }
-    match hello.purpose {
-        Purpose::Calls => answer_calls(manager, wire, &caller).await,
-        Purpose::Session => serve_framework(manager, wire, caller).await,
-        Purpose::Agent { node } => serve_agent(manager, wire, node).await,
+    let serve = async {
+        match hello.purpose {
+            Purpose::Calls | Purpose::Task(FromTask { is_session: false, .. }) => {
+                answer_calls(manager, wire, &caller).await
+            }
+            Purpose::Session | Purpose::Task(_) => serve_framework(manager, wire, caller).await,
+            Purpose::Agent { node } => serve_agent(manager, wire, node).await,
+        }
+    };
+    tokio::select! {
+        biased;
+        Some(_) = OptionFuture::from(task_end) => Ok(()),
+        ended = serve => ended,
     }
+}
+
+/// Gives whom the connection acts as, and what bounds it: the count of its user's connections, or
+/// for a task, the end of its attempt. Each agent counts the connections of its own tasks.
+async fn admit(
+    manager: &Manager,
+    hello: &Hello,
+    peer: Result<Caller, Failure>,
+) -> Result<(Caller, Option<Counted>, Option<Pending<()>>), Failure> {
+    let peer = peer?;
+    if let Purpose::Task(from) = &hello.purpose {
+        let (caller, end) = tasks::admit(manager, from).await?;
+        return Ok((caller, None, Some(end)));
+    }
+    let counted = manager.0.connections.add(&peer, manager.config().connections_per_user)?;
+    Ok((peer, Some(counted), None))
 }
 
 async fn answer_calls(manager: &Manager, mut wire: Wire, caller: &Caller) -> io::Result<()> {

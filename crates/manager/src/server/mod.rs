@@ -5,6 +5,7 @@ mod connections;
 mod conversation;
 mod handshakes;
 mod listeners;
+mod tasks;
 
 pub(crate) use accepting::{GREETING_TIME, accept_local, check_local_purpose, or_pause};
 pub(crate) use connections::ConnectionCounts;

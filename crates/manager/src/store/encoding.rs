@@ -33,6 +33,7 @@ pub fn changes_for(writes: impl IntoIterator<Item = Write>) -> Vec<Change> {
                 changes.push(put(keys::of_job(keys::PROGRESS, id), &progress));
             }
             Write::Task(id, task) => changes.push(put(keys::task(id, task.status.index), &task)),
+            Write::Step(id, step) => changes.push(put(keys::step(id, step.cursor()), &step)),
             Write::Blob(id, content) => {
                 for (chunk, number) in content.chunks(CHUNK_BYTES).zip(0..) {
                     changes.push(Change::Put(keys::chunk(id, number), content.slice_ref(chunk)));

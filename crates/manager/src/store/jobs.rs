@@ -89,13 +89,13 @@ impl Storage {
         Ok(whole(chunks).map(Option::unwrap_or_default))
     }
 
-    /// Deletes every task record of these jobs, a page at a time.
+    /// Deletes the records of these jobs' tasks and steps, a page at a time.
     pub(crate) async fn delete_tasks(&self, jobs: &[JobId]) {
         let mut changes = Vec::new();
-        for &job in jobs {
+        let tables_of = |&job| [keys::STEPS, keys::TASKS].map(|table| keys::of_job(table, job));
+        for prefix in jobs.iter().flat_map(tables_of) {
             loop {
-                let read_page =
-                    || self.scan(keys::of_job(keys::TASKS, job), Vec::new(), PAGE_RECORDS);
+                let read_page = || self.scan(prefix.clone(), Vec::new(), PAGE_RECORDS);
                 let page = Self::until_done(read_page).await;
                 let is_last_page = page.len() < PAGE_RECORDS;
                 changes.extend(page.into_iter().map(|(key, _)| Change::Delete(key)));

@@ -2,6 +2,7 @@
 
 use rota_model::{JobId, Name, ReservationId, TaskIndex};
 use rota_protocol::agent::BlobId;
+use rota_protocol::step::StepCursor;
 use uuid::Uuid;
 
 pub(crate) const META: &[u8] = b"m/meta";
@@ -14,6 +15,7 @@ pub(crate) const JOBS: &[u8] = b"j/";
 pub(crate) const PROGRESS: &[u8] = b"p/";
 pub(crate) const COMMANDS: &[u8] = b"c/";
 pub(crate) const TASKS: &[u8] = b"t/";
+pub(crate) const STEPS: &[u8] = b"st/";
 const BLOBS: &[u8] = b"b/";
 pub(crate) const NODES: &[u8] = b"n/";
 pub(crate) const CREDENTIALS: &[u8] = b"a/";
@@ -44,6 +46,11 @@ pub fn of_job(table: &[u8], job: JobId) -> Vec<u8> {
 
 pub fn task(job: JobId, index: TaskIndex) -> Vec<u8> {
     [TASKS, &job.0.to_be_bytes(), &index.to_be_bytes()].concat()
+}
+
+pub(crate) fn step(job: JobId, StepCursor { task, attempt, number }: StepCursor) -> Vec<u8> {
+    let place = [task, attempt, number].map(u32::to_be_bytes);
+    [STEPS, &job.0.to_be_bytes(), place.as_flattened()].concat()
 }
 
 pub(crate) fn reservation(id: ReservationId) -> Vec<u8> {

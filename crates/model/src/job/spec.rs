@@ -11,6 +11,7 @@ use super::mail::Mail;
 use super::sandbox::Sandbox;
 use crate::ask::{Gang, Shape};
 use crate::reservation::IdOrName;
+use crate::step::Mpi;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, TaskSet, Timestamp};
 
@@ -37,6 +38,9 @@ pub struct JobSpec {
     pub gang: Option<Gang>,
     /// Only the gang's first member runs the command, as one task; the others' grants wait for steps.
     pub leader_only: bool,
+    /// What the members of its gang are served.
+    #[serde(skip_serializing_if = "Mpi::is_auto")]
+    pub mpi: Mpi,
     /// Jobs that must succeed first.
     pub after: Vec<JobId>,
     /// Jobs that must end first, in any way.
@@ -160,6 +164,7 @@ impl Default for JobSpec {
             max_running: None,
             gang: None,
             leader_only: false,
+            mpi: Mpi::Auto,
             after: Vec::new(),
             after_any: Vec::new(),
             conditions: None,

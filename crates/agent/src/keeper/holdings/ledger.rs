@@ -214,7 +214,7 @@ impl Holding {
             tag: launch.tag.clone(),
             user: launch.user.clone(),
             amount: launch.amount,
-            gpus: launch.tag.gpus,
+            gpus: launch.gpus().allocation,
             known_as: launch.tag.job,
             open: BTreeSet::new(),
             running: BTreeSet::new(),

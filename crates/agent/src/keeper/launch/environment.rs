@@ -9,15 +9,26 @@ use std::path::Path;
 use rota_model::job::Command;
 use rota_model::units::{MILLI_PER_UNIT, Milli};
 use rota_protocol::agent::Launch;
+use rota_protocol::allocation::{SOCKET_VARIABLE, STANDS_FOR_VARIABLE};
+use rota_protocol::step::{MPI_MARKER, MPI_VARIABLES};
 
 use super::invocation::is_wrapped;
 use super::progress::{JobPaths, PathId, Purpose};
+use super::socket;
 use crate::keeper::containment::Mark;
 use crate::keeper_link::Greeting;
 
 /// Rota's own variables that only some tasks get, so that no other may inherit them.
-const PER_TASK: [&str; 6] =
-    ["ROTA_ENTRY", "ROTA_RANK", "ROTA_LOCAL_RANK", "ROTA_WORLD_SIZE", "ROTA_HOSTS", "ROTA_JOIN"];
+const PER_TASK: [&str; 8] = [
+    SOCKET_VARIABLE,
+    STANDS_FOR_VARIABLE,
+    "ROTA_ENTRY",
+    "ROTA_RANK",
+    "ROTA_LOCAL_RANK",
+    "ROTA_WORLD_SIZE",
+    "ROTA_HOSTS",
+    "ROTA_JOIN",
+];
 
 /// What a gang's members get for PyTorch, each with the variable of Rota's that has the same value.
 const FOR_PYTORCH: [(&str, Option<&str>); 6] = [
@@ -94,7 +105,8 @@ pub(super) fn build(
     paths: &mut JobPaths,
 ) -> Environment {
     let tag = &launch.tag;
-    let devices = node.gpu_ids.iter().zip(0..u64::BITS).filter(|(_, at)| tag.gpus >> at & 1 == 1);
+    let gpus = launch.gpus().visible;
+    let devices = node.gpu_ids.iter().zip(0..u64::BITS).filter(|(_, at)| gpus >> at & 1 == 1);
     let job = mark.job.to_string();
     let own = [
         ("ROTA_JOB_ID", job.clone()),
@@ -105,9 +117,10 @@ pub(super) fn build(
         ("CUDA_VISIBLE_DEVICES", devices.map(|(id, _)| id.as_str()).collect::<Vec<_>>().join(",")),
     ];
 
+    let of_socket = socket::variables(command, tag, node);
     let mut variables: Vec<Variable> = command.env.iter().collect();
-    let is_from_own_job = tag.process.step > 0
-        && first_value(&variables, "ROTA_JOB_ID").is_some_and(|value| value == job.as_bytes());
+    let names_own_job = || first_value(&variables, "ROTA_JOB_ID") == Some(job.as_bytes());
+    let is_from_own_job = tag.rank.is_some() || (tag.process.step > 0 && names_own_job());
     if !is_from_own_job {
         remove_gang_variables(&mut variables);
         // Slurm's wrapper sees to these itself.
@@ -115,10 +128,13 @@ pub(super) fn build(
             remove_slurm_variables(&mut variables);
         }
     }
+    if first_value(&variables, MPI_MARKER).is_some() {
+        variables.retain(|(name, _)| !MPI_VARIABLES.iter().any(|own| own.as_bytes() == *name));
+    }
     remove_inherited_resources(&mut variables);
     // Slurm sets none, and a script's CPUs are for all the ranks that it will start.
     let threads = launch.amount.cpu_milli.div_ceil(MILLI_PER_UNIT).max(1).to_string();
-    if !is_wrapped(command) {
+    if !is_wrapped(command) && tag.rank.is_none() {
         add_thread_counts(&mut variables, threads.as_bytes());
     }
     if let Some(scratch) = scratch.map(|folder| folder.as_os_str().as_bytes()) {
@@ -126,6 +142,7 @@ pub(super) fn build(
     }
     variables.retain(|(name, _)| !PER_TASK.iter().any(|own| own.as_bytes() == *name));
     variables.extend(own.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    variables.extend(of_socket.iter().map(|(name, value)| (name.as_bytes(), &value[..])));
     let of_launch = launch.variables.iter();
     variables.extend(of_launch.map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(launch.entry.as_deref().map(|entry| (&b"ROTA_ENTRY"[..], entry)));

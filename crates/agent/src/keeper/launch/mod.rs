@@ -14,6 +14,7 @@ mod output_files;
 mod progress;
 mod scripts;
 mod settings;
+mod socket;
 mod start;
 mod streams;
 

@@ -67,7 +67,7 @@ impl<'a> Rights<'a> {
     pub(super) fn may_be_extended(self, new: &Credential) -> bool {
         let made_from = |credential: &&Credential| match credential.maker.as_ref()?.basis {
             Basis::Credential(digest) => Some(&self.entries.get(&digest)?.credential),
-            Basis::Vouched | Basis::Account => None,
+            Basis::Vouched | Basis::Account | Basis::Task { .. } => None,
         };
         std::iter::successors(Some(new), made_from).nth(LONGEST_CHAIN as usize).is_none()
     }
@@ -78,6 +78,7 @@ impl<'a> Rights<'a> {
             Basis::Vouched => return Some(maker.role),
             Basis::Account => return Some(self.settings.caller(maker.user.clone()).role),
             Basis::Credential(digest) => digest,
+            Basis::Task { .. } => return None,
         };
         let credential = &self.entries.get(&digest)?.credential;
         let further = Self { links_left: self.links_left.checked_sub(1)?, ..self };

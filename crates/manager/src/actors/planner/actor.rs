@@ -135,7 +135,7 @@ impl ReservationPlanActor {
 fn application(caller: Caller, call: Reserve) -> Box<Application> {
     let Reserve { mut request, replaces, dry_run, nonce, notify } = call;
     // Room is of use only where the agent takes its owner's work. An update keeps the owner's label.
-    if let Some((label, values)) = trust::required_label(&caller.user, caller.is_admin()) {
+    if let Some((label, values)) = trust::required_label(&caller.user, caller.submits_as_admin()) {
         let stages = request.stages.len().max(request.constraints.len());
         request.constraints.resize_with(stages, Default::default);
         for constraints in &mut request.constraints {
