@@ -22,6 +22,14 @@ fn the_getting_started_page_works() {
 }
 
 #[test]
+fn the_page_on_waiting_works() {
+    let rota = Rota::new();
+    rota.ok(&blocks("waiting.md", "sh").concat());
+    assert_eq!(rota.ok("echo part*"), "part1.gz part2.gz part3.gz part4.gz");
+    rota.fails("rota wait 3", 1, "did not fail");
+}
+
+#[test]
 fn the_pipeline_guide_works() {
     let rota = Rota::new();
     rota.write("pipeline.toml", &blocks("guide-pipeline.md", "toml")[0]);

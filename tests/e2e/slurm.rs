@@ -3,13 +3,13 @@
 use crate::support::{AWAIT_GO, CLIENTS, Rota, until};
 
 /// Puts Rota's own `sbatch` and the rest first on the path.
-const SLURM: &str = "rota slurm install links; export PATH=$PWD/links:$PATH";
+const SLURM: &str = "rota slurm install links; export PATH=$PWD/links:$PATH SLURM_CONF=/dev/null";
 
 #[test]
 fn a_script_gets_slurms_variables_files_and_listings() {
     let rota = Rota::up("--cpus 4", "");
     let script = "#!/bin/sh\r\n\
-                  #SBATCH -J demo -a 3-4%1 --mail-type=END\r\n\
+                  #SBATCH -J demo -a 3-4%1 --hint=nomultithread\r\n\
                   #SBATCH -o out/%x-%A_%2a.log # here\r\n\
                   echo $SLURM_ARRAY_TASK_ID $1; [ $SLURM_ARRAY_TASK_ID = 3 ]\r\n";
     rota.write("job.sh", script);
@@ -20,16 +20,16 @@ fn a_script_gets_slurms_variables_files_and_listings() {
     rota.fails(&format!("{SLURM}; scontrol release 1; rota wait 1"), 1, "failed");
     assert_eq!(rota.ok("cat out/demo-1_0[34].log"), "3 word\n4 word");
     assert_eq!(
-        rota.ok(&format!("{SLURM}; sacct -P -j 1 -o JobID,State,ExitCode")),
+        rota.ok(&format!("{SLURM}; sacct -XP -j 1 -o JobID,State,ExitCode")),
         "JobID|State|ExitCode\n1_3|COMPLETED|0:0\n1_4|FAILED|1:0"
     );
     assert_eq!(rota.ok(&format!("{SLURM}; sinfo -h -o %P")), "default*");
-    rota.fails(&format!("{SLURM}; sbatch --begin=noon --wrap true"), 2, "--begin is not supported");
+    rota.fails(&format!("{SLURM}; sbatch --bb=fast --wrap true"), 2, "--bb is not supported");
     rota.write("step.sh", "#SBATCH -J step\nsrun --mem 1G true && srun -t 1 true");
     rota.fails(
         &format!("{SLURM}; rota run step.sh"),
         2,
-        "ignoring --mem; see docs/slurm-and-yarn.md\nrota: --time is not supported",
+        "ignoring --mem; see docs/slurm.md\nrota: --time is not supported",
     );
     rota.write("native.sh", "#SBATCH -c 2 -J slurm\necho $SLURM_CPUS_PER_TASK $ROTA_CPUS");
     assert_eq!(rota.ok("rota run --name native native.sh"), "2 2");
@@ -82,6 +82,19 @@ fn submitit_runs_maps_checkpoints_and_cancels() {
 }
 
 #[test]
+#[ignore = "needs tests/clients/requirements.txt"]
+fn psij_runs_fails_and_cancels_jobs() {
+    Rota::up("--cpus 6", "").ok(&format!("{SLURM}; timeout 200 python {CLIENTS}/with_psij.py"));
+}
+
+#[test]
+#[ignore = "needs tests/clients/requirements.txt"]
+fn batchspawner_starts_polls_and_stops_a_server() {
+    let rota = Rota::up("--cpus 1 --mem 1G", "");
+    rota.ok(&format!("{SLURM}; timeout 200 python {CLIENTS}/with_batchspawner.py"));
+}
+
+#[test]
 #[ignore = "needs root and tests/clients/requirements.txt"]
 fn dask_scales_to_two_workers() {
     let inside = format!(
@@ -109,11 +122,12 @@ rule broken:
     shell: "exit 3"
 "#,
     );
-    let snakemake = "timeout 280 snakemake --executor slurm --jobs 3 --slurm-init-seconds-before-status-checks 2 --seconds-between-status-checks 1";
+    let snakemake = "timeout 280 snakemake --executor slurm --jobs 3 --slurm-init-seconds-before-status-checks 2 --seconds-between-status-checks 1 --default-resources slurm_account=lab";
     rota.fails(
         &format!("{SLURM}; {snakemake} --keep-going total never"),
         1,
         "SLURM status is: 'FAILED'",
     );
     assert_eq!(rota.read("total"), "a\nb\n");
+    assert_eq!(rota.json("job last")["tags"]["account"], "lab");
 }

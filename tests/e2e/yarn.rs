@@ -1,5 +1,7 @@
 //! YARN's REST client, and its real configurations.
 
+use serde_json::json;
+
 use crate::support::{CLIENTS, Rota, SHARED, free_address};
 
 #[test]
@@ -25,4 +27,38 @@ fn real_configurations_import_with_their_shares() {
     assert_eq!(weights("hadoop-sls-capacity"), "25 25 50");
     assert_eq!(weights("wikimedia-capacity"), "2 3 10 35 50");
     assert_eq!(weights("wikimedia-fair"), "1 1 2 10 10 20");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_command_in_yarns_syntax_runs_and_its_logs_are_kept() {
+    let address = free_address();
+    let rota = Rota::up(&format!("--http {address}"), "");
+    let command = "echo {{GREETING}} '{{CLASSPATH}}' $ODD 1><LOG_DIR>/stdout 2><LOG_DIR>/stderr; \
+                   echo noted ><LOG_DIR>/syslog; ls -d {{HOME}} >/dev/null && [ $USER = $(id -un) ]; \
+                   echo $? <LOG_DIR>; exit 3";
+    let entry = |key, value| json!({ "key": key, "value": value });
+    let variables = [
+        entry("CLASSPATH", "{{JARS}}<CPS>./*<CPS>$NONE"),
+        entry("JARS", "${GREETING}.jar"),
+        entry("GREETING", "hi"),
+        entry("ODD", "it's$(false)`{{GREETING}}"),
+    ];
+    let container =
+        json!({ "commands": { "command": command }, "environment": { "entry": variables } });
+    rota.write(
+        "app",
+        json!({ "application-id": "application_1_1", "am-container-spec": container }).to_string(),
+    );
+    rota.ok(&format!(
+        "curl -sf --noproxy '*' -H \"Authorization: Bearer $(rota token)\" --json @app http://{address}/ws/v1/cluster/apps"
+    ));
+    rota.fails("rota wait 1", 1, "failed");
+    assert_eq!(rota.json("job 1")["exit_code"], 3);
+    let logs = rota.ok("rota logs 1 2>&1");
+    let lines: Vec<_> = logs.lines().collect();
+    assert_eq!(lines[0], "hi hi.jar:./*: it's$(false)`hi");
+    let folder = lines[1].strip_prefix("0 ").unwrap();
+    assert!(lines.contains(&"noted"), "{logs}");
+    rota.ok(&format!("[ ! -e {folder} ]"));
 }

@@ -203,6 +203,9 @@ pub struct TaskView {
     /// The latest attempt to have started, from 1; 0 if none has. The fields below describe it.
     pub attempt: u32,
     pub node: Option<Name>,
+    /// All of its nodes, if it holds several, as the script of `sbatch -N 2` does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Name>,
     /// 128+N for signal N.
     pub exit_code: Option<i32>,
     pub started_at: Option<Timestamp>,

@@ -6,11 +6,17 @@ use std::{env, fs};
 
 use anyhow::{Context, bail};
 
-use crate::commands::{sacct, sbatch, scancel, scontrol, sinfo, squeue, srun};
+use crate::commands::{
+    sacct, sacctmgr, salloc, sbatch, scancel, scontrol, seff, sinfo, squeue, srun, sshare, sstat,
+};
 use crate::settings::SHIM_COMMAND;
 use crate::shim;
 
-const COMMANDS: [&str; 7] = ["sbatch", "srun", "squeue", "sacct", "scancel", "scontrol", "sinfo"];
+#[rustfmt::skip]
+const COMMANDS: [&str; 12] = [
+    "sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo",
+    "sstat", "seff", "sshare", "sacctmgr",
+];
 
 /// The Slurm command that this process was started as, if it was.
 pub fn invoked() -> Option<&'static str> {
@@ -27,7 +33,12 @@ pub fn invoked() -> Option<&'static str> {
 pub async fn run(command: &str) -> anyhow::Result<ExitCode> {
     match command {
         "srun" => return srun::run().await,
-        "sbatch" => sbatch::run().await?,
+        "sbatch" => return sbatch::run().await,
+        "salloc" => return salloc::run().await,
+        "sstat" => sstat::run().await?,
+        "seff" => seff::run().await?,
+        "sshare" => sshare::run().await?,
+        "sacctmgr" => sacctmgr::run().await?,
         "squeue" => squeue::run().await?,
         "sacct" => sacct::run().await?,
         "sinfo" => sinfo::run().await?,

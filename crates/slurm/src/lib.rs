@@ -2,17 +2,22 @@
 //!
 //! Internal to Rota, with no stable API.
 
+mod cluster;
 mod commands;
 mod entry;
 mod format;
+mod ids;
 mod job;
 mod listing;
 mod options;
+mod pattern;
 mod process;
 mod settings;
 mod shim;
 mod step;
+mod times;
 mod units;
+mod variables;
 
 pub use entry::{install, invoked, run};
 pub use job::from_script;

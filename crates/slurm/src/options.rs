@@ -7,6 +7,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use rota_model::{Invalid, invalid};
 
+use crate::process::own_arguments;
 use crate::units;
 
 /// The argument that collects every word which is not an option.
@@ -58,6 +59,10 @@ const IGNORED: Syntax = Syntax {
     ],
 };
 
+/// Options that are ignored only with these values.
+const IGNORED_VALUES: [(&str, &[&str]); 2] =
+    [("exclusive", &["user", "mcs", "topo"]), ("kill-on-invalid-dep", &["no"])];
+
 /// Within each of these groups, the option that is given last undoes the others.
 const RIVALS: [&[&str]; 2] = [&["mem", "mem-per-cpu", "mem-per-gpu"], &["requeue", "no-requeue"]];
 
@@ -70,6 +75,40 @@ impl Syntax {
     ) -> Result<Options, Invalid> {
         let matches = parse(command(name, self.arguments()), words)?;
         Ok(Options { matches, ignored: Vec::new() })
+    }
+
+    /// Reads this process's arguments, after those that its variables stand for. Each entry of
+    /// `variables` is a variable's name and its option's.
+    pub(crate) fn parse_own(
+        &self,
+        name: &'static str,
+        variables: &[(&str, &str)],
+    ) -> Result<Options, Invalid> {
+        self.parse(name, self.words_from(variables).into_iter().chain(own_arguments()))
+    }
+
+    /// The options that these variables stand for. One for a switch counts if it is empty, `yes`,
+    /// or a number other than 0.
+    pub(crate) fn words_from(&self, variables: &[(&str, &str)]) -> Vec<OsString> {
+        let mut words = Vec::new();
+        for &(variable, option) in variables {
+            let Ok(value) = std::env::var(variable) else { continue };
+            let is_named = |entry: &&str| entry.split(['/', '|', '=']).next() == Some(option);
+            let syntaxes = [self, &JOB_SYNTAX, &IGNORED];
+            let is_switch = syntaxes.iter().any(|syntax| syntax.switches.iter().any(is_named));
+            let may_be_bare = |entry: &&str| is_named(entry) && entry.contains('=');
+            let is_flag = is_switch
+                || syntaxes.iter().any(|syntax| syntax.with_value.iter().any(may_be_bare));
+            let is_on = value.is_empty()
+                || value == "yes"
+                || value.parse::<i64>().is_ok_and(|number| number != 0);
+            if is_flag && is_on {
+                words.push(format!("--{option}").into());
+            } else if !is_switch && !value.is_empty() && !(is_flag && value == "0") {
+                words.push(format!("--{option}={value}").into());
+            }
+        }
+        words
     }
 
     fn arguments(&self) -> Vec<Arg> {
@@ -95,7 +134,7 @@ fn argument(entry: &'static str) -> Arg {
 
 fn command(name: &'static str, arguments: Vec<Arg>) -> Command {
     Command::new(name)
-        .about("Slurm's command of this name, on Rota; see docs/slurm-and-yarn.md")
+        .about("Slurm's command of this name, on Rota; see docs/slurm.md")
         .no_binary_name(true)
         .args_override_self(true)
         .infer_long_args(true)
@@ -186,9 +225,13 @@ impl Options {
     /// Names, in one line, the options of a job that were given and are always ignored, and those
     /// of `also`.
     pub(crate) fn warn_of_ignored(&self, also: &[&'static str]) {
-        let given = [self.given(&self.ignored), self.given(also)].concat();
+        let mut given = [self.given(&self.ignored), self.given(also)].concat();
+        for (name, ignored_values) in IGNORED_VALUES {
+            let value = self.text(name).filter(|value| ignored_values.contains(value));
+            given.extend(value.map(|value| format!("--{name}={value}")));
+        }
         if !given.is_empty() {
-            eprintln!("rota: ignoring {}; see docs/slurm-and-yarn.md", given.join(", "));
+            eprintln!("rota: ignoring {}; see docs/slurm.md", given.join(", "));
         }
     }
 
@@ -204,10 +247,18 @@ impl Options {
 
     /// Every value given, split at commas. It is empty if the command has no such option.
     pub(crate) fn list(&self, name: &str) -> Vec<&str> {
-        match self.matches.try_get_many::<String>(name) {
-            Ok(Some(values)) => values.flat_map(|value| value.split_terminator(',')).collect(),
-            _ => Vec::new(),
-        }
+        self.texts(name).into_iter().flat_map(|value| value.split_terminator(',')).collect()
+    }
+
+    /// The last value given, split at commas.
+    pub(crate) fn items(&self, name: &str) -> Vec<&str> {
+        self.text(name).unwrap_or("").split(',').filter(|item| !item.is_empty()).collect()
+    }
+
+    /// Every value given, whole.
+    pub(crate) fn texts(&self, name: &str) -> Vec<&str> {
+        let values = self.matches.try_get_many::<String>(name).ok().flatten();
+        values.into_iter().flatten().map(String::as_str).collect()
     }
 
     /// An option's value, as `read` makes it out. An error names the option.

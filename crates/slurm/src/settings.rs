@@ -1,7 +1,12 @@
 //! How a command is made to start through the [shim](crate::shim), and what the shim is told.
 
+use std::collections::BTreeMap;
+
 use rota_model::job::{Command, Environment};
+use rota_model::{JobId, TaskIndex, TaskSet};
 use serde::{Deserialize, Serialize};
+
+use crate::ids::member_id;
 
 /// The first argument that makes Rota's binary the shim.
 pub(crate) const SHIM_COMMAND: &str = "slurm-shim";
@@ -9,8 +14,9 @@ pub(crate) const SHIM_COMMAND: &str = "slurm-shim";
 pub(crate) const STEP_FLAG: &str = "--step";
 /// Rota's binary, as the keeper that starts the command sees it.
 const SHIM_PROGRAM: &str = "/proc/self/exe";
-/// Holds the job's [`Settings`]. It is no `SLURM_*` variable, since some clients unset those.
-const VARIABLE: &str = "ROTA_SLURM";
+/// What Rota sets for the members of a gang, over any value of the submitter's.
+pub(crate) const GANG_VARIABLES: [&str; 6] =
+    ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"];
 
 /// What Slurm knows of a job and Rota does not. It travels as JSON in the job's environment, where
 /// another release may read it.
@@ -22,13 +28,25 @@ pub(crate) struct Settings {
     pub(crate) submit_dir: String,
     pub(crate) submit_host: String,
     pub(crate) layout: Layout,
+    pub(crate) time_limit_s: Option<u64>,
     /// The lowest index, the highest, and how many there are.
     pub(crate) array: Option<[u32; 3]>,
+    /// The array's indexes, if its members have ids of their own.
+    pub(crate) members: Option<TaskSet>,
+    /// The pattern for the name of the script's stdin.
+    pub(crate) input: Option<String>,
     /// The pattern for the name of stdout's file. With none, the agent keeps the output.
     pub(crate) output: Option<String>,
     /// The same for stderr. With none, it goes where stdout does.
     pub(crate) error: Option<String>,
     pub(crate) append: bool,
+    pub(crate) truncates_at_requeue: bool,
+    /// The script gets the variables of a login, where it has none of its own.
+    pub(crate) wants_login: bool,
+    /// The folder that holds Slurm's commands.
+    pub(crate) links: Option<String>,
+    /// The submitter's values of the [`GANG_VARIABLES`].
+    pub(crate) own_variables: BTreeMap<String, String>,
 }
 
 /// The size of a job, in Slurm's terms.
@@ -37,25 +55,46 @@ pub(crate) struct Settings {
 pub(crate) struct Layout {
     /// Slurm's tasks: the ranks that a plain `srun` starts.
     pub(crate) tasks: u32,
+    /// No option gave their number.
+    pub(crate) tasks_are_implied: bool,
     pub(crate) cpus_per_task: Option<u32>,
+    pub(crate) cpus_per_member: u64,
     /// For each member of the gang.
     pub(crate) memory_mib: u64,
+    /// That memory follows from the CPUs or the GPUs, and not from `--mem`.
+    pub(crate) memory_is_derived: bool,
     /// For the whole job.
     pub(crate) gpus: u64,
 }
 
 impl Settings {
+    /// Holds them. It is no `SLURM_*` variable, since some clients unset those.
+    pub(crate) const VARIABLE: &str = "ROTA_SLURM";
+
+    pub(crate) fn read(json: &str) -> Option<Self> {
+        serde_json::from_str(json).ok()
+    }
+
+    /// What a task of the job has as `SLURM_JOB_ID`.
+    pub(crate) fn own_id(&self, job: JobId, task: TaskIndex) -> JobId {
+        self.members.as_ref().map_or(job, |indexes| member_id(job, indexes, task))
+    }
+
     /// The settings of the job that this process is part of.
     pub(crate) fn inherited() -> Option<Self> {
-        serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()
+        Self::read(&std::env::var(Self::VARIABLE).ok()?)
     }
 
     /// Has `command` run `script` through the shim.
     pub(crate) fn wrap_script(&self, command: &mut Command, script: &[u8]) {
-        let first_line = format!("#!{SHIM_PROGRAM} {SHIM_COMMAND}\n");
-        command.script = Some([first_line.as_bytes(), script].concat().into());
+        command.script = Some([shim_line().as_bytes(), script].concat().into());
         command.signals_main_only = true;
         self.attach_to(command);
+    }
+
+    /// A script as its user wrote it.
+    pub(crate) fn unwrap_script(script: &[u8]) -> &[u8] {
+        script.strip_prefix(shim_line().as_bytes()).unwrap_or(script)
     }
 
     /// Has a step's `command` start through the shim.
@@ -65,8 +104,12 @@ impl Settings {
     }
 
     fn attach_to(&self, command: &mut Command) {
-        set_variables(command, &[(VARIABLE, serde_json::json!(self).to_string())]);
+        set_variables(command, &[(Self::VARIABLE, serde_json::json!(self).to_string())]);
     }
+}
+
+fn shim_line() -> String {
+    format!("#!{SHIM_PROGRAM} {SHIM_COMMAND}\n")
 }
 
 /// Adds variables to a command's environment, where they win over any of the same name.

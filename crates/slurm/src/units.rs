@@ -1,10 +1,10 @@
-//! Reading Slurm's spellings of times, sizes, counts, signals, ids and hosts.
+//! Reading Slurm's spellings of times, sizes, counts, signals and hosts.
 
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rota_model::job::Warning;
-use rota_model::{Invalid, JobId, TaskIndex, invalid};
+use rota_model::{Invalid, invalid};
 
 pub(crate) const MINUTE_S: u64 = 60;
 pub(crate) const HOUR_S: u64 = 60 * MINUTE_S;
@@ -12,13 +12,14 @@ pub(crate) const DAY_S: u64 = 24 * HOUR_S;
 /// Rota counts CPUs and GPUs in thousandths, and Slurm in wholes.
 pub(crate) const MILLI_PER_UNIT: u64 = 1000;
 const KIB_PER_MIB: u64 = 1 << 10;
-const LARGEST_COUNT: u32 = 1_000_000;
+pub(crate) const LARGEST_COUNT: u32 = 1_000_000;
 /// How long before the time limit `--signal` comes, unless it says.
 const DEFAULT_WARNING_S: &str = "60";
 /// The ranges in a list of hosts stop adding names at this many.
 const MOST_HOSTS: usize = 200_000;
 
 /// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. Zero and `UNLIMITED` are no limit.
+/// As in Slurm, it is rounded up to whole minutes.
 pub(crate) fn time(text: &str) -> Result<Option<Duration>, Invalid> {
     if ["unlimited", "infinite", "-1"].contains(&text.to_lowercase().as_str()) {
         return Ok(None);
@@ -32,12 +33,12 @@ pub(crate) fn time(text: &str) -> Result<Option<Duration>, Invalid> {
         3 => &[HOUR_S, MINUTE_S, 1],
         _ => return Err(no_time()),
     };
-    let mut seconds = 0;
+    let mut seconds = 0u64;
     for (part, unit) in parts.iter().zip(units) {
         let count: u32 = part.parse().map_err(|_| no_time())?;
         seconds += u64::from(count) * unit;
     }
-    Ok((seconds > 0).then(|| Duration::from_secs(seconds)))
+    Ok((seconds > 0).then(|| Duration::from_secs(seconds.next_multiple_of(MINUTE_S))))
 }
 
 /// A whole number with `K`, `M`, `G` or `T`. A bare one is in MiB.
@@ -76,29 +77,13 @@ pub fn signal(text: &str) -> Result<i32, Invalid> {
 
 /// Reads `[B:]SIGNAL[@SECONDS]`. With `B:` it goes to the script, and otherwise to its steps.
 pub fn warning(text: &str) -> Result<Warning, Invalid> {
-    let to_steps = !text.starts_with("B:");
-    let rest = text.trim_start_matches("B:");
+    // `R` lets a job overlap a reservation of Slurm's, which has no counterpart.
+    let has_flags = |(flags, _): &(&str, &str)| flags.chars().all(|flag| "BRbr".contains(flag));
+    let (flags, rest) = text.split_once(':').filter(has_flags).unwrap_or(("", text));
+    let to_steps = !flags.contains(['B', 'b']);
     let (name, seconds) = rest.split_once('@').unwrap_or((rest, DEFAULT_WARNING_S));
     let seconds = seconds.parse().map_err(|_| invalid!("{seconds:?} is no number of seconds"))?;
     Ok(Warning { signal: signal(name)?, before: Duration::from_secs(seconds), to_steps })
-}
-
-/// A job, or one task of an array.
-#[derive(Clone, Copy)]
-pub(crate) struct SlurmId {
-    pub(crate) job: JobId,
-    pub(crate) task: Option<TaskIndex>,
-}
-
-/// `12`, or `12_3` for a task of an array. A step, as in `12.0`, stands for its job.
-pub(crate) fn job_id(text: &str) -> Result<SlurmId, Invalid> {
-    let no_id = |_| invalid!("{text:?} is no job id");
-    let id = text.split_once('.').map_or(text, |(id, _step)| id);
-    let (job, task) = match id.split_once('_') {
-        Some((job, task)) => (job, Some(task.parse().map_err(no_id)?)),
-        None => (id, None),
-    };
-    Ok(SlurmId { job: job.parse().map_err(no_id)?, task })
 }
 
 /// The names in `a,b` or `n[01-03,7]`.
@@ -143,7 +128,7 @@ mod tests {
         let seconds = |text| time(text).ok().map(|limit| limit.unwrap_or_default().as_secs());
         assert_eq!(
             ["90", "10:30", "1:00:05", "2-3", "1-0:30", "1-00:00:01", "UNLIMITED"].map(seconds),
-            [5400, 630, 3605, 183_600, 88_200, 86_401, 0].map(Some)
+            [5400, 660, 3660, 183_600, 88_200, 86_460, 0].map(Some)
         );
         assert_eq!(["1h", "", "1:2:3:4", "1:2-3:4:5"].map(seconds), [None; 4]);
         assert_eq!(

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rota_model::Timestamp;
 use rota_model::view::{Reason, State};
+use rota_model::{Name, Timestamp};
 use rota_protocol::agent::{AllocationTotals, Exit, StopCause};
 
 use crate::allocation::{Allocation, Slot};
@@ -142,11 +142,20 @@ impl Attempt {
             state: State::Running,
             attempt: self.allocation.attempt,
             node: self.allocation.grant(rank).map(|placement| placement.node.clone()),
+            nodes: if job.record.spec.leader_only { self.several_nodes() } else { Box::default() },
             started_at: Some(self.started_at),
             memory_mib: Some(self.allocation.resources.amount.memory_mib),
             time_limit_s: job.record.spec.shape.time_limit.map(|limit| limit.as_secs_f64()),
             ..TaskStatus::default()
         }
+    }
+
+    /// Its nodes in the order of the ranks, or none if they are all on one.
+    fn several_nodes(&self) -> Box<[Name]> {
+        let mut nodes: Vec<_> =
+            self.allocation.grants().map(|(_, grant)| grant.node.clone()).collect();
+        nodes.dedup();
+        if nodes.len() > 1 { nodes.into() } else { Box::default() }
     }
 
     /// The status of that task once the attempt is over.

@@ -40,7 +40,10 @@ impl GangVariables {
         hosts.dedup();
         let hosts = hosts.join(",");
         if hosts.len() <= HOSTS_BYTES {
+            let ranks: Vec<_> =
+                nodes.chunk_by(Name::eq).map(|same| same.len().to_string()).collect();
             shared.push(variable("ROTA_HOSTS", hosts));
+            shared.push(variable("ROTA_HOST_RANKS", ranks.join(",")));
         }
         let mut size_on = HashMap::new();
         for node in &nodes {

@@ -114,6 +114,7 @@ impl RoutedJob {
         let mut status = TaskStatus::from(task);
         status.attempt += earlier_attempts;
         status.node = status.node.map(|node| client.qualify(&node));
+        status.nodes = status.nodes.iter().map(|node| client.qualify(node)).collect();
         if status != known.status {
             let was_running = known.status.state == State::Running;
             let has_restarted = status.attempt > known.status.attempt + u32::from(!was_running);

@@ -12,7 +12,7 @@ use rota_model::{Invalid, JobId, invalid};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::WaitForJob;
 
-use crate::job::{ScriptOutput, submission, take_whole_nodes};
+use crate::job::{ScriptOutput, prepare};
 use crate::options::{Options, Syntax};
 use crate::process::own_arguments;
 use crate::step::Task;
@@ -69,13 +69,13 @@ async fn run_as_job(options: &Options) -> anyhow::Result<u8> {
     );
     let mut words = vec!["srun".into()];
     words.extend(own_arguments());
-    let mut job = submission(options, script.as_bytes(), words, ScriptOutput::AlwaysKeptByAgent)?;
+    let mut client = Client::from_env()?;
+    let output = ScriptOutput::AlwaysKeptByAgent;
+    let mut job = prepare(options, script.as_bytes(), words, output, &mut client).await?;
     if options.text("job-name").is_none() {
         job.spec.name = options.words()[0].to_string_lossy().into_owned();
     }
     job.command.streams_input = true;
-    let mut client = Client::from_env()?;
-    take_whole_nodes(options, &mut job.spec, &mut client).await?;
     let id = client.submit(job).await?;
 
     // The script is the first member's own process, which is its step 0.

@@ -3,6 +3,7 @@
 //! It is the keeper's own binary, already running as the job's owner, and it does what can be done
 //! only there: it sets the `SLURM_*` variables, and opens the files that Slurm's patterns name.
 
+mod login;
 mod output;
 mod variables;
 
@@ -29,9 +30,11 @@ pub(crate) fn run() -> anyhow::Result<Infallible> {
         command = Command::new(words.next().context("there is no command")?);
     } else {
         command = interpreter_for(&first)?;
-        variables::set_for_script(&mut command, &settings)?;
     }
     output::redirect(&settings, is_step)?;
+    if !is_step {
+        variables::set_for_script(&mut command, &settings)?;
+    }
     let error = command.args(words).exec();
     Err(error).with_context(|| format!("cannot run {}", command.get_program().display()))
 }

@@ -1,78 +1,53 @@
-//! The `SLURM_*` variables that a batch script starts with.
+//! The variables that a batch script starts with.
 
-use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::{env, io};
 
+use super::login;
 use crate::process::variable;
 use crate::settings::Settings;
+use crate::variables::{self, Run};
 
-/// Variables by which other programs find their place in a gang.
-const RANK_VARIABLES: [&str; 4] = ["RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "WORLD_SIZE"];
+/// Variables by which other programs find their place in a gang, which a script is not part of.
+const RANK_VARIABLES: [&str; 4] = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"];
 
-/// Gives a script the variables of its own job, and those of no other.
+/// Gives a script the variables of its job, and those of its place on this node.
 pub(super) fn set_for_script(script: &mut Command, settings: &Settings) -> io::Result<()> {
-    // A job that was submitted from another's task must not seem to be that one.
-    for (name, _) in env::vars_os() {
-        if name.as_bytes().starts_with(b"SLURM_") && name != "SLURM_CONF" {
-            script.env_remove(name);
-        }
+    if settings.wants_login {
+        login::add_missing(script, settings.links.as_deref());
     }
     for name in RANK_VARIABLES {
         script.env_remove(name);
     }
-    describe_job(script, settings);
-    describe_allocation(script, settings);
-    script.env("ROTA_PROGRAM", env::current_exe()?);
+    script.envs(&settings.own_variables);
+
+    let mut variables = variables::of_job(settings, &own_run());
+    variables.set("SLURMD_NODENAME", variable("ROTA_NODE"));
+    variables.set("SLURM_CPUS_ON_NODE", variable("ROTA_CPUS"));
+    variables.set("SLURM_TASK_PID", std::process::id());
+    for name in
+        ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"]
+    {
+        variables.set(name, 0);
+    }
+    let gpus = variable("CUDA_VISIBLE_DEVICES");
+    if !gpus.is_empty() {
+        variables.set("SLURM_GPUS_ON_NODE", gpus.split(',').count());
+        variables.set("SLURM_JOB_GPUS", gpus);
+    }
+    script.envs(variables.0).env("ROTA_PROGRAM", env::current_exe()?);
     Ok(())
 }
 
-fn describe_job(script: &mut Command, settings: &Settings) {
-    let job = variable("ROTA_JOB_ID");
-    script
-        .env("SLURM_JOB_ID", &job)
-        .env("SLURM_JOBID", &job)
-        .env("SLURM_JOB_NAME", &settings.name)
-        .env("SLURM_JOB_PARTITION", &settings.partition)
-        .env("SLURM_SUBMIT_DIR", &settings.submit_dir)
-        .env("SLURM_SUBMIT_HOST", &settings.submit_host)
-        .env("SLURM_CLUSTER_NAME", "rota");
-    if let Ok(attempt @ 2..) = variable("ROTA_ATTEMPT").parse::<u32>() {
-        script.env("SLURM_RESTART_COUNT", (attempt - 1).to_string());
-    }
-    if let Some([lowest, highest, count]) = settings.array {
-        script
-            .env("SLURM_ARRAY_JOB_ID", &job)
-            .env("SLURM_ARRAY_TASK_ID", variable("ROTA_TASK_ID"))
-            .env("SLURM_ARRAY_TASK_MIN", lowest.to_string())
-            .env("SLURM_ARRAY_TASK_MAX", highest.to_string())
-            .env("SLURM_ARRAY_TASK_COUNT", count.to_string());
-    }
-}
-
-fn describe_allocation(script: &mut Command, Settings { layout, .. }: &Settings) {
-    let node = variable("ROTA_NODE");
-    let hosts = env::var("ROTA_HOSTS").unwrap_or_else(|_| node.clone());
-    let node_count = hosts.split(',').count().to_string();
-    script
-        .env("SLURM_JOB_NODELIST", &hosts)
-        .env("SLURM_NODELIST", &hosts)
-        .env("SLURM_JOB_NUM_NODES", &node_count)
-        .env("SLURM_NNODES", &node_count)
-        .env("SLURM_NTASKS", layout.tasks.to_string())
-        .env("SLURM_NPROCS", layout.tasks.to_string())
-        .env("SLURM_CPUS_ON_NODE", variable("ROTA_CPUS"))
-        .env("SLURMD_NODENAME", node)
-        .env("SLURM_PROCID", "0")
-        .env("SLURM_LOCALID", "0")
-        .env("SLURM_NODEID", "0");
-    if let Some(cpus) = layout.cpus_per_task {
-        script.env("SLURM_CPUS_PER_TASK", cpus.to_string());
-    }
-    if layout.memory_mib > 0 {
-        script.env("SLURM_MEM_PER_NODE", layout.memory_mib.to_string());
-    }
-    if layout.gpus > 0 {
-        script.env("SLURM_GPUS", layout.gpus.to_string());
+/// The job that this process is the script of, from the variables that the keeper has set.
+pub(super) fn own_run() -> Run {
+    let names = env::var("ROTA_HOSTS").unwrap_or_else(|_| variable("ROTA_NODE"));
+    let ranks = env::var("ROTA_WORLD_SIZE").map_or(String::new(), |_| variable("ROTA_HOST_RANKS"));
+    let counts = ranks.split(',').map_while(|count| count.parse().ok()).chain(std::iter::repeat(1));
+    Run {
+        job: variable("ROTA_JOB_ID").parse().unwrap_or_default(),
+        task: variable("ROTA_TASK_ID").parse().unwrap_or_default(),
+        attempt: variable("ROTA_ATTEMPT").parse().unwrap_or(1),
+        hosts: names.split(',').map(str::to_owned).zip(counts).collect(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod apps;
 mod cluster;
+mod command;
 mod new_app;
 mod request;
 mod reservations;

@@ -3,17 +3,17 @@
 use actix_web::HttpResponse;
 use actix_web::http::header;
 use rota_model::Amount;
-use rota_model::job::{Command, JobSpec, Submission};
+use rota_model::job::{JobSpec, Submission};
 use rota_protocol::calls::{ListNodes, Submit};
 use rota_protocol::{Failure, PAGE_ROWS, failure};
 use serde_json::{Value, json};
 
 use super::apps::{ID_TAG, PRIORITIES, TAGS_TAG, TYPE_TAG};
 use super::request::{Reply, Request, ok};
-use super::reservations;
 use super::values::{
     fresh_id, items, number, pool_of_queue, read_resource, required_text, resource,
 };
+use super::{command, reservations};
 
 const MOST_ATTEMPTS: u64 = 1000;
 
@@ -42,7 +42,7 @@ pub(super) async fn submit(request: Request) -> Reply {
     if let Some(reservation) = body["reservation-id"].as_str() {
         spec.reservation = Some(reservations::find(&request.visitor, reservation).await?);
     }
-    let command = read_command(&body["am-container-spec"])?;
+    let command = command::read(&body["am-container-spec"])?;
     let job = Submission { spec, command, ..Submission::default() };
     request.visitor.call(Submit { job, nonce: None }).await?;
     let location = format!("/ws/v1/cluster/apps/{id}");
@@ -81,20 +81,4 @@ fn read_spec(id: &str, body: &Value) -> Result<JobSpec, Failure> {
     spec.tags.insert(TAGS_TAG.into(), app_tags.join(","));
     spec.shape.resources.amount = read_resource(&body["resource"])?;
     Ok(spec)
-}
-
-fn read_command(container: &Value) -> Result<Command, Failure> {
-    let line = required_text(&container["commands"]["command"], "the command")?;
-    let mut variables = Vec::new();
-    for entry in items(&container["environment"]["entry"]) {
-        let name = required_text(&entry["key"], "a key")?;
-        let value = required_text(&entry["value"], "a value")?;
-        variables.push((name.into(), value.into()));
-    }
-    Ok(Command {
-        argv: vec!["/bin/sh".into(), "-c".into(), line.into()],
-        cwd: "/tmp".into(),
-        env: variables.into_iter().collect(),
-        ..Command::default()
-    })
 }

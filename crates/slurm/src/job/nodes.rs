@@ -1,0 +1,199 @@
+//! What only the cluster's own nodes can settle: alternatives among features, the hosts that join
+//! those of `--nodelist`, and the size of a whole node. All are settled once, at submission.
+
+use std::cmp::Reverse;
+
+use rota_client::{NodeState, NodeView};
+use rota_model::job::JobSpec;
+use rota_model::node::NAME_LABEL;
+use rota_model::{Amount, Invalid, Name, invalid, limits};
+
+use super::constraint::{Constraint, Labels};
+use crate::cluster::has_labels;
+use crate::options::Options;
+use crate::units;
+
+/// The nodes that a job may use, and those that it must.
+pub(super) struct Candidates<'a> {
+    /// Those that take work come first, and among them the least busy. `None` if no cluster has
+    /// been asked, as under `rota submit`.
+    nodes: Option<Vec<&'a NodeView>>,
+    required: Vec<Name>,
+}
+
+impl<'a> Candidates<'a> {
+    /// Applies `--exclude`, `--constraint` and `--nodelist` to the nodes of the job's partition.
+    pub(super) fn read(
+        options: &Options,
+        partition: Option<&'a [NodeView]>,
+        spec: &mut JobSpec,
+    ) -> Result<Self, Invalid> {
+        let excluded = options.read("exclude", hosts_or_file)?.unwrap_or_default();
+        spec.exclude = excluded.into_iter().map(Name::from).collect();
+        let mut nodes = partition.map(|nodes| nodes.iter().collect::<Vec<_>>());
+        if let Some(nodes) = &mut nodes {
+            nodes.retain(|node| !spec.exclude.contains(&node.name));
+            nodes.sort_by_key(|node| (node.state != NodeState::Up, node.used.cpus));
+        }
+        let mut candidates = Self { nodes, required: listed_hosts(options)? };
+        if let Some(constraint) = options.read("constraint", Constraint::read)? {
+            candidates.constrain(&constraint, spec)?;
+        }
+        Ok(candidates)
+    }
+
+    /// How many hosts are named, or counted by a feature.
+    pub(super) fn required_count(&self) -> u32 {
+        self.required.len() as u32
+    }
+
+    /// The most that one of them has of each resource.
+    pub(super) fn largest(&self, spec: &JobSpec) -> Option<Amount> {
+        let nodes = self.suitable(spec).into_iter().filter(|node| self.may_use(node));
+        nodes.map(|node| node.total.amount()).reduce(|most, size| most.zip(size, u64::max))
+    }
+
+    /// Keeps a job of `node_count` nodes to the hosts that it must use, and as many others as it needs.
+    pub(super) fn place(&mut self, node_count: u32, spec: &mut JobSpec) -> Result<(), Invalid> {
+        if self.required.is_empty() {
+            return Ok(());
+        }
+        let missing = (node_count as usize).saturating_sub(self.required.len());
+        if missing > 0 {
+            self.known("a --nodelist with fewer hosts than --nodes")?;
+            let others = self.fitting(spec).into_iter().map(|node| node.name.clone());
+            let others: Vec<_> = others.filter(|name| !self.required.contains(name)).collect();
+            self.required.extend(others.into_iter().take(missing));
+        }
+        self.keep_to(self.required.clone(), spec);
+        Ok(())
+    }
+
+    /// What `node_count` of the largest nodes that the job fits on each have.
+    pub(super) fn whole_node(&self, node_count: u32, spec: &JobSpec) -> Result<Amount, Invalid> {
+        self.known("--exclusive, or --mem=0,")?;
+        let mut nodes = self.fitting(spec);
+        nodes.sort_by_key(|node| {
+            (node.state != NodeState::Up, Reverse(node.total.amount().to_array()))
+        });
+        let sizes: Vec<_> =
+            nodes.iter().take(node_count as usize).map(|node| node.total.amount()).collect();
+        if sizes.iter().any(|size| size.cpu_milli != sizes[0].cpu_milli) {
+            eprintln!(
+                "rota: the nodes differ in size, so the job takes on each what the smallest has"
+            );
+        }
+        Ok(sizes.into_iter().reduce(|least, size| least.zip(size, u64::min)).unwrap_or_default())
+    }
+
+    fn constrain(&mut self, constraint: &Constraint, spec: &mut JobSpec) -> Result<(), Invalid> {
+        match &constraint.alternatives[..] {
+            [only] => spec.shape.require.extend(only.clone()),
+            alternatives => self.choose_among(alternatives, constraint.is_matching, spec)?,
+        }
+        for (alternatives, count) in &constraint.counted {
+            self.known("a --constraint with counts")?;
+            let mut nodes = self.suitable(spec);
+            nodes.retain(|node| {
+                meets_any(node, alternatives) && !self.required.contains(&node.name)
+            });
+            let Some(chosen) = nodes.get(..*count as usize) else {
+                return Err(invalid!(
+                    "--constraint counts {count} nodes of a kind that has {}",
+                    nodes.len()
+                ));
+            };
+            self.required.extend(chosen.iter().map(|node| node.name.clone()));
+        }
+        Ok(())
+    }
+
+    /// With `is_matching` it takes the alternative that most nodes meet, and otherwise any of them.
+    fn choose_among(
+        &mut self,
+        alternatives: &[Labels],
+        is_matching: bool,
+        spec: &mut JobSpec,
+    ) -> Result<(), Invalid> {
+        let nodes = self.known("a --constraint with alternatives")?;
+        let node_count =
+            |labels: &&Labels| nodes.iter().filter(|node| has_labels(node, labels)).count();
+        let best = alternatives.iter().rev().max_by_key(node_count).expect("there are several");
+        let meeting = nodes.iter().filter(|node| meets_any(node, alternatives));
+        let names: Vec<_> = meeting.map(|node| node.name.clone()).collect();
+        if is_matching || names.len() == node_count(&best) {
+            spec.shape.require.extend(best.clone());
+        } else {
+            self.keep_to(names, spec);
+        }
+        Ok(())
+    }
+
+    /// A list that is too long for a label is turned into the exclusion of all other nodes.
+    fn keep_to(&self, names: Vec<Name>, spec: &mut JobSpec) {
+        let label = names.join("|");
+        if label.len() > limits::NAME_BYTES && self.nodes.is_some() {
+            let others = self.suitable(spec).into_iter().filter(|node| !names.contains(&node.name));
+            spec.exclude.extend(others.map(|node| node.name.clone()));
+        } else {
+            spec.shape.require.insert(NAME_LABEL.into(), label.into());
+        }
+    }
+
+    fn may_use(&self, node: &NodeView) -> bool {
+        self.required.is_empty() || self.required.contains(&node.name)
+    }
+
+    fn suitable(&self, spec: &JobSpec) -> Vec<&'a NodeView> {
+        let suits = |node: &&NodeView| {
+            has_labels(node, &spec.shape.require) && !spec.exclude.contains(&node.name)
+        };
+        self.nodes.iter().flatten().copied().filter(suits).collect()
+    }
+
+    /// The suitable nodes that are large enough for one member.
+    fn fitting(&self, spec: &JobSpec) -> Vec<&'a NodeView> {
+        let need = spec.shape.resources.amount;
+        let mut nodes = self.suitable(spec);
+        nodes.retain(|node| need.zip(node.total.amount(), u64::min) == need);
+        nodes
+    }
+
+    fn known(&self, what: &str) -> Result<&[&'a NodeView], Invalid> {
+        self.nodes
+            .as_deref()
+            .ok_or_else(|| invalid!("{what} needs sbatch; see `rota slurm install`"))
+    }
+}
+
+fn meets_any(node: &NodeView, alternatives: &[Labels]) -> bool {
+    alternatives.iter().any(|labels| has_labels(node, labels))
+}
+
+/// The hosts of `--nodelist` or `--nodefile`, each once.
+fn listed_hosts(options: &Options) -> Result<Vec<Name>, Invalid> {
+    let listed =
+        options.read("nodelist", hosts_or_file)?.or(options.read("nodefile", hosts_in_file)?);
+    let Some(mut hosts) = listed else { return Ok(Vec::new()) };
+    if hosts.is_empty() {
+        return Err(invalid!("--nodelist names no host; name one, or leave it out"));
+    }
+    hosts.sort();
+    hosts.dedup();
+    Ok(hosts.into_iter().map(Name::from).collect())
+}
+
+/// As in Slurm, a list with a slash is the name of a file. A router's nodes have one too, so the
+/// file must exist.
+fn hosts_or_file(text: &str) -> Result<Vec<String>, Invalid> {
+    let is_file = text.contains('/') && std::path::Path::new(text).is_file();
+    if is_file { hosts_in_file(text) } else { units::host_list(text) }
+}
+
+fn hosts_in_file(path: &str) -> Result<Vec<String>, Invalid> {
+    let bytes = crate::process::read_file(path.as_ref(), limits::ENTRY_BYTES)?;
+    let content = rota_model::text::normalise(&bytes);
+    let content = String::from_utf8_lossy(&content);
+    let lines = content.lines().map(|line| line.split('#').next().unwrap_or(line));
+    units::host_list(&lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(","))
+}
