@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_bench::{agents, grants, measuring, neighbours, plan, sizes, soak, split, tasks, web};
+use rota_bench::{agents, churn, grants, measuring, neighbours, plan, sizes, soak, split, tasks, web};
 
 use crate::example::example;
 use crate::output::{self, Facts, Format, or_dash, table};
@@ -19,6 +19,9 @@ pub(crate) enum Bench {
     /// Simulated agents on real TLS connections, through a restart of their manager
     #[command(after_help = example!("bench agents --agents 500"))]
     Agents(Arguments<agents::Options>),
+    /// The manager's memory while transient nodes come and go
+    #[command(after_help = example!("bench churn --nodes 10000"))]
+    Churn(Arguments<churn::Options>),
     /// Real processes, beside a floor and the peers that are installed
     #[command(after_help = example!("bench tasks --tasks 2000 --rounds 3"))]
     Tasks(Arguments<tasks::Options>),
@@ -63,6 +66,9 @@ impl Bench {
             }
             Self::Agents(Arguments { options, format }) => {
                 format.print(&agents::run(options).await?, agents_line)
+            }
+            Self::Churn(Arguments { options, format }) => {
+                format.print(churn::run(options).await?.as_slice(), churn_table)
             }
             Self::Tasks(Arguments { options, format }) => {
                 format.print(tasks::run(options).await?.as_slice(), tasks_table)
@@ -110,6 +116,13 @@ fn agents_line(figures: &agents::Figures) -> String {
         "{agents} agents joined in {join_s:.1} s, stayed up on {memory_mib:.0} MiB and \
          {cpu_percent:.1}% of a CPU, and rejoined in {rejoin_s:.1} s"
     )
+}
+
+fn churn_table(samples: &[churn::Sample]) -> String {
+    let row = |churn::Sample { nodes, seconds, memory_mib }: &_| {
+        [nodes.to_string(), format!("{seconds:.1} s"), format!("{memory_mib:.1} MiB")]
+    };
+    table(["NODES", "TIME", "MEMORY"], samples.iter().map(row))
 }
 
 fn tasks_table(figures: &[tasks::Figure]) -> String {

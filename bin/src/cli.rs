@@ -121,6 +121,9 @@ pub(crate) enum Command {
     /// List the pools, with their shares
     #[command(after_help = example!("pools"))]
     Pools(views::Pools),
+    /// List the providers of nodes, with their queued starts and last errors
+    #[command(after_help = example!("providers --starts"))]
+    Providers(views::Providers),
     /// List a router's member clusters
     #[command(after_help = example!("members --watch"))]
     Members(views::Members),
@@ -256,6 +259,7 @@ impl Command {
             Self::Status(status) => status.run().await,
             Self::Nodes(nodes) => nodes.run().await,
             Self::Pools(pools) => pools.run().await,
+            Self::Providers(providers) => providers.run().await,
             Self::Members(members) => members.run().await,
             Self::Usage(usage) => usage.run().await,
             Self::Events(events) => events.run().await,

@@ -31,6 +31,7 @@ mod node_scripts;
 mod output;
 mod pipelines;
 mod processes;
+mod providers;
 mod real_slurm;
 mod root;
 mod sharing;

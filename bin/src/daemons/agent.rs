@@ -7,14 +7,17 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use rota_agent::container::Runtimes;
 use rota_agent::membership::{Membership, address_towards};
-use rota_agent::{Equipment, delegation, gpus, machine};
+use rota_agent::slurm_job::SlurmJob;
+use rota_agent::{Equipment, Terms, delegation, gpus, machine};
 use rota_client::home::{Home, read_secret, write_secret};
 use rota_client::host::Host;
 use rota_model::node::{GPU_MODEL_LABEL, NodeSpec};
+use rota_model::units::Span;
 use rota_model::{Amount, Name, Resources, invalid};
 use rota_protocol::agent::Runs;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Login, Ticket};
+use tempfile::TempDir;
 
 use super::agent_folder::AgentFolder;
 use super::agent_settings::{self, AgentSettings, as_typed};
@@ -44,6 +47,15 @@ pub(crate) struct Agent {
     /// Where a gang's other members reach this node [default: its address towards the manager]
     #[arg(long, value_name = "IP")]
     address: Option<IpAddr>,
+    /// Leave the cluster after this long without a task
+    #[arg(long, value_name = "DURATION")]
+    idle_exit: Option<Span>,
+    /// The provider that has started this agent, which then keeps its state in a temporary folder
+    #[arg(long, value_name = "NAME", hide = true, conflicts_with = "detach")]
+    provider: Option<Name>,
+    /// Take only admins' jobs, even as root
+    #[arg(long, hide = true)]
+    admins_only: bool,
     #[command(flatten)]
     node: NodeOptions,
 }
@@ -56,7 +68,18 @@ impl Agent {
             None | Some("") => None,
             Some(text) => Some(text.parse::<Ticket>()?),
         };
-        let home = Home::from_env()?;
+        if self.provider.is_some() && ticket.is_none() {
+            let advice = "ROTA_JOIN is not set; have the provider pass it on to its nodes";
+            return Err(invalid!("{advice}").into());
+        }
+        // Such agents may share a machine and a home, and none is ever started twice.
+        let slurm_job = SlurmJob::of_this_process().filter(|_| ticket.is_some() && !self.detach);
+        let is_disposable = self.provider.is_some() || slurm_job.is_some();
+        let temporary = is_disposable.then(|| TempDir::with_prefix("rota-node-")).transpose()?;
+        let home = match &temporary {
+            Some(folder) => Home(folder.path().into()),
+            None => Home::from_env()?,
+        };
         let folder = AgentFolder::claim(&home, ticket.is_some())?;
         let kept = AgentSettings::read(&folder)?;
         let options = self.options_to_use(&kept)?;
@@ -68,7 +91,9 @@ impl Agent {
         }
 
         let _lock = folder.occupy(&home)?;
-        let name = agent.node.name.clone().or(kept.name.clone()).unwrap_or_else(machine::host_name);
+        let host = machine::host_name();
+        let default_name = slurm_job.map(|job| job.node_name(&host)).unwrap_or(host);
+        let name = agent.node.name.clone().or(kept.name.clone()).unwrap_or(default_name);
         let login = login(ticket, &name, &folder.membership())?;
         if login.is_none() {
             check_manager_is_here(&home)?;
@@ -117,7 +142,9 @@ impl Agent {
         let runs = self.whose_jobs_run();
         let scripts = self.node.scripts.to_scripts();
         let cgroup = delegation::prepare(self.node.cgroup.as_deref())?;
-        let (spec, equipment) = describe_node(self.node, name.clone(), address)?;
+        let slurm_job = SlurmJob::of_this_process();
+        let terms = self.terms(slurm_job.as_ref()).await;
+        let (spec, equipment) = describe_node(self.node, slurm_job, name.clone(), address)?;
         let remember = Box::new(move |login: &Login| {
             let membership = Membership { login: login.clone(), name: name.clone() };
             // If this fails, the file still has the managers that were known before.
@@ -131,15 +158,39 @@ impl Agent {
             cgroup,
             runs,
             scripts,
+            terms,
             remember,
             on_join,
         })
         .await
     }
 
+    /// How long the node stays, if it is transient.
+    async fn terms(&self, slurm_job: Option<&SlurmJob>) -> Option<Terms> {
+        let left_in_slurm = match slurm_job {
+            Some(job) => job.time_left().await,
+            None => None,
+        };
+        let terms = Terms {
+            time_limit: self
+                .node
+                .time_limit
+                .map(|limit| limit.0)
+                .into_iter()
+                .chain(left_in_slurm)
+                .min(),
+            idle_exit: self.idle_exit.map(|period| period.0),
+            is_provided: self.provider.is_some(),
+        };
+        (slurm_job.is_some() || terms.time_limit.is_some() || terms.idle_exit.is_some())
+            .then_some(terms)
+    }
+
     fn whose_jobs_run(&self) -> Runs {
         let is_root = nix::unistd::geteuid().is_root();
-        if is_root && !self.allow_root {
+        if self.admins_only {
+            Runs::Admins
+        } else if is_root && !self.allow_root {
             Runs::NotRoot
         } else if !is_root && !self.node.trust_all_users {
             Runs::Admins
@@ -175,13 +226,17 @@ fn check_manager_is_here(home: &Home) -> anyhow::Result<()> {
 /// The node, for its manager and for its keeper. What the options leave out is detected.
 fn describe_node(
     options: NodeOptions,
+    slurm_job: Option<SlurmJob>,
     name: Name,
     address: Option<IpAddr>,
 ) -> anyhow::Result<(NodeSpec, Equipment)> {
-    let gpus = gpus::find(options.gpus);
+    let gpus = gpus::find(options.gpus, slurm_job.as_ref().map(|job| job.gpu_ids.join(",")));
+    let SlurmJob { cpus, memory_mib, .. } = slurm_job.unwrap_or_default();
+    let detected_cpus = || 1000 * cpus.unwrap_or_else(machine::cpus);
+    let detected_memory = || memory_mib.unwrap_or_else(machine::memory_mib);
     let amount = Amount {
-        cpu_milli: options.cpus.map_or_else(|| 1000 * machine::cpus(), |cpus| cpus.0),
-        memory_mib: options.mem.map_or_else(machine::memory_mib, |memory| memory.0),
+        cpu_milli: options.cpus.map_or_else(detected_cpus, |cpus| cpus.0),
+        memory_mib: options.mem.map_or_else(detected_memory, |memory| memory.0),
         gpu_milli: 1000 * gpus.offered.len() as u64,
     };
     let gpu_label = gpus.label().map(|model| (GPU_MODEL_LABEL.into(), model));

@@ -21,6 +21,11 @@ pub(super) fn log(home: &Home) -> PathBuf {
     home.0.join("rota.log")
 }
 
+/// What the agents in Slurm's jobs print, until those have ended.
+pub(super) fn provider_output(home: &Home) -> PathBuf {
+    home.0.join("providers")
+}
+
 /// The id with which this home's manager stands for election.
 pub(super) fn manager_id(home: &Home) -> PathBuf {
     home.0.join("manager.id")

@@ -1,7 +1,7 @@
 //! `rota manager` and `rota router`: open the store and the listeners, and start the actors.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,7 +13,9 @@ use rota_manager::election::{self, Candidate};
 use rota_manager::{Clock, Disk, Setup, Threads, idle, server};
 use rota_model::units::Span;
 use rota_model::{Invalid, Name, invalid};
+use rota_protocol::agent::Runs;
 use rota_protocol::tls;
+use rota_providers::Host;
 use rota_store::{Etcd, EtcdStore, SqliteStore};
 use rustls::ServerConfig;
 
@@ -85,6 +87,7 @@ impl Manager {
             addresses: listeners.addresses.clone(),
             web_url: listeners.web.as_ref().map(|web| web.url()),
             has_standbys: etcd.is_some(),
+            host: this_host(&home)?,
             threads: Threads::start(),
             checks_invariants: false,
         };
@@ -117,6 +120,23 @@ impl Manager {
         seat::release(&home);
         Ok(())
     }
+}
+
+/// The nodes of providers take the jobs that this manager's own agent would.
+fn this_host(home: &Home) -> anyhow::Result<Host> {
+    let is_root = nix::unistd::geteuid().is_root();
+    Ok(Host {
+        program: own_path()?,
+        folder: files::provider_output(home),
+        runs: if is_root { Runs::Everyone } else { Runs::Admins },
+    })
+}
+
+/// Linux marks the path of a program whose file has been replaced, as by an upgrade.
+fn own_path() -> anyhow::Result<PathBuf> {
+    let path = std::env::current_exe().context("cannot find this program's own file")?;
+    let unmarked = path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
+    Ok(unmarked.map_or(path.clone(), PathBuf::from))
 }
 
 fn own_account() -> Name {

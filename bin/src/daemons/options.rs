@@ -107,6 +107,10 @@ pub(super) struct NodeOptions {
     /// Without root, run every user's jobs as this account, and not only admins'
     #[arg(long)]
     pub(super) trust_all_users: bool,
+    /// Leave the cluster within this long, and take only tasks that end by then [default: what its
+    /// Slurm job has left]
+    #[arg(long, value_name = "DURATION")]
+    pub(super) time_limit: Option<Span>,
     #[command(flatten)]
     pub(super) scripts: ScriptOptions,
 }
@@ -120,6 +124,7 @@ impl NodeOptions {
         arguments.add_each("mem", self.mem);
         arguments.add_each("gpus", self.gpus);
         arguments.add_each("rack", &self.rack);
+        arguments.add_each("time-limit", self.time_limit);
         if self.trust_all_users {
             arguments.0.push("--trust-all-users".into());
         }

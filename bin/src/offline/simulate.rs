@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use indicatif::ProgressBar;
 use rota_model::config::{Config, Policy};
+use rota_model::units::Span;
 use rota_model::{Invalid, invalid};
 use rota_sim::{Deadlines, Summary, Trace};
 
@@ -57,6 +58,9 @@ pub(crate) struct Simulate {
     /// Such a deadline is this many time limits after the job arrives
     #[arg(long, value_name = "FACTOR", value_parser = factor, default_value = "3", requires = "deadline_every")]
     deadline_slack: f64,
+    /// Get the nodes from the configuration's providers, with starts that take about this long
+    #[arg(long, value_name = "DURATION", requires = "config")]
+    start_time: Option<Span>,
     /// Do not replay: pack pods until they ask for this percentage of the GPUs
     #[arg(long, value_name = "PERCENT", requires = "nodes", value_parser = clap::value_parser!(u64).range(1..=1000),
         conflicts_with_all = ["policy", "config", "report", "load", "reshuffle", "deadline_every"])]
@@ -102,10 +106,23 @@ impl Simulate {
         let bar = ProgressBar::no_length();
         let mut outcomes = Vec::new();
         for Replay { name, config, deadlines } in replays {
-            let mut outcome = rota_sim::replay(trace, &config, deadlines, |arrived, total| {
-                bar.set_length(total as u64);
-                bar.set_position(arrived as u64);
-            });
+            if self.start_time.is_some() && config.providers.is_empty() {
+                return Err(invalid!("--start-time needs [providers.NAME] in each --config").into());
+            }
+            if self.start_time.is_none() && !config.providers.is_empty() {
+                output::note(format_args!("{name}: its providers are left out; see --start-time"));
+            }
+            let start_time = self.start_time.map(|span| span.0);
+            let mut outcome = rota_sim::replay_on_demand(
+                trace,
+                &config,
+                deadlines,
+                start_time,
+                |arrived, total| {
+                    bar.set_length(total as u64);
+                    bar.set_position(arrived as u64);
+                },
+            );
             outcome.summary.name = name;
             outcomes.push(outcome);
         }
@@ -128,8 +145,9 @@ impl Simulate {
         let mut trace = read_with(&self.trace, Trace::read)?;
         if let Some(path) = &self.nodes {
             trace.set_nodes(read_with(path, rota_sim::read_nodes)?);
-        }
-        if let Some(size) = trace.ensure_nodes() {
+        } else if self.start_time.is_some() {
+            trace.set_nodes(Vec::new());
+        } else if let Some(size) = trace.ensure_nodes() {
             output::note(format_args!(
                 "the trace names no machine, so this is one node of {size}; see --nodes"
             ));
@@ -210,6 +228,12 @@ fn departures(summary: &Summary) -> Vec<String> {
         notes.push(format!(
             "cut {} runs to their time limits, which removes {:.1}% of the work",
             summary.cut_tasks, summary.cut_work_percent
+        ));
+    }
+    if let Some(obtained) = summary.nodes_obtained {
+        notes.push(format!(
+            "obtained {} nodes for {:.0} CPU hours, of which {:.1}% were busy",
+            obtained.nodes, obtained.cpu_hours, obtained.busy_percent
         ));
     }
     notes

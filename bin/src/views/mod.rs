@@ -5,6 +5,7 @@ mod events;
 mod jobs;
 mod node;
 mod top;
+mod providers;
 mod usage;
 
 pub(crate) use cluster::{Members, Nodes, Pools, Status};
@@ -12,4 +13,5 @@ pub(crate) use events::Events;
 pub(crate) use jobs::{Job, Jobs, Tasks, Why};
 pub(crate) use node::ShowNode;
 pub(crate) use top::Top;
+pub(crate) use providers::Providers;
 pub(crate) use usage::Usage;

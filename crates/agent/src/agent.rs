@@ -10,7 +10,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rota_model::node::NodeSpec;
 use rota_model::{JobId, Name, ProcessId};
 use rota_protocol::agent::{
-    FromAgent, Launch, Order, Report, Runs, ScriptResult, Settings, ToAgent,
+    Exit, FromAgent, Launch, Order, Report, Runs, ScriptResult, Settings, ToAgent,
 };
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
@@ -29,6 +29,7 @@ use crate::node_scripts::{Health, NodeScripts, Passage, PrologEpilog};
 use crate::outbox::Outbox;
 use crate::queries::Answerer;
 use crate::snapshots::{Folders, Snapshots};
+use crate::stay::{Due, Stay, Terms, clear_keeper};
 use crate::tunnels::Tunnels;
 
 /// The heartbeat until a manager has given one, and the shortest that is taken from it.
@@ -64,20 +65,24 @@ pub struct Options {
     pub cgroup: Option<PathBuf>,
     pub runs: Runs,
     pub scripts: NodeScripts,
+    /// Set if the node is transient.
+    pub terms: Option<Terms>,
     /// Is given the login whenever it gains the addresses of more managers.
     pub remember: Box<dyn Fn(&Login)>,
     /// Is called once, when a manager has first taken the node.
     pub on_join: Option<Box<dyn FnOnce()>>,
 }
 
-/// Returns only if the manager turns the node away, or the folder cannot be used.
+/// Returns once a transient node has left. It fails if the manager turns the node away, or the folder
+/// cannot be used.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let Options { scripts, folder, spec, equipment, .. } = &options;
+    let Options { scripts, folder, spec, equipment, terms, .. } = &options;
     let id = own_id(folder)?;
     let socket = AllocationSockets::name(id);
     let sockets = AllocationSockets::listen(&socket, spec.name.clone(), options.manager.clone())
         .inspect_err(|error| tracing::warn!(%error, "tasks get no socket, so they cannot use MPI"));
     let mut agent = Agent {
+        stay: terms.map(|terms| Stay::new(spec.name.clone(), terms)).transpose()?,
         health: Health::start(scripts, &spec.name).await,
         prolog_epilog: PrologEpilog::new(scripts, folder, &spec.name, &equipment.gpus.ids())
             .context("cannot read which epilogs are owed")?,
@@ -92,13 +97,38 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         next_expiry: Instant::now(),
         dialling_since: None,
     };
+    let ended = stay_joined(&mut agent).await;
+    let Some(stay) = &agent.stay else { return ended };
+    // No later agent will come for what the keeper holds.
+    let folder = &agent.options.folder;
+    if !agent.jobs.is_empty() {
+        clear_keeper(folder, &agent.greeting(), agent.settings.kill_grace).await?;
+    }
+    keeper_link::wait_until_gone(folder).await;
+    match (ended, stay.reason()) {
+        (Err(error), None) => return Err(error),
+        (_, reason) => {
+            tracing::info!("the node has left: {}", reason.unwrap_or("it was given back"))
+        }
+    }
+    Ok(())
+}
+
+/// Connects again and again.
+async fn stay_joined(agent: &mut Agent) -> anyhow::Result<()> {
     let mut pauses = redial_pauses(FIRST_HEARTBEAT);
     let mut last_complaint = String::new();
     loop {
-        let Err(error) = agent.serve().await else {
-            tracing::info!("the keeper is of another release and holds nothing, so it is replaced");
-            keeper_link::wait_until_gone(&agent.options.folder).await;
-            continue;
+        let error = match agent.serve().await {
+            Ok(Parting::Left) => return Ok(()),
+            Ok(Parting::KeeperIsOutdated) => {
+                tracing::info!(
+                    "the keeper is of another release and holds nothing, so it is replaced"
+                );
+                keeper_link::wait_until_gone(&agent.options.folder).await;
+                continue;
+            }
+            Err(error) => error,
         };
         let code = error.downcast_ref::<Failure>().map(|failure| failure.code);
         if code.is_some_and(|code| !matches!(code, Code::Unreachable | Code::Unavailable)) {
@@ -113,7 +143,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             agent.dialling_since = Some(Instant::now());
             pauses = redial_pauses(agent.settings.heartbeat);
         }
-        tokio::time::sleep(pauses.next().expect("the pauses never run out")).await;
+        if agent.wait_alone(pauses.next().expect("the pauses never run out")).await == Due::GiveUp {
+            return Err(error.context("the node gives up on its manager"));
+        }
     }
 }
 
@@ -145,6 +177,7 @@ struct Agent {
     options: Options,
     id: Uuid,
     settings: Settings,
+    stay: Option<Stay>,
     health: Health,
     sockets: Option<AllocationSockets>,
     worlds: Worlds,
@@ -157,6 +190,12 @@ struct Agent {
     next_expiry: Instant,
     /// When it lost its last connection. `None` while it has one, and before its first try.
     dialling_since: Option<Instant>,
+}
+
+/// Why a connection has been ended on purpose.
+enum Parting {
+    KeeperIsOutdated,
+    Left,
 }
 
 /// What lasts for one connection to the manager and the keeper.
@@ -182,8 +221,8 @@ impl Connection {
 }
 
 impl Agent {
-    /// Runs one connection to its end. That is an error, unless the keeper is to be replaced.
-    async fn serve(&mut self) -> anyhow::Result<()> {
+    /// Runs one connection to its end.
+    async fn serve(&mut self) -> anyhow::Result<Parting> {
         // First, so that what a dead keeper left behind is killed even while the manager is away.
         let link = keeper_link::connect(&self.options.folder, self.options.cgroup.as_deref())
             .await
@@ -251,6 +290,8 @@ impl Agent {
         if let Some(prolog_epilog) = &mut self.prolog_epilog {
             prolog_epilog.rejoin(&mut held);
         }
+        let stay = self.stay.as_mut().filter(|_| self.settings.hears_leaving);
+        let stay = stay.map(|stay| stay.report(self.settings.kill_grace, &mut held));
         let health = self.health.latest();
         self.worlds.match_keeper(&held, self.settings.cluster);
         self.jobs = held.iter().map(|held| (held.tag.process, held.tag.job)).collect();
@@ -269,6 +310,7 @@ impl Agent {
             keeper: keeper_id,
             health,
             held,
+            stay,
             version: Some(env!("CARGO_PKG_VERSION").into()),
         };
         manager.writer.send(&FromAgent::Report(Document::new(&report))).await?;
@@ -288,7 +330,11 @@ impl Agent {
         mut connection: Connection,
         manager: &mut Reader,
         keeper: &mut Reader,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Parting> {
+        if let Some(stay) = &mut self.stay {
+            stay.hand_over_held(&connection.answerer.logs, &connection.manager);
+        }
+        self.go_on_leaving(&mut connection);
         loop {
             self.release_passages(&mut connection);
             tokio::select! {
@@ -298,9 +344,16 @@ impl Agent {
                         self.report_script(&result, &connection);
                     }
                 }
-                message = manager.receive() => {
-                    self.hear_manager(message.context("lost the manager")?, &mut connection)?;
+                Some(due) = async { Some(self.stay.as_mut()?.next().await) } => {
+                    if due == Due::GiveUp || !self.settings.hears_leaving {
+                        return Ok(Parting::Left);
+                    }
+                    self.go_on_leaving(&mut connection);
                 }
+                message = manager.receive() => match message.context("lost the manager")? {
+                    ToAgent::Left => return Ok(Parting::Left),
+                    message => self.hear_manager(message, &mut connection)?,
+                },
                 message = keeper.receive() => {
                     self.hear_keeper(message.context("lost the keeper")?, &connection);
                 }
@@ -309,7 +362,7 @@ impl Agent {
                 }
                 _ = connection.beats.tick() => {
                     if connection.is_keeper_outdated && self.jobs.is_empty() {
-                        return Ok(());
+                        return Ok(Parting::KeeperIsOutdated);
                     }
                     connection.silent_beats += 1;
                     ensure!(connection.silent_beats <= SILENT_BEATS, "the manager is silent");
@@ -324,6 +377,40 @@ impl Agent {
         }
     }
 
+    /// Tells the manager and the tasks how far leaving has come, if it has begun.
+    fn go_on_leaving(&mut self, connection: &mut Connection) {
+        let Some(stay) = &self.stay else { return };
+        if let Some(reason) = stay.reason().filter(|_| self.settings.hears_leaving) {
+            connection.manager.send(FromAgent::Leaving(reason.to_owned()));
+        }
+        if let Some(cause) = stay.stop_cause() {
+            for process in self.jobs.keys().copied().collect::<Vec<_>>() {
+                self.pass_on(Order::Stop(process, cause), connection);
+            }
+        }
+    }
+
+    /// Pauses between two tries to connect. A transient node goes on leaving meanwhile.
+    async fn wait_alone(&mut self, pause: Duration) -> Due {
+        let greeting = self.greeting();
+        match &mut self.stay {
+            Some(stay) => stay.wait_alone(pause, &self.options.folder, &greeting).await,
+            None => {
+                tokio::time::sleep(pause).await;
+                Due::NextStep
+            }
+        }
+    }
+
+    fn report_exit(&self, process: ProcessId, exit: Document<Exit>, connection: &Connection) {
+        match self.stay.as_ref().filter(|_| self.settings.hears_leaving) {
+            Some(stay) => {
+                stay.hand_over(process, &exit, &connection.answerer.logs, &connection.manager)
+            }
+            None => connection.manager.send(FromAgent::Exited(process, exit)),
+        }
+    }
+
     fn hear_manager(
         &mut self,
         message: ToAgent,
@@ -332,7 +419,7 @@ impl Agent {
         connection.silent_beats = 0;
         match message {
             ToAgent::Refused(failure) => return Err(failure),
-            ToAgent::Beat => {}
+            ToAgent::Beat | ToAgent::Left => {}
             ToAgent::Order(order) => self.pass_on(order, connection),
             ToAgent::Chunk(chunk) => connection.snapshots.receive(chunk),
             ToAgent::Query(id, query) => {
@@ -350,6 +437,9 @@ impl Agent {
         }
         // Anything but a refusal shows that the manager has taken the node's report.
         self.dialling_since = None;
+        if let Some(stay) = &mut self.stay {
+            stay.set_alone(false);
+        }
         if let Some(on_join) = self.options.on_join.take() {
             on_join();
         }
@@ -364,6 +454,14 @@ impl Agent {
                     Ok(launch) => launch,
                     Err(failure) => return tracing::error!(%failure, "cannot read a launch"),
                 };
+                if let Some(stay) = &mut self.stay {
+                    if let Some(exit) = stay.refusal() {
+                        return connection
+                            .manager
+                            .send(FromAgent::Exited(launch.tag.process, exit));
+                    }
+                    stay.note_launch(&launch.tag);
+                }
                 self.jobs.insert(launch.tag.process, launch.tag.job);
                 self.gauge.watch(&launch.tag);
                 self.worlds.enter(&mut launch, self.settings.cluster);
@@ -393,6 +491,9 @@ impl Agent {
                 if let Ok(retime) = document.read() {
                     connection.snapshots.retime(&retime);
                 }
+                if let Some(stay) = &mut self.stay {
+                    stay.forget(processes);
+                }
             }
             Order::Signal(..) | Order::Input(_) => {}
         }
@@ -405,7 +506,7 @@ impl Agent {
                 let exit = self.gauge.complete(process, exit);
                 match &mut self.prolog_epilog {
                     Some(prolog_epilog) => prolog_epilog.exited(process, exit),
-                    None => connection.manager.send(FromAgent::Exited(process, exit)),
+                    None => self.report_exit(process, exit, connection),
                 }
             }
             FromKeeper::Measured(measurement) => {
@@ -430,9 +531,7 @@ impl Agent {
         for passage in prolog_epilog.take_passages() {
             match passage {
                 Passage::Launch(launch) => connection.launch(*launch),
-                Passage::Exit(process, exit) => {
-                    connection.manager.send(FromAgent::Exited(process, exit));
-                }
+                Passage::Exit(process, exit) => self.report_exit(process, exit, connection),
             }
         }
     }
@@ -474,6 +573,7 @@ impl Agent {
                 .then(|| AllocationSockets::name(self.id)),
             hears_offers: true,
             equipment: self.options.equipment.clone(),
+            is_transient: self.stay.is_some(),
         })
     }
 

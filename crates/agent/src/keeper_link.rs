@@ -106,6 +106,8 @@ pub(crate) struct Greeting {
     /// The agent can read [`FromKeeper::Offers`].
     pub(crate) hears_offers: bool,
     pub(crate) equipment: Equipment,
+    /// The node is transient, so a SIGTERM may come to all its processes at once.
+    pub(crate) is_transient: bool,
 }
 
 /// An agent's connection to its keeper.

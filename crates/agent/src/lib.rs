@@ -22,9 +22,12 @@ pub mod mpi;
 mod node_scripts;
 mod outbox;
 mod queries;
+pub mod slurm_job;
 mod snapshots;
+mod stay;
 mod tunnels;
 
 pub use agent::{Options, run};
 pub use equipment::Equipment;
 pub use node_scripts::NodeScripts;
+pub use stay::Terms;

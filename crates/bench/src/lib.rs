@@ -6,6 +6,7 @@
 //! Internal to Rota, with no stable API.
 
 pub mod agents;
+pub mod churn;
 pub mod grants;
 mod manager;
 pub mod measuring;

@@ -10,6 +10,7 @@
 //! | [`batch::BatchJob`] | batch job | What runs on each grant, and what each exit means |
 //! | [`framework::Framework`] | framework's session | The same, for grants that a client drives |
 //! | [`node::Node`] | machine | When it takes work, and when its processes are lost |
+//! | [`provision::Provisioner`] | cluster | When providers start nodes, and when those are given back |
 //!
 //! [`broker::Broker`] carries their asks to the scheduler, and its grants back.
 //!
@@ -24,6 +25,7 @@ pub mod job;
 mod machine;
 pub mod node;
 pub mod pacing;
+pub mod provision;
 pub mod records;
 pub mod recovery;
 pub mod registry;

@@ -94,6 +94,7 @@ impl Settings {
             serves_tasks: true,
             pin_cpus: config.pin_cpus,
             processes_per_cpu: config.processes_per_cpu,
+            hears_leaving: true,
             hears_scripts: true,
         };
         if self.has_standbys {

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, AsyncContext, Context};
 use rota_lifecycle::Mode;
 use rota_lifecycle::job::{Backlog, Job};
+use rota_lifecycle::provision::StartRecord;
 use rota_lifecycle::records::NodeRecord;
 use rota_model::config::Config;
 use rota_model::{JobId, Name};
 use rota_protocol::{Failure, failure};
+use rota_providers::Host;
 use tokio::sync::watch;
 
 use crate::actors::{
     AccessActor, ControlActor, ControlPeers, FleetActor, JobsActor, NodePeers, NotifierActor,
-    ScheduleActor, SchedulePeers, SchedulerActor, SessionPeers,
+    ProviderActor, ProviderPeers, ScheduleActor, SchedulePeers, SchedulerActor, SessionPeers,
 };
 use crate::backend::{Parts, StoredBackend, StoredNodesBackend};
 use crate::clock::Clock;
@@ -28,7 +30,7 @@ use crate::queue_limit::QueueLimit;
 use crate::read_model::{DirectoryActor, ForecastActor, Revision};
 use crate::server::ConnectionCounts;
 use crate::settings::{InForce, Settings};
-use crate::store::{Disk, LearnedRecord, Storage, begin_epoch, keys};
+use crate::store::{Disk, LearnedRecord, Storage, StoredOutput, begin_epoch, keys};
 use crate::submission::{Singletons, Submitter};
 
 /// All that a manager is started with.
@@ -44,6 +46,8 @@ pub struct Setup {
     pub addresses: Vec<String>,
     pub web_url: Option<String>,
     pub has_standbys: bool,
+    /// What providers need to know of this machine.
+    pub host: Host,
     pub threads: Threads,
     /// Checks every machine's invariants after each of its steps. That is slow, and is for tests.
     pub checks_invariants: bool,
@@ -61,6 +65,7 @@ impl Setup {
             addresses: Vec::new(),
             web_url: None,
             has_standbys: false,
+            host: Host::default(),
             threads: Threads::default(),
             checks_invariants: false,
         }
@@ -131,6 +136,25 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
     let directory = start_on(reading, DirectoryActor::new(meta.epoch));
     let forecast = start_on(reading, ForecastActor::new(revision, scheduler.clone().recipient()));
 
+    let access =
+        AccessActor::new(settings.clone(), storage.clone(), &meta.identity, stored.credentials)
+            .start();
+    let provider_peers = ProviderPeers {
+        settings: settings.clone(),
+        storage: storage.clone(),
+        scheduler: scheduler.clone().recipient(),
+        fleet: fleet.address().recipient(),
+        access: access.clone().recipient(),
+        fingerprint: meta.identity.fingerprint(),
+        host: setup.host,
+    };
+    let make_providers = move |_: &mut _| ProviderActor::new(provider_peers, stored.starts);
+    let providers = match &setup.threads.planning {
+        Some(thread) => ProviderActor::start_in_arbiter(thread, make_providers),
+        None => ProviderActor::create(make_providers),
+    };
+    actix_rt::spawn(stored.output.clone().expire(settings.clone()));
+
     let publisher = Publisher {
         jobs: jobs.address().recipient(),
         notifier: notifier.address().recipient(),
@@ -162,6 +186,8 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         identity: meta.identity.clone(),
         sessions: sessions.clone(),
         forecast: forecast.clone().recipient(),
+        providers: providers.clone().recipient(),
+        output: stored.output.clone(),
         planning_thread: setup.threads.planning,
     });
     let submitter = Submitter {
@@ -182,6 +208,9 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         jobs: publisher.jobs.clone(),
         fleet: sessions.fleet.clone(),
         directory: publisher.directory.clone(),
+        access: access.clone().recipient(),
+        providers: providers.clone().recipient(),
+        output: stored.output,
     };
     fleet.run(FleetActor::new(node_peers, control.address().recipient(), stored.nodes));
     let control_peers = ControlPeers {
@@ -190,13 +219,11 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         fleet: sessions.fleet.clone(),
         jobs: publisher.jobs.clone(),
         directory: publisher.directory.clone(),
+        providers: providers.recipient(),
         backend: backend.clone(),
     };
     let control = control.run(ControlActor::new(in_force, setup.config_file, control_peers));
     notifier.run(NotifierActor::new(submitter.clone()));
-    let access =
-        AccessActor::new(settings.clone(), storage.clone(), &meta.identity, stored.credentials)
-            .start();
     let schedules = schedule_actor(SchedulePeers {
         access: access.clone().recipient(),
         clock: settings.clock.clone(),
@@ -247,6 +274,8 @@ struct Stored {
     nodes: Vec<NodeRecord>,
     credentials: Vec<Credential>,
     learned: Vec<LearnedRecord>,
+    starts: Vec<StartRecord>,
+    output: StoredOutput,
 }
 
 impl Stored {
@@ -262,6 +291,8 @@ impl Stored {
             nodes: storage.all(keys::NODES).await?,
             credentials: storage.all(keys::CREDENTIALS).await?,
             learned: storage.all(keys::LEARNED).await?,
+            starts: storage.all(keys::STARTS).await?,
+            output: StoredOutput::open(storage).await?,
         })
     }
 }

@@ -256,6 +256,9 @@ pub struct NodeView {
     /// A fault for which it would be drained, were too many nodes not drained already.
     pub warning: Option<String>,
     pub rack: Name,
+    /// When its tasks will be told to stop, if it has a time limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaves_at: Option<Timestamp>,
     /// The release of its agent. The first releases do not say.
     pub version: Option<Name>,
     pub total: ResourcesView,

@@ -29,6 +29,8 @@ pub enum ToAgent {
     Refused(Failure),
     /// Answers a fetch. `None` if there is no such chunk.
     Chunk(Option<Bytes>),
+    /// The transient node has left the cluster, and its agent is to exit. The connection ends.
+    Left,
 }
 
 /// What a keeper is told to do. The agent passes these on to it.
@@ -78,6 +80,11 @@ pub enum FromAgent {
     Waiting(ProcessId, Option<String>),
     /// A health check has changed or failed again, or a prolog or an epilog has failed.
     Script(Document<ScriptResult>),
+    /// The transient node takes no more work, for this reason. [`ToAgent::Left`] follows once it
+    /// holds nothing.
+    Leaving(String),
+    /// From a transient node, ahead of the process's exit.
+    Output(ProcessId, Document<KeptOutput>),
 }
 
 /// What an agent needs to know of the cluster and its configuration.
@@ -103,6 +110,8 @@ pub struct Settings {
     pub processes_per_cpu: u32,
     /// The manager can read [`FromAgent::Script`].
     pub hears_scripts: bool,
+    /// The manager knows of transient nodes.
+    pub hears_leaving: bool,
 }
 
 /// What an agent says of its node each time that it joins.
@@ -121,6 +130,27 @@ pub struct Report {
     pub health: Option<ScriptResult>,
     /// The agent's release.
     pub version: Option<Name>,
+    /// Set if the node is transient.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stay: Option<Stay>,
+}
+
+/// How long a transient node stays. It is forgotten once it has left, or is lost.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stay {
+    /// Until its tasks are told to stop. It is no instant, since the two clocks may differ.
+    pub time_left: Option<Duration>,
+    /// It leaves when it is idle.
+    pub may_end_early: bool,
+}
+
+/// One whole stream of a process's output, for the manager to keep.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KeptOutput {
+    pub log: LogName,
+    pub data: Bytes,
 }
 
 /// How one of the admin's programs on a node has ended.

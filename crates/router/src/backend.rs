@@ -13,6 +13,7 @@ use rota_manager::store::Storage;
 use rota_manager::{Manager, Setup};
 use rota_model::config::Config;
 use rota_model::live::NodeUse;
+use rota_model::provider::ProviderView;
 use rota_model::reservation::{Purpose, ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView, Reason, State};
 use rota_model::{Amount, Name, ReservationId, TaskIndex};
@@ -142,6 +143,10 @@ impl Backend for Router {
             true
         });
         Ok(measured)
+    }
+
+    async fn list_providers(&self) -> Result<Vec<ProviderView>, Failure> {
+        self.members.list_providers().await
     }
 
     async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure> {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use actix::{Actor, Recipient};
 use rota_federation::Places;
 use rota_manager::backend::Parts;
+use rota_model::provider::ProviderView;
 use rota_model::view::NodeView;
 use rota_model::{Amount, Name};
-use rota_protocol::calls::{ListNodes, Load, MemberState, MemberView};
+use rota_protocol::calls::{ListNodes, ListProviders, Load, MemberState, MemberView};
 use rota_protocol::{Failure, Ticket, failure};
 use tokio::sync::watch;
 
@@ -107,6 +108,23 @@ impl Members {
         }
         Ok(nodes)
     }
+
+    /// The providers of the members that are up. They and their nodes have their members' names in front.
+    pub(crate) async fn list_providers(&self) -> Result<Vec<ProviderView>, Failure> {
+        let mut providers = Vec::new();
+        for Member { client, .. } in
+            self.all.iter().filter(|member| member.state() == MemberState::Up)
+        {
+            for mut provider in client.call(None, ListProviders {}).await? {
+                provider.name = client.qualify(&provider.name);
+                for start in &mut provider.starts {
+                    start.node = client.qualify(&start.node);
+                }
+                providers.push(provider);
+            }
+        }
+        Ok(providers)
+    }
 }
 
 impl Member {
@@ -119,16 +137,18 @@ impl Member {
         self.status.borrow().trouble.is_some()
     }
 
-    /// How many tasks of this size it could run at once.
+    /// How many tasks of this size it could run at once. Its providers start nodes only for tasks
+    /// that it has been handed, so those nodes count before they exist.
     pub(crate) fn slots(&self, task: Amount) -> u64 {
-        let capacity = self.status.borrow().load.as_ref().map(|load| load.capacity.amount());
+        let most = |load: &Load| load.capacity.amount().zip(load.on_demand.amount(), u64::max);
+        let capacity = self.status.borrow().load.as_ref().map(most);
         let size = if task.is_zero() { Amount::cpus(1) } else { task };
         size.copies_in(capacity.unwrap_or_default())
     }
 
     fn view(&self) -> MemberView {
         let MemberStatus { state, trouble, load } = self.status.borrow().clone();
-        let Load { nodes, capacity, used, pending_tasks } = load.unwrap_or_default();
+        let Load { nodes, capacity, used, pending_tasks, .. } = load.unwrap_or_default();
         let name = self.client.name.clone();
         MemberView { name, state, message: trouble, nodes, capacity, used, pending_tasks }
     }

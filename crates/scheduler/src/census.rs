@@ -229,6 +229,8 @@ impl Scheduler {
         // Tasks that are still running show a prediction to be too short before any of them ends.
         let mean_age = ages.map_or(Duration::ZERO, |ages| ages.sum / ages.count);
         let predicted = self.predicted_run(demand).map(|run| run.max(mean_age));
+        // People ask for far more time than they use.
+        let by_limit = demand.class.time_limit.map(|limit| (limit / 2).max(mean_age));
         let is_excluded = |&node: &NodeKey| self.nodes.is_among(node, &demand.class.exclude);
         Waiting {
             need: shape.fit.need.clone(),
@@ -240,7 +242,7 @@ impl Scheduler {
             },
             gang: demand.gang(),
             stay: demand.class.longest_stay(),
-            expected: predicted.or(demand.class.time_limit),
+            expected: predicted.or(by_limit),
             units: kind.units,
             at_once,
             since: kind.since,

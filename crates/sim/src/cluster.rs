@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rota_lifecycle::batch::BatchJob;
 use rota_lifecycle::broker::{Broker, NodeUpdate};
 use rota_lifecycle::job::{
@@ -23,7 +23,7 @@ use rota_model::view::JobKind;
 use rota_model::{Epoch, JobId, Moment, Name, ProcessId, TaskSet, Timestamp};
 use rota_protocol::agent::{Exit, Launch, Runs, StopCause};
 use rota_protocol::handshake::{Caller, Role};
-use rota_scheduler::Scheduler;
+use rota_scheduler::{Lifespan, Scheduler};
 
 /// The manager of a replay never restarts.
 const EPOCH: Epoch = Epoch(1);
@@ -41,6 +41,9 @@ pub(crate) struct Cluster<'a> {
     ends: BinaryHeap<Reverse<(i64, ProcessId)>>,
     ended_jobs: Vec<EndedJob>,
     preemptions: u64,
+    transient_nodes: HashSet<Name>,
+    /// What tasks that ran to their end have used of those, in milli-CPUs times milliseconds.
+    work_on_transient_nodes: f64,
 }
 
 /// A job whose every task has run to its end.
@@ -65,18 +68,15 @@ struct Attempt {
     /// When it started, and when it will have finished if it is not preempted.
     run: Range<i64>,
     other_ranks: Vec<ProcessId>,
+    /// The milli-CPUs of each rank that is on a transient node, and that node.
+    on_transient_nodes: Vec<(Name, u64)>,
 }
 
 impl<'a> Cluster<'a> {
     pub(crate) fn new(config: &'a Config, nodes: &[NodeSpec]) -> Self {
         let mut broker = Broker::new(config, EPOCH);
         for node in nodes {
-            let mut spec = Box::new(node.clone());
-            label_node(&mut spec, Runs::Everyone);
-            let description = NodeUpdate::Describe(spec, Slots::default());
-            broker.update_node(Moment(0), node.name.clone(), description);
-            broker.update_node(Moment(0), node.name.clone(), NodeUpdate::Open(true));
-            broker.update_node(Moment(0), node.name.clone(), NodeUpdate::InService(true));
+            add_node(&mut broker, Moment(0), node);
         }
         Self {
             config,
@@ -87,7 +87,34 @@ impl<'a> Cluster<'a> {
             ends: BinaryHeap::new(),
             ended_jobs: Vec::new(),
             preemptions: 0,
+            transient_nodes: HashSet::default(),
+            work_on_transient_nodes: 0.0,
         }
+    }
+
+    /// Adds a transient node.
+    pub(crate) fn join(&mut self, now: i64, node: &NodeSpec, lifespan: Lifespan) {
+        add_node(&mut self.broker, Moment(now), node);
+        self.broker.update_node(Moment(now), node.name.clone(), NodeUpdate::Lifespan(lifespan));
+        self.transient_nodes.insert(node.name.clone());
+    }
+
+    /// Cuts short what runs on a transient node, and forgets it.
+    pub(crate) fn leave(&mut self, now: i64, node: &Name) {
+        let is_there = |_: &ProcessId, attempt: &mut Attempt| {
+            attempt.on_transient_nodes.iter().any(|(other, _)| other == node)
+        };
+        let mut cut: Vec<_> = self.attempts.extract_if(is_there).collect();
+        cut.sort_by_key(|&(leader, _)| leader);
+        for (leader, attempt) in cut {
+            self.end_attempt(now, leader, attempt);
+        }
+        self.broker.update_node(Moment(now), node.clone(), NodeUpdate::Forget);
+        self.transient_nodes.remove(node);
+    }
+
+    pub(crate) fn work_on_transient_nodes(&self) -> f64 {
+        self.work_on_transient_nodes
     }
 
     /// For the planner, and for the cluster's capacity.
@@ -166,6 +193,8 @@ impl<'a> Cluster<'a> {
             leader_exit.stopped = Some(StopCause::Preempted);
             others_cause = StopCause::Preempted;
         } else {
+            let cpu_milli: u64 = attempt.on_transient_nodes.iter().map(|(_, cpus)| cpus).sum();
+            self.work_on_transient_nodes += cpu_milli as f64 * (now - attempt.run.start) as f64;
             self.job_mut(attempt.job).runs.push(attempt.run);
         }
         self.report_exit(attempt.job, leader, leader_exit);
@@ -193,7 +222,7 @@ impl<'a> Cluster<'a> {
         for effect in effects.drain(..) {
             match effect {
                 Effect::Scheduler(update) => self.broker.update_session(Moment(now), id, update),
-                Effect::Node(_, ProcessOrder::Launch(launch)) => self.launch(now, &launch),
+                Effect::Node(node, ProcessOrder::Launch(launch)) => self.launch(now, node, &launch),
                 Effect::Node(_, ProcessOrder::Stop(process, StopCause::Preempted)) => {
                     // A victim is taken to use all of its grace period.
                     let killed_at = Moment(now) + self.config.kill_grace.0;
@@ -220,20 +249,30 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    fn launch(&mut self, now: i64, launch: &Launch) {
+    fn launch(&mut self, now: i64, node: Name, launch: &Launch) {
         let tag = &launch.tag;
+        let transient =
+            self.transient_nodes.contains(&node).then_some((node, launch.amount.cpu_milli));
         let job = self.job_mut(tag.job);
         if tag.member > 0 {
             let leader = job.latest_leader.expect("rank 0 is launched first");
             let attempt = self.attempts.get_mut(&leader).expect("it has just been launched");
             attempt.other_ranks.push(tag.process);
+            attempt.on_transient_nodes.extend(transient);
             return;
         }
         job.latest_leader = Some(tag.process);
         let end = now + job.lengths[tag.index as usize];
         self.ends.push(Reverse((end, tag.process)));
-        self.attempts
-            .insert(tag.process, Attempt { job: tag.job, run: now..end, other_ranks: Vec::new() });
+        self.attempts.insert(
+            tag.process,
+            Attempt {
+                job: tag.job,
+                run: now..end,
+                other_ranks: Vec::new(),
+                on_transient_nodes: Vec::from_iter(transient),
+            },
+        );
     }
 
     fn job_mut(&mut self, id: JobId) -> &mut SimulatedJob {
@@ -241,11 +280,19 @@ impl<'a> Cluster<'a> {
     }
 }
 
+fn add_node(broker: &mut Broker, now: Moment, node: &NodeSpec) {
+    let mut spec = Box::new(node.clone());
+    label_node(&mut spec, Runs::Everyone);
+    broker.update_node(now, node.name.clone(), NodeUpdate::Describe(spec, Slots::default()));
+    broker.update_node(now, node.name.clone(), NodeUpdate::Open(true));
+    broker.update_node(now, node.name.clone(), NodeUpdate::InService(true));
+}
+
 /// Every user of a trace may use every pool.
 fn owner(user: &Name) -> Caller {
     Caller::vouched(user.clone(), Role::Admin)
 }
 
-fn world(config: &Config, now: i64) -> World<'_> {
+pub(crate) fn world(config: &Config, now: i64) -> World<'_> {
     World { now: Moment(now), wall: Timestamp(now), epoch: EPOCH, mode: Mode::default(), config }
 }

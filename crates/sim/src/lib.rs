@@ -6,6 +6,7 @@
 pub mod capacity;
 mod cluster;
 mod nodes;
+mod on_demand;
 mod outcome;
 mod pack;
 mod replay;
@@ -16,8 +17,8 @@ mod trace;
 pub mod what_if;
 
 pub use nodes::read_nodes;
-pub use outcome::{Outcome, Summary};
+pub use outcome::{NodesObtained, Outcome, Summary};
 pub use pack::pack;
-pub use replay::{Deadlines, replay};
+pub use replay::{Deadlines, replay, replay_on_demand};
 pub use report::report;
 pub use trace::{EXPORT_HEADER, Trace};

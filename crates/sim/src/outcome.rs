@@ -41,6 +41,17 @@ pub struct Summary {
     pub preemptions: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadlines: Option<DeadlineCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes_obtained: Option<NodesObtained>,
+}
+
+/// The nodes that providers started, each counted from when it joined until it had gone.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct NodesObtained {
+    pub nodes: u64,
+    pub cpu_hours: f64,
+    /// The part of that in which tasks ran that were not cut short.
+    pub busy_percent: f64,
 }
 
 /// What became of the jobs that were given deadlines.
@@ -71,8 +82,9 @@ impl Outcome {
         }
     }
 
-    /// Works out the summary's figures from the jobs.
-    pub(crate) fn sum_up(&mut self) {
+    /// Works out the summary's figures from the jobs. `obtained` is the CPU time of the nodes that
+    /// came and went, beside the capacity.
+    pub(crate) fn sum_up(&mut self, obtained: f64) {
         let Self { summary, capacity, jobs } = self;
         let mean = |figure: fn(&Finished) -> f64| {
             jobs.iter().map(figure).sum::<f64>() / jobs.len().max(1) as f64
@@ -85,9 +97,10 @@ impl Outcome {
 
         let first_arrival = jobs.iter().map(|job| job.submit).min().unwrap_or(0);
         let last_end = jobs.iter().map(Finished::end).max().unwrap_or(0);
-        let offered = capacity.cpu_milli.max(1) as f64 * (last_end - first_arrival).max(1) as f64;
+        let offered =
+            capacity.cpu_milli as f64 * (last_end - first_arrival).max(1) as f64 + obtained;
         let work: f64 = jobs.iter().map(Finished::work).sum();
-        summary.utilization = work / offered;
+        summary.utilization = work / offered.max(1.0);
 
         summary.cut_tasks = jobs.iter().map(|job| job.cuts.len() as u64).sum();
         let cut_work: f64 = jobs.iter().map(Finished::cut_work).sum();

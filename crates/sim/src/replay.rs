@@ -1,14 +1,16 @@
 //! Feeds a trace's jobs to a simulated cluster, and sums up what becomes of them.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use rota_model::ask::Gang;
-use rota_model::config::Config;
+use rota_model::config::{Config, ProviderConfig};
 use rota_model::job::JobSpec;
 use rota_model::{Amount, JobId, Moment, Name, ReservationId, Timestamp};
 use rota_scheduler::Request;
 
 use crate::cluster::{Cluster, EndedJob};
+use crate::on_demand::{OnDemand, simulated};
 use crate::outcome::{Finished, Outcome, Summary};
 use crate::reserver::{DeadlineJob, Reserver};
 use crate::trace::{Job, Trace};
@@ -44,6 +46,8 @@ struct Replay<'a> {
     cluster: Cluster<'a>,
     reserver: Reserver,
     active: HashMap<JobId, Active<'a>>,
+    /// What the providers could add, with every node that they may have.
+    most_on_demand: Amount,
     outcome: Outcome,
 }
 
@@ -52,8 +56,22 @@ pub fn replay(
     trace: &Trace,
     config: &Config,
     deadlines: Option<Deadlines>,
+    progress: impl FnMut(usize, usize),
+) -> Outcome {
+    replay_on_demand(trace, config, deadlines, None, progress)
+}
+
+/// The same. With a `start_time`, the configuration's providers add nodes, which take about that
+/// long to start.
+pub fn replay_on_demand(
+    trace: &Trace,
+    config: &Config,
+    deadlines: Option<Deadlines>,
+    start_time: Option<Duration>,
     mut progress: impl FnMut(usize, usize),
 ) -> Outcome {
+    let config = &simulated(config, start_time);
+    let mut providers = start_time.map(|start_time| OnDemand::new(config, start_time));
     let mut replay = Replay::new(trace, config);
     let mut arrivals = trace.jobs.iter().enumerate().peekable();
     let mut now = i64::MIN;
@@ -63,7 +81,8 @@ pub fn replay(
             replay.cluster.next_event(),
             replay.reserver.next_wakeup(),
         ];
-        let Some(next) = events.into_iter().flatten().min() else { break };
+        let events = events.into_iter().chain([providers.as_ref().and_then(OnDemand::next_event)]);
+        let Some(next) = events.flatten().min() else { break };
         now = now.max(next);
         for ended in replay.cluster.end_attempts(now) {
             replay.finish(now, ended);
@@ -75,12 +94,22 @@ pub fn replay(
                 progress(number, trace.jobs.len());
             }
         }
+        if let Some(providers) = &mut providers {
+            providers.move_nodes(now, &mut replay.cluster);
+        }
         replay.reserver.tick_if_due(now, replay.cluster.scheduler_mut());
         replay.cluster.schedule(now);
+        if let Some(providers) = &mut providers {
+            providers.decide(now, &mut replay.cluster);
+        }
     }
     replay.outcome.summary.preemptions = replay.cluster.preemptions();
     replay.outcome.skip("never started", replay.active.len() as u64);
-    replay.outcome.sum_up();
+    replay.outcome.sum_up(providers.as_ref().map_or(0.0, OnDemand::cpu_time));
+    replay.outcome.summary.nodes_obtained =
+        providers.map(|providers| providers.obtained(&replay.cluster));
+    // The plots are drawn to this scale.
+    replay.outcome.capacity += replay.most_on_demand;
     replay.outcome
 }
 
@@ -99,6 +128,7 @@ impl<'a> Replay<'a> {
             cluster,
             reserver: Reserver::new(config),
             active: HashMap::new(),
+            most_on_demand: config.most_on_demand(),
             outcome: Outcome { summary, capacity, jobs: Vec::new() },
         }
     }
@@ -107,6 +137,11 @@ impl<'a> Replay<'a> {
         let mut spec = self.spec_of(job);
         if !self.cluster.admit(&job.user, &mut spec) {
             self.outcome.skip("would be refused: too large, or past a limit", 1);
+            return;
+        }
+        if spec.shape.time_limit.is_none() && self.outlives_a_node(job, &spec) {
+            self.outcome
+                .skip("has no time limit, and runs for longer than a provider's node lives", 1);
             return;
         }
         if let Some(deadlines) = deadlines {
@@ -126,6 +161,18 @@ impl<'a> Replay<'a> {
         self.cluster.submit(now, id, &job.user, spec, lengths);
     }
 
+    /// Whether the job could be cut short, and run again, for ever.
+    fn outlives_a_node(&self, job: &Job, spec: &JobSpec) -> bool {
+        let longest_run = Duration::from_millis(job.runs.iter().copied().max().unwrap_or(0) as u64);
+        let amount = spec.shape.resources.amount;
+        let is_too_short = |provider: &ProviderConfig| {
+            let longest = provider.longest_task(self.config.kill_grace.0);
+            amount.fits_in(provider.node_spec().resources.amount)
+                && longest.is_some_and(|longest| longest < longest_run)
+        };
+        self.config.providers.values().any(is_too_short)
+    }
+
     /// What the job would be submitted as.
     fn spec_of(&mut self, job: &Job) -> JobSpec {
         let mut spec = JobSpec {
@@ -135,14 +182,14 @@ impl<'a> Replay<'a> {
             ..JobSpec::default()
         };
         let amount = &mut spec.shape.resources.amount;
-        if self.outcome.capacity.memory_mib == 0 && amount.memory_mib > 0 {
+        if (self.outcome.capacity + self.most_on_demand).memory_mib == 0 && amount.memory_mib > 0 {
             amount.memory_mib = 0;
             let assumed = &mut self.outcome.summary.assumed;
             *assumed.entry("no node has memory, so it needs none").or_default() += 1;
         }
         if let Ok(size @ 2..) = u32::try_from(amount.cpu_milli / MILLI_PER_CPU)
             && job.spans_nodes
-            && self.trace.nodes.len() > 1
+            && (self.trace.nodes.len() > 1 || !self.most_on_demand.is_zero())
         {
             *amount = Amount::cpus(1).with_memory_mib(amount.memory_mib / u64::from(size));
             spec.gang = Some(Gang { size, per_node: None });

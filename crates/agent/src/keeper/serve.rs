@@ -143,6 +143,10 @@ impl AgentLink {
                 if greeting.hears_offers {
                     self.outbox.send(FromKeeper::Offers(offers::labels(&greeting)));
                 }
+                if greeting.is_transient {
+                    // The handler stays, and does nothing. The agent then says what to stop.
+                    drop(signal(SignalKind::terminate())?);
+                }
                 self.is_greeted = allocations.accept(greeting);
                 if self.is_greeted {
                     let held = Document::new(&allocations.held());

@@ -134,9 +134,10 @@ impl Broker {
             NodeUpdate::Describe(spec, slot_limits) => {
                 let node = self.scheduler.put_node(&spec);
                 self.scheduler.set_slot_limits(node, slot_limits);
-                let known = self.nodes.insert(name.clone(), node);
-                if known.is_none() {
-                    self.node_names.push(name);
+                self.nodes.insert(name.clone(), node);
+                match self.node_names.get_mut(node.index()) {
+                    Some(earlier) => *earlier = name,
+                    None => self.node_names.push(name),
                 }
             }
             NodeUpdate::Open(is_open) => {
@@ -155,6 +156,16 @@ impl Broker {
                 }
             }
             NodeUpdate::Lost => self.lost_nodes.push(self.nodes[&name]),
+            NodeUpdate::Lifespan(lifespan) => {
+                self.scheduler.set_lifespan(self.nodes[&name], lifespan)
+            }
+            NodeUpdate::Forget => {
+                let node =
+                    self.nodes.remove(&name).expect("a node is described before it is forgotten");
+                self.lost_nodes.push(node);
+                self.free_lost_nodes(now);
+                self.scheduler.forget_node(node);
+            }
         }
     }
 
@@ -325,7 +336,8 @@ impl Broker {
 
     fn adopt(&mut self, now: Moment, session: SessionKey, adopted: Adopted) {
         let Adopted { request, placement, since } = adopted;
-        let node = self.nodes[&placement.node];
+        // A framework's updates may wait their turn, and its node may have left meanwhile.
+        let Some(&node) = self.nodes.get(&placement.node) else { return };
         let adoption = Adoption { node, gpus: placement.gpus, since, ask: Some(placement.ask) };
         self.scheduler.adopt(now, session, &request, adoption);
 

@@ -10,7 +10,7 @@ use rota_model::view::JobKind;
 use rota_model::{GrantId, Moment, Name};
 use rota_protocol::Failure;
 use rota_protocol::handshake::Caller;
-use rota_scheduler::{GpuSet, Request, Retiming, SessionSpec};
+use rota_scheduler::{GpuSet, Lifespan, Request, Retiming, SessionSpec};
 
 /// A grant, as its session sees it.
 #[derive(Clone, Debug)]
@@ -114,4 +114,8 @@ pub enum NodeUpdate {
     InService(bool),
     /// Its grants are void.
     Lost,
+    /// How long it stays, if it is transient or was before.
+    Lifespan(Lifespan),
+    /// It is no longer part of the cluster. Any grants that it has are void.
+    Forget,
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rota_model::Resources;
 use rota_protocol::agent::{Order, StopCause, ToAgent};
 use rota_protocol::calls::NodeChange;
 use rota_protocol::{Failure, failure};
@@ -11,7 +10,6 @@ use super::messages::Effect;
 use super::state::{AfterCommit, Node, Phase};
 use crate::broker::NodeUpdate;
 use crate::machine::World;
-use crate::records::Write;
 use crate::reply::Outcome;
 
 /// How long a banned node has to report its processes killed. After that they count as lost.
@@ -116,20 +114,5 @@ impl Node {
         let reason = self.record.banned.as_ref()?;
         let name = self.name();
         Some(failure!(Forbidden, "node {name} is banned: {reason}; see `rota node resume`"))
-    }
-
-    fn remove(&mut self, reply: Outcome<()>, effects: &mut Vec<Effect>) {
-        let name = self.name().clone();
-        if !self.record.is_gone() {
-            let refusal =
-                failure!(Refused, "node {name} is in use; ban it, or stop its agent, first");
-            return effects.push(Effect::Answer(reply.with(Err(refusal))));
-        }
-        // Admission counts lost nodes, since they may come back. This one must count for nothing.
-        self.record.spec.resources = Resources::default();
-        self.describe_to_scheduler(effects);
-        self.commits.push_back(AfterCommit::ContinuePhase);
-        effects.push(Effect::Commit(Box::new(Write::DeleteNode(name))));
-        self.phase = Phase::Removing(reply);
     }
 }

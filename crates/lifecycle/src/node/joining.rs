@@ -48,7 +48,7 @@ impl Node {
             return effects.push(Effect::Answer(reply.with(Err(refusal))));
         }
 
-        let Report { mut spec, runs, agent, keeper, health, held, version } = report;
+        let Report { mut spec, runs, agent, keeper, health, held, version, stay } = report;
         // An agent speaks only for the node that it signed in as, whatever its report says.
         spec.name = self.name().clone();
         let before = self.record.clone();
@@ -59,6 +59,7 @@ impl Node {
         self.record.agent = agent;
         self.record.keeper = keeper;
         self.record.lost = false;
+        self.note_stay(world, stay);
         if is_new_keeper && !before.keeper.is_nil() {
             self.record.lost_work_in = world.epoch;
         }
@@ -68,6 +69,9 @@ impl Node {
             self.publish(world, effects);
         }
         self.describe_to_scheduler(effects);
+        if self.record.stay != before.stay {
+            self.tell_lifespan(world, effects);
+        }
 
         // The node is stored before its first grant.
         let is_stored = self.record == before;

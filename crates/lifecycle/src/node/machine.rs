@@ -28,7 +28,11 @@ impl Machine for Node {
         }
         if self.record.has_reported() {
             self.describe_to_scheduler(effects);
+            if self.record.stay.is_some() {
+                self.tell_lifespan(world, effects);
+            }
             self.publish(world, effects);
+            self.leave_if_done(effects);
         }
     }
 
@@ -49,6 +53,7 @@ impl Machine for Node {
         }
         if matches!(self.phase, Phase::Evicting { .. }) {
             self.finish_giving_up(effects);
+            self.leave_if_done(effects);
             return self.apply_deferred(world, effects);
         }
         self.next_check = world.now + heartbeat_period(world.config);
@@ -151,6 +156,7 @@ impl Node {
                 effects.push(Effect::Answer(reply.with(Ok(()))));
             }
             Input::DrainAllowed(is_allowed) => self.drain_answered(world, is_allowed, effects),
+            Input::Dismiss(reason) => self.begin_leaving(world, reason, effects),
             Input::Reconfigured(settings) if self.is_listed() => {
                 self.send(ToAgent::Settings(settings), effects);
                 self.restart_silence_checks(world);
@@ -167,6 +173,7 @@ impl Node {
             }
         }
         self.end_eviction_if_done(effects);
+        self.leave_if_done(effects);
     }
 
     /// Whether it has reported, and has not been removed.
@@ -191,6 +198,8 @@ impl Node {
                     self.weigh_script(world, result, effects);
                 }
             }
+            FromAgent::Leaving(reason) => self.begin_leaving(world, &reason, effects),
+            FromAgent::Output(process, output) => self.keep_output(process, &output, effects),
             FromAgent::Waiting(process, wait) => {
                 let wait = wait.map(text::cut_message);
                 if let Some(known) = self.processes.get(&process) {
@@ -236,11 +245,7 @@ impl Node {
                     self.finish_join_if_ready(world, effects);
                 }
                 Phase::StoringLoss { reply } => self.evict(world, reply, effects),
-                Phase::Removing(reply) => {
-                    self.phase = Phase::Removed;
-                    effects.push(Effect::Removed);
-                    effects.push(Effect::Answer(reply.with(Ok(()))));
-                }
+                Phase::Removing(reply) => self.finish_removal(reply, effects),
                 Phase::Steady | Phase::Evicting { .. } | Phase::Removed => {
                     unreachable!("no such phase waits for a commit")
                 }

@@ -46,6 +46,8 @@ pub enum Input {
     ReportFault(Reporter, String, Outcome<()>),
     /// Answers [`Effect::RequestDrain`].
     DrainAllowed(bool),
+    /// Its provider gives it back, for this reason. It leaves once it runs nothing.
+    Dismiss(&'static str),
     /// The configuration has changed, and these are the agent's settings now.
     Reconfigured(Document<Settings>),
     /// Answers [`Effect::Commit`]. Commits complete in order.
@@ -79,8 +81,13 @@ pub enum Effect {
     RequestDrain,
     /// Recovery need not wait for this node. It last lost work in this epoch.
     AccountedFor(Epoch),
-    /// An admin has removed the node, and the machine has nothing more to do.
-    Removed,
+    /// Store a stream of output that must outlive the node.
+    KeepOutput(agent::KeptOutput),
+    /// The node has left or an admin has removed it, and the machine has nothing more to do. The
+    /// credential of a transient node goes with it.
+    Removed {
+        was_transient: bool,
+    },
     /// For the manager's log.
     Log {
         is_warning: bool,

@@ -3,6 +3,7 @@
 mod admin;
 mod faults;
 mod joining;
+mod leaving;
 mod machine;
 mod messages;
 mod processes;

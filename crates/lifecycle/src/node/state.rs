@@ -49,6 +49,8 @@ pub struct Node {
     pub(super) silent_checks: u32,
     pub(super) next_check: Moment,
     pub(super) faults: Faults,
+    /// Why it is leaving, if it is transient and takes no more work.
+    pub(super) leaving: Option<String>,
     /// What the scheduler was last told of whether the node takes work.
     pub(super) is_open: bool,
     /// Whether the scheduler has been told that reservations may count on it.
@@ -70,8 +72,8 @@ pub(super) enum Phase {
         until: Moment,
         reply: Option<Outcome<()>>,
     },
-    /// Its record is being deleted.
-    Removing(Outcome<()>),
+    /// Its record is being deleted, because it has left or an admin has asked.
+    Removing(Option<Outcome<()>>),
     Removed,
 }
 
@@ -129,6 +131,7 @@ impl Node {
             silent_checks: 0,
             next_check: Moment::NEVER,
             faults: Faults::default(),
+            leaving: None,
             is_open: false,
             is_in_service: false,
         }
@@ -200,6 +203,7 @@ impl Node {
             healthy: self.faults.is_healthy,
             warning: self.faults.warning(),
             rack: spec.rack(),
+            leaves_at: self.record.stay.and_then(|stay| stay.ends_at),
             version: self.record.version.clone(),
             labels: spec.own_labels(),
             offers: spec.offers(),
@@ -214,6 +218,8 @@ impl Node {
             (NodeState::Banned, reason.as_str())
         } else if self.record.lost {
             (NodeState::Lost, "its agent fell silent")
+        } else if let Some(reason) = &self.leaving {
+            return (NodeState::Draining, Some(format!("it is leaving: {reason}")));
         } else if let Some(reason) = &self.record.drained {
             (NodeState::Draining, reason.as_str())
         } else if !config.nodes.admits(self.name()) {

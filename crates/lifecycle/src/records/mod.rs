@@ -9,7 +9,7 @@ mod task;
 mod write;
 
 pub use job::JobRecord;
-pub use node::{Evidence, NodeRecord};
+pub use node::{Evidence, NodeRecord, StayRecord};
 pub use past::Past;
 pub use progress::Progress;
 pub use step::{StepRecord, StepTally};

@@ -2,7 +2,7 @@
 
 use rota_model::config::Slots;
 use rota_model::node::NodeSpec;
-use rota_model::{Epoch, Name};
+use rota_model::{Epoch, Name, Timestamp};
 use rota_protocol::agent::Runs;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -31,6 +31,19 @@ pub struct NodeRecord {
     /// Why it is banned.
     pub banned: Option<String>,
     pub slot_limits: Slots,
+    /// Set if it is transient.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stay: Option<StayRecord>,
+}
+
+/// How long a transient node stays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StayRecord {
+    /// When its tasks will be told to stop.
+    pub ends_at: Option<Timestamp>,
+    /// It leaves when it is idle.
+    pub may_end_early: bool,
 }
 
 /// What a node is drained for, if that is automatic.

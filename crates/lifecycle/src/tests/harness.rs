@@ -401,7 +401,9 @@ impl Harness {
                 }
                 Effect::Answer(answer) => answer.send(),
                 Effect::Publish(_) | Effect::Log { .. } => {}
-                Effect::SendChunk { .. } | Effect::Removed => unreachable!("no test asks for this"),
+                Effect::SendChunk { .. } | Effect::KeepOutput(_) | Effect::Removed { .. } => {
+                    unreachable!("no test asks for this")
+                }
             }
         }
     }

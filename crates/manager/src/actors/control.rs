@@ -7,6 +7,7 @@ use std::time::Duration;
 use actix::prelude::*;
 use futures_util::future::try_join_all;
 use rota_lifecycle::job::{Message, Request};
+use rota_lifecycle::provision;
 use rota_model::JobId;
 use rota_model::config::Config;
 use rota_protocol::calls::Action;
@@ -14,13 +15,15 @@ use rota_protocol::{Failure, failure};
 use tokio::sync::watch;
 
 use crate::backend::Backend;
-use crate::messages::{ToControl, ToDirectory, ToFleet, ToJobs, ToScheduler};
+use crate::messages::{ToControl, ToDirectory, ToFleet, ToJobs, ToProviders, ToScheduler};
 use crate::request::{Outcome, request};
 use crate::settings::InForce;
 use crate::store::{Storage, keys, put};
 
 /// How long past the grace period a shutdown waits for jobs to end. A node may be away.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+/// How long it waits for the providers to give their nodes back.
+const PROVIDER_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The addresses that the ControlActor uses.
 #[derive(Clone)]
@@ -30,6 +33,7 @@ pub(crate) struct ControlPeers {
     pub(crate) fleet: Recipient<ToFleet>,
     pub(crate) jobs: Recipient<ToJobs>,
     pub(crate) directory: Recipient<ToDirectory>,
+    pub(crate) providers: Recipient<ToProviders>,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
@@ -107,6 +111,7 @@ impl ControlActor {
         self.in_force.send_modify(|in_force| in_force.config = Arc::new(config));
         self.peers.scheduler.do_send(ToScheduler::Reconfigured);
         self.peers.fleet.do_send(ToFleet::Reconfigured);
+        self.peers.providers.do_send(ToProviders::Provisioner(provision::Input::Reconfigured));
         self.peers.backend.reconfigured();
     }
 
@@ -119,6 +124,13 @@ impl ControlActor {
         let peers = self.peers.clone();
         let emptied = async move {
             stop_jobs(&peers, kill, grace.saturating_add(SHUTDOWN_PATIENCE)).await?;
+            let close = |reply| ToProviders::Provisioner(provision::Input::Close(reply));
+            if tokio::time::timeout(PROVIDER_PATIENCE, request(&peers.providers, close))
+                .await
+                .is_err()
+            {
+                tracing::warn!("stopping, although some providers' nodes have not been given back");
+            }
             let saved = request(&peers.scheduler, ToScheduler::SaveLearned);
             if tokio::time::timeout(SHUTDOWN_PATIENCE, saved).await.is_err() {
                 tracing::warn!("stopping, although the latest run times have not been stored");

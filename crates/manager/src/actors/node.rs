@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use futures_util::future::join_all;
-use rota_lifecycle::Link;
 use rota_lifecycle::job::{Message, Request};
 use rota_lifecycle::node::{Effect, Input, Node};
 use rota_lifecycle::records::NodeRecord;
+use rota_lifecycle::{Link, provision};
 use rota_protocol::agent::{BlobId, Held, ToAgent};
 
 use super::driver::{Alarm, Driver};
-use crate::messages::{ToDirectory, ToFleet, ToJobs, ToNode, ToScheduler};
+use crate::messages::{ToAccess, ToDirectory, ToFleet, ToJobs, ToNode, ToProviders, ToScheduler};
 use crate::request::request;
 use crate::settings::Settings;
-use crate::store::{Storage, changes_for, keys};
+use crate::store::{Storage, StoredOutput, changes_for, keys};
 
 /// The addresses that nodes use. They all share one copy.
 pub(crate) struct NodePeers {
@@ -24,6 +24,9 @@ pub(crate) struct NodePeers {
     pub(crate) jobs: Recipient<ToJobs>,
     pub(crate) fleet: Recipient<ToFleet>,
     pub(crate) directory: Recipient<ToDirectory>,
+    pub(crate) access: Recipient<ToAccess>,
+    pub(crate) providers: Recipient<ToProviders>,
+    pub(crate) output: StoredOutput,
 }
 
 /// Owns one node's machine, and carries out its effects.
@@ -122,7 +125,14 @@ impl Driver for NodeActor {
                 peers.fleet.do_send(ToFleet::Service(name.clone(), service))
             }
             Effect::RequestDrain => peers.fleet.do_send(ToFleet::RequestDrain(name.clone())),
-            Effect::Removed => {
+            Effect::KeepOutput(output) => peers.output.keep(peers.settings.clock.wall(), output),
+            Effect::Removed { was_transient } => {
+                if was_transient {
+                    // If the store refuses, the credential stays until an admin revokes it.
+                    drop(request(&peers.access, |reply| ToAccess::RevokeNode(name.clone(), reply)));
+                    let left = provision::Input::Left(name.clone());
+                    peers.providers.do_send(ToProviders::Provisioner(left));
+                }
                 peers.directory.do_send(ToDirectory::ForgetNode(name.clone()));
                 peers.fleet.do_send(ToFleet::Removed(name.clone()));
             }

@@ -105,6 +105,12 @@ impl Handler<ToScheduler> for SchedulerActor {
                 self.changed(ctx);
             }
 
+            ToScheduler::Census(None, reply) => reply.send(self.broker.scheduler().census(now)),
+            ToScheduler::Census(Some(job), reply) => {
+                let session = self.broker.session_key(job).unwrap_or_default();
+                reply.send(self.broker.scheduler().census_of(session));
+            }
+
             ToScheduler::Standings(jobs, reply) => {
                 reply.send(jobs.into_iter().map(|job| self.standing(now, job)).collect());
             }

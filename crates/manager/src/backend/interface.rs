@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use rota_lifecycle::job::LiveJob;
 use rota_model::live::NodeUse;
+use rota_model::provider::ProviderView;
 use rota_model::reservation::{ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView};
 use rota_model::{Amount, Name, ReservationId};
@@ -50,6 +51,8 @@ pub trait Backend: Send + Sync {
 
     /// What a node enforces, and what its tasks use now.
     async fn measure(&self, node: Name) -> Result<NodeUse, Failure>;
+
+    async fn list_providers(&self) -> Result<Vec<ProviderView>, Failure>;
 
     /// Why a job that is free to start waits. `None` if it waits for nothing.
     async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure>;

@@ -11,6 +11,7 @@ use rota_lifecycle::job::{LiveJob, StepRequest};
 use rota_lifecycle::node;
 use rota_model::config::Config;
 use rota_model::live::NodeUse;
+use rota_model::provider::ProviderView;
 use rota_model::reservation::{ReservationRequest, ReservationView};
 use rota_model::view::{Explanation, JobView, NodeView};
 use rota_model::{Amount, JobId, Name, ReservationId};
@@ -31,9 +32,9 @@ use super::relay::Relays;
 use super::steps::StepBackend;
 use crate::actors::{PlannerPeers, ReservationPlanActor, SessionActor, SessionPeers};
 use crate::links::Frameworks;
-use crate::messages::{ToDirectory, ToFleet, ToForecast, ToJob, ToPlanner};
+use crate::messages::{ToDirectory, ToFleet, ToForecast, ToJob, ToPlanner, ToProviders};
 use crate::request::request;
-use crate::store::{Storage, keys};
+use crate::store::{Storage, StoredOutput, keys};
 
 /// The most input that one call passes on. The caller is told how much was taken.
 const INPUT_BYTES: usize = 1 << 20;
@@ -80,6 +81,8 @@ impl StoredBackend for StoredNodesBackend {
             directory: parts.publisher.directory,
             forecast: parts.forecast,
             planner: planner.recipient(),
+            providers: parts.providers,
+            output: parts.output,
         })
     }
 }
@@ -92,6 +95,8 @@ struct NodesBackend {
     directory: Recipient<ToDirectory>,
     forecast: Recipient<ToForecast>,
     planner: Recipient<ToPlanner>,
+    providers: Recipient<ToProviders>,
+    output: StoredOutput,
 }
 
 #[async_trait(?Send)]
@@ -145,15 +150,31 @@ impl Backend for NodesBackend {
     }
 
     async fn explain(&self, job: &JobView) -> Result<Option<Explanation>, Failure> {
-        request(&self.forecast, |reply| ToForecast::Explain(job.id, reply)).await?
+        match request(&self.forecast, |reply| ToForecast::Explain(job.id, reply)).await?? {
+            Some(why) if !self.sessions.settings.config().providers.is_empty() => {
+                request(&self.providers, |reply| ToProviders::Explain(job.id, why, reply))
+                    .await
+                    .map(Some)
+            }
+            why => Ok(why),
+        }
+    }
+
+    async fn list_providers(&self) -> Result<Vec<ProviderView>, Failure> {
+        request(&self.providers, ToProviders::List).await
     }
 
     async fn read_log(&self, _: &JobView, call: ReadLog) -> Result<Bytes, Failure> {
         let ReadLog { log, node, offset } = call;
-        match self.query_agent(node, Query::ReadLog { log, offset }).await? {
-            Answer::Log(bytes) => Ok(bytes),
-            _ => Err(wrong_answer()),
-        }
+        let on_node = match self.query_agent(node, Query::ReadLog { log, offset }).await {
+            Ok(Answer::Log(bytes)) if !bytes.is_empty() => return Ok(bytes),
+            Ok(Answer::Log(nothing)) => Ok(nothing),
+            Ok(_) => Err(wrong_answer()),
+            // The node has left, and what it did not hand over is gone.
+            Err(failure) if failure.code == Code::NotFound => Ok(Bytes::new()),
+            Err(failure) => Err(failure),
+        };
+        self.output.read(log, offset).await?.map_or(on_node, Ok)
     }
 
     async fn send_input(&self, _: &JobView, call: SendInput) -> Result<Option<usize>, Failure> {

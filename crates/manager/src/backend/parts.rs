@@ -10,10 +10,10 @@ use rota_protocol::tls::Identity;
 use super::interface::Backend;
 use crate::actors::SessionPeers;
 use crate::links::Frameworks;
-use crate::messages::ToForecast;
+use crate::messages::{ToForecast, ToProviders};
 use crate::publisher::Publisher;
 use crate::settings::Settings;
-use crate::store::Storage;
+use crate::store::{Storage, StoredOutput};
 
 /// A back end whose records have been read, and which has not started.
 ///
@@ -36,5 +36,7 @@ pub struct Parts {
     pub identity: Identity,
     pub(crate) sessions: Arc<SessionPeers>,
     pub(crate) forecast: Recipient<ToForecast>,
+    pub(crate) providers: Recipient<ToProviders>,
+    pub(crate) output: StoredOutput,
     pub(crate) planning_thread: Option<ArbiterHandle>,
 }

@@ -1,12 +1,13 @@
 //! Calls about the cluster as a whole, its nodes and its settings.
 
 use rota_lifecycle::node::{self, Reporter};
+use rota_model::provider::ProviderView;
 use rota_model::view::{JobKind, NodeView, PoolView};
 use rota_model::{Amount, text};
 use rota_protocol::calls::{
-    ChangeNode, GetLoad, GetStatus, ListMembers, ListNodes, ListPools, Load, ManagerStatus,
-    MemberState, MemberView, Ping, ReloadConfig, ReportFault, SetSafeMode, ShowConfig, Shutdown,
-    Status,
+    ChangeNode, GetLoad, GetStatus, ListMembers, ListNodes, ListPools, ListProviders, Load,
+    ManagerStatus, MemberState, MemberView, Ping, ReloadConfig, ReportFault, SetSafeMode,
+    ShowConfig, Shutdown, Status,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
@@ -67,6 +68,7 @@ impl Serve for GetLoad {
             capacity: nodes.capacity().into(),
             used: used.into(),
             pending_tasks: request(&services.directory, ToDirectory::PendingTasks).await?,
+            on_demand: services.settings.config().most_on_demand().into(),
         })
     }
 }
@@ -127,6 +129,14 @@ impl Serve for ListPools {
 
     async fn serve(self, services: &Services, _: &Caller) -> Result<Vec<PoolView>, Failure> {
         request(&services.forecast, ToForecast::Pools).await?
+    }
+}
+
+impl Serve for ListProviders {
+    const KIND: CallKind = CallKind::Question;
+
+    async fn serve(self, services: &Services, _: &Caller) -> Result<Vec<ProviderView>, Failure> {
+        services.backend.list_providers().await
     }
 }
 

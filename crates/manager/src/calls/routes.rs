@@ -44,7 +44,7 @@ pub(crate) async fn route(
     }
     // This is all that a router may ask in its own name.
     if caller.role == Role::Router {
-        return routes! { Ping GetLoad ListNodes MeasureNode Events };
+        return routes! { Ping GetLoad ListNodes MeasureNode ListProviders Events };
     }
     routes! {
         Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage
@@ -55,7 +55,7 @@ pub(crate) async fn route(
         MeasureNode ListUse GetEfficiency
         DescribeJob ListFailures UpdateJob RetryTasks ControlJobs PreviewJob PreviewPipeline
         AddSchedule ListSchedules ChangeSchedule
-        Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ReportFault ListPools
+        Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ReportFault ListPools ListProviders
         SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential
     }

@@ -23,6 +23,8 @@ pub(crate) enum ToAccess {
     Check(Maker, Outcome<Caller>),
     List(Caller, Reply<Vec<CredentialView>>),
     Revoke(Caller, String, Outcome<()>),
+    /// Ends the credential of this node, and any ticket that is for it alone.
+    RevokeNode(Name, Outcome<()>),
 }
 
 actor_messages!(ToAccess);
@@ -32,7 +34,7 @@ actor_messages!(ToAccess);
 pub(crate) struct Credential {
     /// Of its secret, which is not kept.
     pub(crate) digest: blake3::Hash,
-    /// A user or a node. It is empty on a ticket for agents, each of which names its own node.
+    /// A user or a node. It is empty on a ticket for any agents, each of which names its own node.
     pub(crate) name: Name,
     pub(crate) role: Role,
     pub(crate) created_at: Timestamp,

@@ -11,6 +11,7 @@ use rota_model::view::{Explanation, JobKind, PoolView, Reason, ResourcesView};
 use rota_model::{Epoch, JobId, Name, Timestamp};
 use rota_plan::{Proposal, Update};
 use rota_protocol::handshake::Caller;
+use rota_scheduler::Census;
 use rota_scheduler::calendar::{Survey, SurveyRequest};
 
 use super::jobs::ToSession;
@@ -36,6 +37,9 @@ pub(crate) enum ToScheduler {
     /// Answers whether the room that the planner chose is still there.
     Propose(Proposal, Reply<bool>),
     Plan(Update),
+
+    /// From the ProviderActor, for all the waiting work or for one job's.
+    Census(Option<JobId>, Reply<Census>),
 
     /// From the ForecastActor, which keeps the answers for all readers.
     Standings(Vec<JobId>, Reply<Vec<Standing>>),

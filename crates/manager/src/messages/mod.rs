@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod jobs;
 mod planning;
+mod providers;
 mod read_model;
 
 pub use access::Admission;
@@ -12,4 +13,5 @@ pub(crate) use cluster::{Standing, ToControl, ToFleet, ToNode, ToScheduler};
 pub use jobs::ToJob;
 pub(crate) use jobs::{ToJobs, ToSession};
 pub(crate) use planning::{Notification, Subject, ToPlanner, ToSchedules};
+pub(crate) use providers::ToProviders;
 pub(crate) use read_model::{Follower, NodeTotals, Queue, ToDirectory, ToForecast};

@@ -1,7 +1,7 @@
 //! The key of every record. A table is a prefix, and ids are big-endian, so keys sort as ids do.
 
 use rota_model::{JobId, Name, ReservationId, TaskIndex};
-use rota_protocol::agent::BlobId;
+use rota_protocol::agent::{BlobId, LogName};
 use rota_protocol::step::StepCursor;
 use uuid::Uuid;
 
@@ -10,6 +10,7 @@ pub(crate) const LAST_JOB: &[u8] = b"m/last-job";
 pub const LAST_RESERVATION: &[u8] = b"m/last-reservation";
 pub(crate) const LAST_SCHEDULE: &[u8] = b"m/last-schedule";
 pub(crate) const SAFE_MODE: &[u8] = b"m/safe-mode";
+pub(crate) const OUTPUT_TOTAL: &[u8] = b"m/output-total";
 
 pub(crate) const JOBS: &[u8] = b"j/";
 pub(crate) const PROGRESS: &[u8] = b"p/";
@@ -25,6 +26,11 @@ pub(crate) const SCHEDULES: &[u8] = b"s/";
 pub(crate) const PIPELINES: &[u8] = b"l/";
 /// What the scheduler has learned, by pool and user.
 pub(crate) const LEARNED: &[u8] = b"u/";
+/// The nodes that providers have been asked for, by name.
+pub(crate) const STARTS: &[u8] = b"ps/";
+/// The output of transient nodes, and the order in which it came.
+const OUTPUT: &[u8] = b"od/";
+pub(crate) const OUTPUT_QUEUE: &[u8] = b"oq/";
 /// At a router: which members have each job's work.
 pub const SPREADS: &[u8] = b"f/";
 /// At a router: which member holds each reservation.
@@ -59,6 +65,15 @@ pub(crate) fn reservation(id: ReservationId) -> Vec<u8> {
 
 pub(crate) fn node(name: &Name) -> Vec<u8> {
     [NODES, name.as_bytes()].concat()
+}
+
+pub(crate) fn start(node: &Name) -> Vec<u8> {
+    [STARTS, node.as_bytes()].concat()
+}
+
+pub(crate) fn output(LogName { job, task, attempt, step, stderr }: LogName) -> Vec<u8> {
+    let numbers = [job.0, task, attempt.into(), step.into()].map(u64::to_be_bytes);
+    [OUTPUT, numbers.as_flattened(), &[stderr.into()]].concat()
 }
 
 /// The pool's length comes first, since either name may hold any character.

@@ -7,6 +7,7 @@ mod jobs;
 pub mod keys;
 mod learned;
 mod meta;
+mod output;
 mod storage;
 
 pub use disk::Disk;
@@ -14,4 +15,5 @@ pub(crate) use encoding::decode;
 pub use encoding::{changes_for, put};
 pub(crate) use learned::LearnedRecord;
 pub(crate) use meta::{Meta, begin_epoch};
+pub(crate) use output::StoredOutput;
 pub use storage::Storage;

@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Mib, Span};
-use crate::{Invalid, Name, invalid, limits};
+use crate::{Amount, Invalid, Name, invalid, limits};
 
 pub use federation::{FederationPolicy, MemberConfig, Router, Splitter, Weights};
 pub use nodes::{LocalityConfig, NodesConfig, Slots, SlotsConfig};
@@ -154,6 +154,14 @@ impl Config {
     pub fn longest_grace(&self) -> Duration {
         let of_pools = self.pools.values().map(|pool| self.max_grace(pool.max_grace));
         of_pools.fold(self.max_grace(None), Duration::max)
+    }
+
+    /// What the providers would have with every node that they may start.
+    pub fn most_on_demand(&self) -> Amount {
+        let most = |provider: &ProviderConfig| {
+            provider.node_spec().resources.amount.times(provider.max_nodes.into())
+        };
+        self.providers.values().map(most).sum()
     }
 
     /// The pool's own policy, or that of the nearest pool above it, or the router's.

@@ -1,6 +1,7 @@
 //! Calls about the cluster as a whole: its manager, nodes, pools and use.
 
 use rota_model::config::Slots;
+use rota_model::provider::ProviderView;
 use rota_model::view::{NodeView, PoolView, ResourcesView, TaskCounts};
 use rota_model::{Epoch, JobId, Name, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,9 @@ calls! {
 
     /// Lists every pool.
     ListPools {} -> Vec<PoolView>;
+
+    /// Lists the providers, each with the nodes that it has been asked for.
+    ListProviders {} -> Vec<ProviderView>;
 
     /// Turns safe mode, in which nothing is granted, on or off.
     SetSafeMode { on: bool } -> ();

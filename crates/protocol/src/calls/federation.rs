@@ -22,6 +22,8 @@ pub struct Load {
     pub capacity: ResourcesView,
     pub used: ResourcesView,
     pub pending_tasks: u64,
+    /// What its providers would have with every node that they may start.
+    pub on_demand: ResourcesView,
 }
 
 /// A member as its router sees it, with the figures that it last gave.

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::{Bytes, Path, Query};
+use rota_model::provider::ProviderView;
 use rota_model::view::{NodeView, PoolView};
 use rota_model::{JobId, Name, Timestamp};
 use rota_protocol::calls::{
-    ChangeNode, Events, GetStatus, ListNodes, ListPools, NodeChange, Status, Usage, UsageRow,
+    ChangeNode, Events, GetStatus, ListNodes, ListPools, ListProviders, NodeChange, Status, Usage,
+    UsageRow,
 };
 use rota_protocol::failure;
 use serde::Deserialize;
@@ -70,6 +72,12 @@ pub(super) async fn resume_node(visitor: Visitor, name: Path<Name>) -> Answer<No
 #[utoipa::path(post, path = "/api/v1/nodes/{name}/ban", params(("name" = String, Path)))]
 pub(super) async fn ban_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
     change_node(&visitor, &name, NodeChange::Ban { reason: None }).await
+}
+
+/// As `rota providers`
+#[utoipa::path(get, path = "/api/v1/providers")]
+pub(super) async fn list_providers(visitor: Visitor) -> Answer<Vec<ProviderView>> {
+    Ok(Json(visitor.call(ListProviders {}).await?))
 }
 
 async fn change_node(visitor: &Visitor, name: &Name, change: NodeChange) -> Answer<NodeView> {

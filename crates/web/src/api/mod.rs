@@ -22,6 +22,7 @@ use actix_web::{HttpResponse, Route};
 use rota_model::efficiency::Efficiency;
 use rota_model::live::{JobUse, NodeUse};
 use rota_model::report::{JobPreview, JobReport};
+use rota_model::provider::ProviderView;
 use rota_model::reservation::ReservationView;
 use rota_model::view::{Explanation, JobView, NodeView, PoolView, TaskView};
 use rota_protocol::Failure;
@@ -72,6 +73,7 @@ operations! {
     cluster::ban_node,
     cluster::list_pools,
     cluster::show_pool,
+    cluster::list_providers,
     cluster::show_usage,
     cluster::follow_events,
     reservations::list_reservations,
@@ -102,6 +104,7 @@ type Answers = (
     JobUse,
     Efficiency,
     PoolView,
+    ProviderView,
     UsageRow,
     ReservationView,
     Failure,

@@ -79,6 +79,17 @@ impl Handler<ToAccess> for AccessActor {
                 views.sort_by_key(|view| view.created_at);
                 reply.send(views);
             }
+            ToAccess::RevokeNode(node, reply) => {
+                let is_its = |credential: &&Credential| {
+                    credential.role == Role::Agent && credential.name == node
+                };
+                let digests: Vec<_> =
+                    self.all().filter(is_its).map(|credential| credential.digest).collect();
+                if digests.is_empty() {
+                    return reply.send(Ok(()));
+                }
+                self.store(Vec::new(), digests, ctx, |_, stored| reply.send(stored));
+            }
             ToAccess::Revoke(caller, id, reply) => {
                 let found = self.visible_to(&caller).find(|credential| id_of(credential) == id);
                 match found.map(|credential| credential.digest) {
@@ -208,6 +219,15 @@ impl AccessActor {
             return reply.send(self.recognise(&proof.credential, &purpose, acting_for));
         };
         let name = match (&purpose, ticket.role) {
+            (Purpose::Agent { node }, Role::Agent)
+                if !ticket.name.is_empty() && ticket.name != *node =>
+            {
+                let name = &ticket.name;
+                return reply.send(Err(failure!(
+                    Forbidden,
+                    "this ticket is for node {name}; use that --name"
+                )));
+            }
             (Purpose::Agent { node }, Role::Agent) => node.clone(),
             (Purpose::Agent { .. }, _) | (_, Role::Agent) => return reply.send(Err(wrong_kind())),
             _ => ticket.name.clone(),

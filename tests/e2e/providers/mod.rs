@@ -1,0 +1,6 @@
+//! Nodes that come and go, and the providers that start them.
+
+mod command;
+mod leaving;
+mod slurm;
+mod support;
