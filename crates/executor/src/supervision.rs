@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rota_client::{Client, Code, Exit, JobId, Name, Reason, Submission};
 use rota_protocol::agent::LogName;
-use rota_protocol::calls::{CheckJob, ReadLog, Why};
+use rota_protocol::calls::{CheckJob, ListMembers, ListNodes, ReadLog, Why};
 use rota_protocol::endpoint::Endpoint;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
@@ -20,7 +20,7 @@ use crate::shared::Shared;
 const TAIL_TIME: Duration = Duration::from_secs(2);
 const TAIL_BYTES: usize = 4096;
 const TAIL_LINES: usize = 20;
-const CHECK_PERIOD: Duration = Duration::from_millis(250);
+const CHECK_PERIOD: Duration = Duration::from_millis(500);
 /// A wait for a first worker that is longer than this is explained.
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 /// With this many unfit nodes and no worker, the fault is not the nodes'.
@@ -114,21 +114,20 @@ impl Supervisor {
         let mut explain_at = Some(Instant::now() + SILENT_WAIT);
         loop {
             sleep(CHECK_PERIOD).await;
-            let unfit_count = demand.borrow().unfit.len();
-            if unfit_count > unfit_told {
-                let Demand { worker, unfit } = demand.borrow().clone();
-                let has_no_worker = shared.lock().pool.ready_workers() == 0;
-                let answer = client.call(CheckJob { job: worker }).await;
-                let is_refused = answer.is_err_and(|failure| failure.code == Code::Invalid);
-                if is_refused || (has_no_worker && unfit_count >= MOST_UNFIT_NODES) {
-                    return unfit[unfit_count - 1].clone();
-                }
-                let notice = |cause| Event::Notice(format!("{cause}\nThat node is left out."));
-                shared.report(unfit[unfit_told..].iter().map(notice));
-                unfit_told = unfit_count;
+            let is_starved = shared.lock().pool.is_starved();
+            let demand = demand.borrow().clone();
+            if is_starved
+                && let Some(cause) = demand.unfit.last()
+                && is_hopeless(&mut client, &demand).await
+            {
+                return cause.clone();
             }
+            for cause in &demand.unfit[unfit_told..] {
+                shared.report([Event::Notice(format!("{cause}\nThat node is left out."))]);
+            }
+            unfit_told = demand.unfit.len();
 
-            if !shared.lock().pool.is_starved() {
+            if !is_starved {
                 explain_at = Some(Instant::now() + SILENT_WAIT);
             } else if explain_at.take_if(|moment| *moment <= Instant::now()).is_some() {
                 shared.report([Event::Notice(self.explain_wait(&mut client).await)]);
@@ -143,6 +142,26 @@ impl Supervisor {
         };
         format!("the executor, job {}, has no worker yet: {cause}", self.job)
     }
+}
+
+/// Whether the unfit nodes leave none on which a worker could start.
+async fn is_hopeless(client: &mut Client, demand: &Demand) -> bool {
+    if demand.unfit.len() >= MOST_UNFIT_NODES {
+        return true;
+    }
+    if let Err(failure) = client.call(CheckJob { job: demand.worker.clone() }).await {
+        return failure.code == Code::Refused;
+    }
+    // A router admits any job, since its members decide.
+    let spec = &demand.worker.spec;
+    let query = ListNodes { after: None, limit: spec.exclude.len() + 1, only: None };
+    let nodes = client.call(query).await.unwrap_or_default();
+    let are_all_excluded = nodes.iter().all(|node| spec.exclude.contains(&node.name));
+    are_all_excluded && !nodes.is_empty() && !spec.wait_for_node && is_router(client).await
+}
+
+async fn is_router(client: &mut Client) -> bool {
+    client.call(ListMembers {}).await.is_ok()
 }
 
 /// How a worker ended, as the rest of a sentence that begins with it.

@@ -8,10 +8,10 @@ use super::inventory::{Card, Listings};
 /// What Slurm and CUDA's users write for "none".
 const NO_DEVICES: [&str; 3] = ["", "-1", "NoDevFiles"];
 
-/// Finds the GPUs: those in `CUDA_VISIBLE_DEVICES` if it is set, and otherwise all. `count`
-/// replaces the number found.
-pub fn find(count: Option<u64>) -> Gpus {
-    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+/// Finds the GPUs: those `allowed`, or else those in `CUDA_VISIBLE_DEVICES` if it is set, and
+/// otherwise all. `count` replaces the number found.
+pub fn find(count: Option<u64>, allowed: Option<String>) -> Gpus {
+    let visible = allowed.or_else(|| std::env::var("CUDA_VISIBLE_DEVICES").ok());
     choose(&Listings::read().cards(), visible.as_deref(), count)
 }
 
