@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{AWAIT_GO, Background, Rota, free_address, until};
+use crate::support::{Rota, free_address, until};
 
 const CURL: &str = "curl --silent --noproxy '*'";
+const BROWSER_TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/browser/main.js");
 
 /// A cluster that serves HTTP, and its URL. The file `token` has a header that it accepts.
 fn serving() -> (Rota, String) {
@@ -36,6 +37,7 @@ fn the_api_submits_lists_and_streams() {
     assert_eq!(get("/jobs?state=failed"), "[]");
     assert!(get("/jobs/9").contains(r#""code":"not-found""#));
     assert!(get("/jobs?limit=x").contains(r#""code":"invalid""#));
+    assert!(get("/nothing").contains(r#""code":"not-found""#));
     assert!(get("/jobs/x").contains(r#""code":"invalid""#));
     until(|| rota.read("events").contains(r#""state":"succeeded""#));
 }
@@ -59,7 +61,7 @@ fn every_route_needs_a_credential_and_another_site_cannot_use_a_browsers() {
     for path in [
         "/",
         "/jobs",
-        "/style.css",
+        "/jobs/1/tasks/0/output/part",
         "/metrics",
         "/api/v1/nodes",
         "/api/v1/jobs/x",
@@ -71,8 +73,9 @@ fn every_route_needs_a_credential_and_another_site_cannot_use_a_browsers() {
     ] {
         assert_eq!(status(&rota, &format!("'{url}{path}'")), "401", "{path}");
     }
-    assert_eq!(status(&rota, &format!("{url}/healthz")), "200");
-    assert_eq!(status(&rota, &format!("{url}/openapi.json")), "200");
+    for path in ["/healthz", "/openapi.json", "/style.css", "/scripts/main.js"] {
+        assert_eq!(status(&rota, &format!("{url}{path}")), "200", "{path}");
+    }
 
     let link = rota.ok("rota submit --hold -- true >/dev/null; rota web");
     let sign_in = format!("-b jar -c jar '{link}'");
@@ -102,103 +105,14 @@ fn the_metrics_and_the_openapi_document_pass_their_checkers() {
     ));
 }
 
-/// The field in which WebDriver gives the id of an element.
-const ELEMENT_KEY: &str = "element-6066-11e4-a52e-4f735466cecf";
-
-/// Chromium, by WebDriver.
-struct Browser<'a> {
-    rota: &'a Rota,
-    session: String,
-    _driver: Background,
-}
-
-impl<'a> Browser<'a> {
-    fn open(rota: &'a Rota) -> Self {
-        let address = free_address();
-        let (_, port) = address.split_once(':').unwrap();
-        let driver = rota.background(&format!("exec chromedriver --port={port} >/dev/null"));
-        rota.until_ok(&format!("{CURL} {address}/status"));
-
-        let arguments = [
-            "--headless",
-            "--no-sandbox",
-            "--disable-dev-shm-usage",
-            "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ];
-        let wanted = json!({ "alwaysMatch": { "goog:chromeOptions": { "args": arguments } } });
-        let mut browser = Self { rota, session: format!("{address}/session"), _driver: driver };
-        let started = browser.send("", json!({ "capabilities": wanted }));
-        let id = started["sessionId"].as_str().unwrap_or_else(|| panic!("{started}"));
-        browser.session = format!("{address}/session/{id}");
-        browser
-    }
-
-    /// Posts a command to the session, and returns its value.
-    fn send(&self, path: &str, body: Value) -> Value {
-        self.rota.write("request.json", body.to_string());
-        let response = self.rota.ok(&format!("{CURL} -d @request.json {}{path}", self.session));
-        serde_json::from_str::<Value>(&response).unwrap()["value"].take()
-    }
-
-    fn go(&self, url: &str) {
-        self.send("/url", json!({ "url": url }));
-    }
-
-    fn click(&self, selector: &str) {
-        until(|| self.try_on(selector, "click", json!({})));
-    }
-
-    fn type_into(&self, selector: &str, text: &str) {
-        until(|| self.try_on(selector, "value", json!({ "text": text })));
-    }
-
-    /// It fails if the element is not there yet, or if a live update has just replaced it.
-    fn try_on(&self, selector: &str, command: &str, body: Value) -> bool {
-        let found = self.send("/element", json!({ "using": "css selector", "value": selector }));
-        let Some(element) = found[ELEMENT_KEY].as_str() else { return false };
-        let error = self.send(&format!("/element/{element}/{command}"), body);
-        error.is_null()
-    }
-
-    #[track_caller]
-    fn until_shown(&self, selector: &str, text: &str) {
-        let read = json!({ "script": "return document.querySelector(arguments[0])?.textContent", "args": [selector] });
-        until(|| {
-            self.send("/execute/sync", read.clone())
-                .as_str()
-                .is_some_and(|shown| shown.contains(text))
-        });
-    }
+#[test]
+#[ignore = "needs Chromium, openssl and the packages that .ci/run installs with npm"]
+fn a_browser_does_each_errand_over_http() {
+    Rota::new().ok(&format!("node {BROWSER_TESTS} http"));
 }
 
 #[test]
-#[ignore = "needs Chromium and its driver"]
-fn a_browser_signs_in_follows_a_job_cancels_another_and_books() {
-    let (rota, url) = serving();
-    let browser = Browser::open(&rota);
-    let name = "<script>document.title=1</script>";
-    rota.ok(&format!("rota submit --hold --name '{name}' -- sh -c 'echo \"<b>half\"; {AWAIT_GO}'"));
-    rota.ok("rota submit -- sleep 600");
-    browser.go(&rota.ok("rota web"));
-    browser.until_shown("table", name);
-    browser.click("a[href='/jobs/1']");
-    browser.until_shown("#summary", "It is held");
-    rota.ok("rota release 1");
-    browser.until_shown("pre", "<b>half");
-    rota.ok("touch go");
-    browser.until_shown("#state", "succeeded");
-
-    browser.go(&format!("{url}/jobs/2"));
-    browser.click("button[value=cancel]");
-    browser.until_shown("#state", "cancelled");
-
-    browser.go(&format!("{url}/reservations"));
-    browser.type_into("[name=duration]", "10m");
-    browser.type_into("[name=by]", "+2h");
-    browser.click("#preview");
-    browser.until_shown("#plan", "preview");
-    assert_eq!(rota.json("reservations"), json!([]));
-    browser.click("#book");
-    browser.until_shown("#plan", "planned");
+#[ignore = "needs Chromium, openssl and the packages that .ci/run installs with npm"]
+fn a_browser_does_each_errand_over_https() {
+    Rota::new().ok(&format!("node {BROWSER_TESTS} https"));
 }

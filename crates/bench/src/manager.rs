@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use rota_manager::{AgentLink, Disk, FrameworkLink, Serve, Setup, Threads, server};
+use rota_model::Timestamp;
 use rota_model::config::Config;
 use rota_protocol::Failure;
 use rota_protocol::agent::{FromAgent, Report, ToAgent};
@@ -37,8 +38,8 @@ pub(crate) struct Manager(rota_manager::Manager);
 
 /// The agent's end of a node's connection. It runs nothing.
 pub(crate) struct SimulatedNode {
-    link: AgentLink,
-    inbox: UnboundedReceiver<ToAgent>,
+    pub(crate) link: AgentLink,
+    pub(crate) inbox: UnboundedReceiver<ToAgent>,
 }
 
 impl Manager {
@@ -51,6 +52,10 @@ impl Manager {
 
     pub(crate) async fn call<C: Serve>(&self, call: C) -> Result<C::Reply, Failure> {
         self.0.call(&self.0.caller(OWNER.into()), call).await
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.0.clock().wall()
     }
 
     /// Attaches a framework with no socket between it and its session.
@@ -73,7 +78,7 @@ impl Manager {
         try_join_all((0..count).map(|node| self.join_node(node))).await
     }
 
-    async fn join_node(&self, node: u32) -> Result<SimulatedNode, Failure> {
+    pub(crate) async fn join_node(&self, node: u32) -> Result<SimulatedNode, Failure> {
         let report = Report {
             spec: nodes::spec(node),
             agent: Uuid::new_v4(),

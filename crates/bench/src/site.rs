@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use rota_protocol::calls::IssueToken;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -11,9 +11,10 @@ use tokio::net::TcpStream;
 use crate::manager::Manager;
 
 pub(crate) const PAGES: [&str; 5] = ["/", "/jobs", "/nodes", "/pools", "/reservations"];
-/// A page's script refreshes it at this period, or more slowly if it is large.
-const REFRESH_PERIOD: Duration = Duration::from_millis(1500);
-const REFRESH_BYTES_PER_MS: u64 = 50;
+/// The attribute in which a page tells its script when to fetch it again.
+const REFRESH_ATTRIBUTE: &str = "data-refresh-ms=\"";
+/// Browsers open their pages at random points within this time.
+const OPENING_TIME: Duration = Duration::from_millis(1500);
 
 /// Where a manager serves HTTP, and a token that it accepts.
 #[derive(Clone)]
@@ -33,18 +34,19 @@ impl Site {
         Ok(site)
     }
 
-    /// Keeps one page open, as a browser would, starting at a random point of its period.
-    pub(crate) async fn browse(self, page: &str) -> anyhow::Result<()> {
-        tokio::time::sleep(REFRESH_PERIOD.mul_f64(fastrand::f64())).await;
+    /// Keeps one page open, as a browser would.
+    pub(crate) async fn browse(self, path: &str) -> anyhow::Result<()> {
+        tokio::time::sleep(OPENING_TIME.mul_f64(fastrand::f64())).await;
         loop {
-            let bytes = self.fetch(page).await?;
-            let pause = REFRESH_PERIOD.max(Duration::from_millis(bytes / REFRESH_BYTES_PER_MS));
-            tokio::time::sleep(pause).await;
+            let page = self.fetch(path).await?;
+            let (_, rest) = page.split_once(REFRESH_ATTRIBUTE).context("it does not refresh")?;
+            let (pause_ms, _) = rest.split_once('"').context("it is cut short")?;
+            tokio::time::sleep(Duration::from_millis(pause_ms.parse()?)).await;
         }
     }
 
-    /// Returns the response's size in bytes.
-    pub(crate) async fn fetch(&self, path: &str) -> anyhow::Result<u64> {
+    /// Returns the whole response.
+    pub(crate) async fn fetch(&self, path: &str) -> anyhow::Result<String> {
         let token = &self.token;
         let request = format!(
             "GET {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {token}\r\nConnection: close\r\n\r\n"
@@ -54,6 +56,6 @@ impl Site {
         let mut response = Vec::new();
         stream.read_to_end(&mut response).await?;
         ensure!(response.starts_with(b"HTTP/1.1 200"), "{path} failed");
-        Ok(response.len() as u64)
+        Ok(String::from_utf8(response)?)
     }
 }

@@ -5,8 +5,7 @@ use actix_web::cookie::{Cookie, SameSite};
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
 use actix_web::http::header::{self, HeaderName};
 use actix_web::middleware::Next;
-use actix_web::web::Query;
-use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse};
+use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use futures_util::future::LocalBoxFuture;
 use rota_manager::messages::Admission;
 use rota_manager::{Manager, Serve};
@@ -139,27 +138,16 @@ fn manager_of(request: &HttpRequest) -> &Manager {
     request.app_data().expect("the app is given the manager")
 }
 
-/// The query of the link that `rota web` prints.
-#[derive(serde::Deserialize)]
-pub(crate) struct SignInLink {
-    #[serde(default)]
-    ticket: String,
-}
-
-/// Trades the link's ticket for a new credential, which the browser keeps in a cookie.
-pub(crate) async fn sign_in(
-    request: HttpRequest,
-    link: Query<SignInLink>,
-) -> Result<HttpResponse, Problem> {
+/// Trades the ticket in a link from `rota web` for a new credential, which a browser keeps in a cookie.
+pub(crate) async fn sign_in(request: &HttpRequest, ticket: &str) -> Result<Cookie<'static>, Failure> {
     let credential = Secret::random();
     // A malformed ticket is refused as an unknown one is.
-    let ticket = Secret::parse(&link.ticket).unwrap_or_else(Secret::random);
-    Visitor::admit(&request, Proof { credential, ticket }).await?;
-    let cookie = Cookie::build(cookie_name(&request), credential.reveal())
+    let ticket = Secret::parse(ticket).unwrap_or_else(Secret::random);
+    Visitor::admit(request, Proof { credential, ticket }).await?;
+    Ok(Cookie::build(cookie_name(request), credential.reveal())
         .path("/")
         .http_only(true)
         .same_site(SameSite::Lax)
         .secure(request.app_config().secure())
-        .finish();
-    Ok(HttpResponse::SeeOther().cookie(cookie).insert_header((header::LOCATION, "/")).finish())
+        .finish())
 }

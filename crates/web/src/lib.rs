@@ -5,8 +5,10 @@
 
 mod api;
 mod auth;
+mod logs;
 mod pages;
 mod problem;
+mod terminal;
 mod yarn;
 
 use std::net::TcpListener;
@@ -40,12 +42,13 @@ pub fn serve(
             .app_data(web::PayloadConfig::new(BODY_BYTES))
             .wrap(security_headers())
             .route("/healthz", web::get().to(async || "ok\n"))
-            .route("/login", web::get().to(auth::sign_in))
+            .route("/healthz", web::head().to(async || "ok\n"))
             .route("/metrics", web::get().to(metrics))
             .configure(|config| api::install(config, BODY_BYTES))
             .configure(yarn::install)
             .configure(pages::install)
-            .default_service(web::to(no_such_route))
+            .route("/{family:api|ws}/{rest:.*}", web::to(no_such_route))
+            .default_service(pages::not_found())
     };
     let server = HttpServer::new(app).workers(1).disable_signals();
     let server = match tls {

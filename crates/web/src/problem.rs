@@ -6,6 +6,9 @@ use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use rota_protocol::{Code, Failure};
 
+/// The header that goes with status 401.
+pub(crate) const CHALLENGE: (&str, &str) = ("WWW-Authenticate", "Bearer");
+
 /// A failure as JSON, with the status that goes with its code.
 #[derive(Debug)]
 pub(crate) struct Problem(Failure);
@@ -28,7 +31,11 @@ impl ResponseError for Problem {
     }
 
     fn error_response(&self) -> HttpResponse {
-        HttpResponse::build(self.status_code()).json(&self.0)
+        let mut response = HttpResponse::build(self.status_code());
+        if self.0.code == Code::Unauthenticated {
+            response.insert_header(CHALLENGE);
+        }
+        response.json(&self.0)
     }
 }
 

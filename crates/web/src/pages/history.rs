@@ -7,7 +7,7 @@ use actix::prelude::*;
 use rota_manager::Manager;
 use rota_model::{Amount, Timestamp};
 use rota_protocol::Failure;
-use rota_protocol::calls::{GetLoad, GetStatus};
+use rota_protocol::calls::{GetLoad, GetStatus, ListMembers, MemberState};
 
 const PERIOD: Duration = Duration::from_secs(5);
 const HISTORY: Duration = Duration::from_secs(6 * 3600);
@@ -28,9 +28,17 @@ impl Sample {
     pub(super) async fn take(manager: &Manager) -> Result<Self, Failure> {
         let anyone = manager.caller(Default::default());
         let status = manager.call(&anyone, GetStatus {}).await?;
-        let used = manager.call(&anyone, GetLoad {}).await?.used.amount();
-        // What still runs on a draining node is part of the cluster until it ends.
-        let capacity = status.capacity.amount().zip(used, u64::max);
+        let used = if manager.config().members.is_empty() {
+            manager.call(&anyone, GetLoad {}).await?.used.amount()
+        } else {
+            let members = manager.call(&anyone, ListMembers {}).await?;
+            let answering = members.iter().filter(|member| member.state == MemberState::Up);
+            answering.map(|member| member.used.amount()).sum()
+        };
+        // A draining node's tasks count as use, so the node counts as part of the cluster. A router
+        // is not told of its members' draining nodes.
+        let capacity = status.capacity.amount() + status.draining_capacity.amount();
+        let capacity = capacity.zip(used, u64::max);
         Ok(Self { at: manager.clock().wall(), capacity, used, waiting_jobs: status.jobs.pending })
     }
 }
