@@ -28,8 +28,9 @@ async def main() -> None:
     database.add(record)
     database.commit()
     spawner = SlurmSpawner(
-        user=User(record, {"db": database}), hub=Hub(), cmd=["unused"], batchspawner_singleuser_cmd=str(server),
-        exec_prefix="", req_homedir=str(HERE), req_nprocs="1", req_memory="200M", req_runtime="10",
+        user=User(record, {"db": database}), db=database, hub=Hub(), cmd=["unused"],
+        batchspawner_singleuser_cmd=str(server), exec_prefix="",
+        req_homedir=str(HERE), req_nprocs="1", req_memory="200M", req_runtime="10",
     )
     spawner.env_keep = ["PATH", "ROTA_HOME", "TEST_FOLDER"]
     (host, port), _ = await asyncio.gather(spawner.start(), report_port(spawner))

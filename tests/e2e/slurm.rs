@@ -3,7 +3,8 @@
 use crate::support::{AWAIT_GO, CLIENTS, Rota, until};
 
 /// Puts Rota's own `sbatch` and the rest first on the path.
-const SLURM: &str = "rota slurm install links; export PATH=$PWD/links:$PATH SLURM_CONF=/dev/null";
+pub(crate) const SLURM: &str =
+    "rota slurm install links; export PATH=$PWD/links:$PATH SLURM_CONF=/dev/null";
 
 #[test]
 fn a_script_gets_slurms_variables_files_and_listings() {
@@ -26,11 +27,8 @@ fn a_script_gets_slurms_variables_files_and_listings() {
     assert_eq!(rota.ok(&format!("{SLURM}; sinfo -h -o %P")), "default*");
     rota.fails(&format!("{SLURM}; sbatch --bb=fast --wrap true"), 2, "--bb is not supported");
     rota.write("step.sh", "#SBATCH -J step\nsrun --mem 1G true && srun -t 1 true");
-    rota.fails(
-        &format!("{SLURM}; rota run step.sh"),
-        2,
-        "ignoring --mem; see docs/slurm.md\nrota: --time is not supported",
-    );
+    rota.ok(&format!("{SLURM}; rota run step.sh"));
+    assert_eq!(rota.json("job last")["steps"][1]["state"], "succeeded");
     rota.write("native.sh", "#SBATCH -c 2 -J slurm\necho $SLURM_CPUS_PER_TASK $ROTA_CPUS");
     assert_eq!(rota.ok("rota run --name native native.sh"), "2 2");
     assert_eq!(rota.json("job last")["name"], "native");
@@ -46,7 +44,7 @@ fn steps_run_across_the_allocation_and_outlive_a_restart() {
     let script = format!(
         "#SBATCH -N2 --ntasks-per-node=2
          srun sh -c '{show}' | sort
-         echo in | srun -n1 sh -c 'cat; exit 3'
+         echo in | srun -n1 sh -c 'cat; exit 3' 2>/dev/null
          echo $?"
     );
     rota.write("job.sh", script);

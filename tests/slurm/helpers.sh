@@ -16,7 +16,8 @@ submit() { id=$(sbatch --parsable "$@"); }
 has_ended() { [ -z "$(squeue -h -j "$1" -o %i)" ]; }
 is_running() { [ "$(squeue -h -j "$1" -o %T | sort -u)" = RUNNING ]; }
 has_reason() { [ "$(squeue -h -j "$1" -o %r)" = "$2" ]; }
-is_accounted() { sacct -nP -j "$1" -o State | awk '/PENDING|RUNNING/ { live = 1 } END { exit live || !NR }'; }
+# Until slurmdbd has a job's own record, it calls the job `allocation`.
+is_accounted() { sacct -nP -j "$1" -o State,JobName | awk '/PENDING|RUNNING|allocation$/ { live = 1 } END { exit live || !NR }'; }
 
 # Puts `ID` for the last job's id.
 hide_id() { sed -E "s/(^|[^0-9a-zA-Z])$id([^0-9]|$)/\1ID\2/g"; }

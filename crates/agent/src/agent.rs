@@ -150,7 +150,7 @@ async fn stay_joined(agent: &mut Agent) -> anyhow::Result<()> {
 }
 
 /// Every agent loses a manager at the same moment. The jitter spreads their return.
-fn redial_pauses(heartbeat: Duration) -> ExponentialBackoff {
+pub fn redial_pauses(heartbeat: Duration) -> ExponentialBackoff {
     let longest = heartbeat.clamp(SHORTEST_HEARTBEAT, LONGEST_PAUSE);
     ExponentialBuilder::new()
         .with_min_delay(FIRST_PAUSE)
@@ -486,13 +486,13 @@ impl Agent {
                     self.worlds.leave(*process);
                     self.gauge.forget(*process);
                 }
+                if let Some(stay) = &mut self.stay {
+                    stay.forget(processes);
+                }
             }
             Order::Retime(document) => {
                 if let Ok(retime) = document.read() {
                     connection.snapshots.retime(&retime);
-                }
-                if let Some(stay) = &mut self.stay {
-                    stay.forget(processes);
                 }
             }
             Order::Signal(..) | Order::Input(_) => {}

@@ -27,7 +27,7 @@ mod snapshots;
 mod stay;
 mod tunnels;
 
-pub use agent::{Options, run};
+pub use agent::{Options, redial_pauses, run};
 pub use equipment::Equipment;
 pub use node_scripts::NodeScripts;
 pub use stay::Terms;

@@ -47,6 +47,8 @@ pub fn variables(
             ("PMIX_NAMESPACE", world.clone()),
             ("PMIX_RANK", rank.to_string()),
             ("PMIX_HOSTNAME", pmix_host(node)),
+            // Open MPI 4 takes itself to be alone unless it knows who has launched it.
+            ("OMPI_MCA_schizo", "^orte".to_owned()),
             ("PMIX_SECURITY_MODE", "native".to_owned()),
             ("PMIX_GDS_MODULE", "hash".to_owned()),
             ("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC".to_owned()),

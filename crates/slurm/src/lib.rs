@@ -14,6 +14,7 @@ mod pattern;
 mod process;
 mod settings;
 mod shim;
+mod signals;
 mod step;
 mod times;
 mod units;

@@ -102,9 +102,10 @@ impl Syntax {
             let is_on = value.is_empty()
                 || value == "yes"
                 || value.parse::<i64>().is_ok_and(|number| number != 0);
+            let is_off = is_flag && value == "0";
             if is_flag && is_on {
                 words.push(format!("--{option}").into());
-            } else if !is_switch && !value.is_empty() && !(is_flag && value == "0") {
+            } else if !is_switch && !value.is_empty() && !is_off {
                 words.push(format!("--{option}={value}").into());
             }
         }
@@ -123,6 +124,28 @@ impl Syntax {
         let switches = self.switches.iter().map(|entry| argument(entry).action(ArgAction::SetTrue));
         with_value.chain(switches).collect()
     }
+}
+
+/// Slurm writes the optional value of a short option with nothing between, as in `-I60` and `-K1`.
+/// The words from the first that can only be the command are left as they are.
+pub(crate) fn with_equals_signs(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut words: Vec<OsString> = words.collect();
+    let mut may_be_a_value = false;
+    for word in &mut words {
+        let text = word.to_string_lossy().into_owned();
+        if !text.starts_with('-') && !may_be_a_value {
+            break;
+        }
+        may_be_a_value = text.starts_with('-')
+            && !text.contains('=')
+            && (text.len() == 2 || text.starts_with("--"));
+        if let Some((option @ ("-I" | "-K"), value)) = text.split_at_checked(2)
+            && value.parse::<u32>().is_ok()
+        {
+            *word = format!("{option}={value}").into();
+        }
+    }
+    words
 }
 
 fn argument(entry: &'static str) -> Arg {
@@ -238,11 +261,6 @@ impl Options {
     /// An option's value. The last one given wins.
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         self.matches.try_get_many::<String>(name).ok()??.next_back().map(String::as_str)
-    }
-
-    /// Whether any of these options was given a value.
-    pub(crate) fn has_any(&self, names: &[&str]) -> bool {
-        names.iter().any(|name| self.text(name).is_some())
     }
 
     /// Every value given, split at commas. It is empty if the command has no such option.

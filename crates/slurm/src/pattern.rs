@@ -60,6 +60,12 @@ impl Writer<'_> {
     }
 }
 
+/// Whether each rank of a step gets a file of its own.
+pub(crate) fn is_per_rank(pattern: &str) -> bool {
+    let of_rank = |rank: &str| expand(pattern, |letter| (letter == 't').then(|| rank.to_owned()));
+    of_rank("0") != of_rank("1")
+}
+
 /// Fills in a pattern. `%4j` pads a number with zeros, `%%` is a percent sign, and a backslash
 /// anywhere turns all that off.
 fn expand(pattern: &str, value_of: impl Fn(char) -> Option<String>) -> String {

@@ -45,6 +45,18 @@ pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>, Invalid> {
     Ok(bytes)
 }
 
+/// Opens a file to append to, in a folder that is made if need be.
+pub(crate) fn open_output(path: &Path, truncate: bool) -> io::Result<File> {
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    let file = File::options().create(true).append(true).open(path)?;
+    if truncate && file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
 /// Prints a line. Unlike `println!`, it does not panic if the reader has gone.
 pub(crate) fn print(line: impl Display) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)

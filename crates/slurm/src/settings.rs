@@ -85,6 +85,12 @@ impl Settings {
         Self::read(&std::env::var(Self::VARIABLE).ok()?)
     }
 
+    /// The settings among a job's variables.
+    pub(crate) fn within(variables: &Environment) -> Option<Self> {
+        let named = variables.iter().filter(|(name, _)| *name == Self::VARIABLE.as_bytes());
+        Self::read(str::from_utf8(named.last()?.1).ok()?)
+    }
+
     /// Has `command` run `script` through the shim.
     pub(crate) fn wrap_script(&self, command: &mut Command, script: &[u8]) {
         command.script = Some([shim_line().as_bytes(), script].concat().into());
@@ -103,7 +109,7 @@ impl Settings {
         self.attach_to(command);
     }
 
-    fn attach_to(&self, command: &mut Command) {
+    pub(crate) fn attach_to(&self, command: &mut Command) {
         set_variables(command, &[(Self::VARIABLE, serde_json::json!(self).to_string())]);
     }
 }

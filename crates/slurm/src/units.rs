@@ -119,6 +119,13 @@ fn expand_hosts(mut text: &str) -> Option<Vec<String>> {
     Some(hosts)
 }
 
+/// The value of `--immediate`: how long to wait for room. Alone, it is a second.
+pub(crate) fn patience(seconds: &str) -> Result<Duration, Invalid> {
+    let seconds: u32 = if seconds.is_empty() { Ok(1) } else { seconds.parse() }
+        .map_err(|_| invalid!("{seconds:?} is no number of seconds"))?;
+    Ok(Duration::from_secs(seconds.into()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ use clap::{CommandFactory, Parser};
 use rota_model::ask::Gang;
 use rota_model::job::{JobSpec, Mail, MailEvent, Mount, Need, Priority, Sandbox, Warning};
 use rota_model::reservation::IdOrName;
+use rota_model::step::Mpi;
 use rota_model::units::{Mib, Milli, Span};
 use rota_model::{Invalid, Name, TaskSet, Timestamp, invalid};
 
@@ -70,6 +71,9 @@ pub struct JobOptions {
     /// How many of the gang share a node
     #[arg(long, value_name = "N")]
     per_node: Option<u32>,
+    /// What the gang's MPI programs are served: auto, pmi, pmix or none [default: auto]
+    #[arg(long, value_name = "PROTOCOL")]
+    mpi: Option<Mpi>,
     /// Start after these jobs succeed
     #[arg(long, value_name = "IDS")]
     after: Vec<TargetList>,
@@ -203,6 +207,7 @@ impl JobOptions {
             max_running: self.max_running.or(defaults.max_running),
             gang: self.gang.or(defaults.gang),
             per_node: self.per_node.or(defaults.per_node),
+            mpi: self.mpi.or(defaults.mpi),
             after: joined(defaults.after, self.after),
             after_any: joined(defaults.after_any, self.after_any),
             after_fail: joined(defaults.after_fail, self.after_fail),
@@ -250,6 +255,9 @@ impl JobOptions {
         if self.per_node.is_some() && self.gang.is_none() {
             return Err(invalid!("--per-node spreads a gang; add --gang N"));
         }
+        if self.mpi.is_some() && self.gang.is_none() {
+            return Err(invalid!("--mpi is for the ranks of a gang; add --gang N"));
+        }
         let gang = self.gang.map(|size| Gang { size, per_node: self.per_node });
         let warning = self.signal.map(|warning| Warning { to_steps: false, ..warning });
 
@@ -274,6 +282,7 @@ impl JobOptions {
             array: self.array.or(spec.array),
             max_running: self.max_running.or(spec.max_running),
             gang: gang.or(spec.gang),
+            mpi: self.mpi.unwrap_or(spec.mpi),
             retries: self.retries.unwrap_or(0),
             retry_mem: self.retry_mem,
             max_fails: self.max_fails,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::sync::{Arc, Weak};
 
@@ -152,9 +152,9 @@ async fn start_on_demand(
     user: Name,
 ) -> anyhow::Result<std::convert::Infallible> {
     loop {
-        // SAFETY: the listener outlives its registration.
+        // SAFETY: the registration owns this descriptor, so nothing else can close it.
         let waiting =
-            unsafe { AsyncFd::register_with_interest(listener.as_fd(), Interest::READABLE) }?;
+            unsafe { AsyncFd::register_with_interest(listener.try_clone()?, Interest::READABLE) }?;
         drop(waiting.readable().await?);
         drop(waiting);
 

@@ -20,7 +20,7 @@ pub(super) async fn visit_keeper(
     greeting: &Document<Greeting>,
     order_for: impl Fn(&Held) -> Option<Order>,
 ) -> anyhow::Result<Vec<Held>> {
-    let mut keeper = keeper_link::connect(folder).await.context("no keeper")?.wire;
+    let mut keeper = keeper_link::connect(folder, None).await.context("no keeper")?.wire;
     keeper.writer.send(&ToKeeper::Greet(greeting.clone())).await?;
     let held = loop {
         match keeper.reader.receive().await? {

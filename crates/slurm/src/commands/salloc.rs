@@ -2,7 +2,7 @@
 //!
 //! The allocation is a job whose script only waits to be told its exit code.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -13,19 +13,19 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rota_client::attach::patient_client;
 use rota_client::{Client, Error, Reason};
-use rota_model::job::{Environment, Submission};
-use rota_model::{Invalid, JobId, Name, invalid};
+use rota_model::job::Submission;
+use rota_model::{JobId, Name};
 use rota_protocol::agent::{InputChange, LogName};
 use rota_protocol::calls::{GetAllocation, SendInput, WaitForJob};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::inputs::options_from_variables;
 use crate::job::{ScriptOutput, prepare};
-use crate::options::{Options, Syntax};
+use crate::options::{Options, Syntax, with_equals_signs};
 use crate::process::own_arguments;
 use crate::settings::Settings;
+use crate::signals::{STOPS, Signals};
 use crate::variables::{self, Run};
 use crate::{format, units};
 
@@ -45,11 +45,11 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     let mut arguments = options_from_variables("SALLOC", &SYNTAX, &[("IMMEDIATE", "immediate")]);
-    arguments.extend(own_arguments().map(with_equals_sign));
+    arguments.extend(with_equals_signs(own_arguments()));
     let options = Options::for_job("salloc", &SYNTAX, arguments)?;
     options.refuse(&["output", "error", "open-mode", "export"], "by salloc; give it to srun")?;
     options.warn_of_ignored(&["x11", "bell", "no-bell", "requeue"]);
-    let patience = options.read("immediate", read_patience)?;
+    let patience = options.read("immediate", units::patience)?;
     let kill_signal = options.read("kill-command", |name| {
         if name.is_empty() { Ok(Signal::SIGTERM as i32) } else { units::signal(name) }
     })?;
@@ -60,7 +60,7 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
         prepare(&options, SCRIPT, vec![name], ScriptOutput::AlwaysKeptByAgent, &mut client).await?;
     job.spec.no_requeue = true;
     job.command.streams_input = true;
-    let mut stops = Stops::new()?;
+    let mut stops = Signals::listen(&STOPS)?;
     let id = client.submit(job.clone()).await?;
     let mut allocation =
         Allocation { id, client: patient_client()?, is_quiet: options.is_set("quiet") };
@@ -90,26 +90,12 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     outcome.map(|_| ExitCode::from(code))
 }
 
-/// Slurm writes the optional value of a short option with nothing between: `-I60`.
-fn with_equals_sign(word: OsString) -> OsString {
-    match word.to_str().and_then(|text| text.strip_prefix("-I")?.parse::<u32>().ok()) {
-        Some(seconds) => format!("-I={seconds}").into(),
-        None => word,
-    }
-}
-
-fn read_patience(seconds: &str) -> Result<Duration, Invalid> {
-    let seconds: u32 = if seconds.is_empty() { Ok(1) } else { seconds.parse() }
-        .map_err(|_| invalid!("{seconds:?} is no number of seconds"))?;
-    Ok(Duration::from_secs(seconds.into()))
-}
-
 /// Starts the user's command, or their shell, with the variables by which `srun` finds the job.
 fn start_command(options: &Options, job: &Submission, run: &Run) -> anyhow::Result<Child> {
     let mut words = options.words().into_iter();
     let program = words.next().or(std::env::var_os("SHELL")).unwrap_or("/bin/sh".into());
     let variables =
-        variables::of_job(&settings_in(&job.command.env).context("it has no settings")?, run);
+        variables::of_job(&Settings::within(&job.command.env).context("it has no settings")?, run);
     let of_submission = job
         .command
         .env
@@ -128,41 +114,8 @@ fn start_command(options: &Options, job: &Submission, run: &Run) -> anyhow::Resu
         .with_context(|| format!("cannot run {}", program.display()))
 }
 
-fn settings_in(variables: &Environment) -> Option<Settings> {
-    let (_, json) =
-        variables.iter().filter(|(name, _)| *name == Settings::VARIABLE.as_bytes()).last()?;
-    Settings::read(str::from_utf8(json).ok()?)
-}
-
 fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| SIGNAL_EXIT_BASE + signal)).unwrap_or(1) as u8
-}
-
-/// The signals that ask this process to stop.
-struct Stops([(Signal, tokio::signal::unix::Signal); 4]);
-
-impl Stops {
-    fn new() -> std::io::Result<Self> {
-        let listen = |kind: Signal| {
-            Ok::<_, std::io::Error>((kind, signal(SignalKind::from_raw(kind as i32))?))
-        };
-        Ok(Self([
-            listen(Signal::SIGINT)?,
-            listen(Signal::SIGQUIT)?,
-            listen(Signal::SIGTERM)?,
-            listen(Signal::SIGHUP)?,
-        ]))
-    }
-
-    async fn next(&mut self) -> Signal {
-        let arrivals = self.0.iter_mut().map(|(kind, listener)| {
-            Box::pin(async move {
-                listener.recv().await;
-                *kind
-            })
-        });
-        futures_util::future::select_all(arrivals).await.0
-    }
 }
 
 /// The job that holds the allocation.
@@ -215,7 +168,7 @@ impl Allocation {
     async fn supervise(
         &mut self,
         mut child: Child,
-        mut stops: Stops,
+        mut stops: Signals,
         kill_signal: Option<i32>,
     ) -> anyhow::Result<ExitStatus> {
         let id = self.id;

@@ -2,50 +2,80 @@
 //!
 //! Outside, it submits a job whose script is this same `srun`, and follows that job.
 
-use std::future::pending;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use rota_client::attach::{Relay, feed_stdin, patient_client};
-use rota_client::{Client, Error, JobView, State, TaskView};
+use anyhow::bail;
+use rota_client::attach::{
+    RawMode, Relay, can_read_stdin, feed_stdin, patient_client, terminal_size,
+};
+use rota_client::{Client, JobView, State, TaskView};
 use rota_model::{Invalid, JobId, invalid};
-use rota_protocol::agent::LogName;
+use rota_protocol::agent::{InputChange, LogName};
 use rota_protocol::calls::WaitForJob;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
 
 use crate::job::{ScriptOutput, prepare};
-use crate::options::{Options, Syntax};
-use crate::process::own_arguments;
-use crate::step::Task;
+use crate::options::{Options, Syntax, with_equals_signs};
+use crate::process::{own_arguments, print};
+use crate::signals::{STOPS, Signals};
+use crate::step::{self, Task, WHOLE_JOB_VARIABLE};
+use crate::units;
 
-/// Set when this `srun` is the one that its job was made for, so its options have had their effect.
-const WHOLE_JOB_VARIABLE: &str = "ROTA_SRUN_JOB";
-/// How often a job's output is fetched.
+/// How often a job's output is fetched: on a terminal, and elsewhere.
+const TERMINAL_POLL_PERIOD: Duration = Duration::from_millis(15);
 const POLL_PERIOD: Duration = Duration::from_millis(200);
-/// What a shell reports for a command that SIGINT ended.
-const INTERRUPTED: u8 = 130;
+/// After this long, the user is told that the job waits.
+const QUIET_TIME: Duration = Duration::from_secs(2);
+/// What a shell reports for a command that a signal ended is this, plus the signal's number.
+const SIGNAL_EXIT_BASE: u8 = 128;
 
-const SYNTAX: Syntax =
-    Syntax { with_value: &[], switches: &["label/l", "unbuffered/u", "overlap", "exact"] };
-/// The options that would change a step's result, and that only a whole job can have.
-const REFUSED_FOR_A_STEP: &[&str] =
-    &["time", "signal", "dependency", "exclude", "constraint", "hold", "reservation"];
-/// The options that mean nothing for a step, since it shares all that its job has.
 #[rustfmt::skip]
-const IGNORED_FOR_A_STEP: &[&str] = &[
-    "cpus-per-task", "cpus-per-gpu", "mem", "mem-per-cpu", "mem-per-gpu",
-    "gres", "gpus", "gpus-per-node", "gpus-per-task", "licenses", "exclusive",
-    "partition", "job-name", "account", "comment",
+pub(crate) const SYNTAX: Syntax = Syntax {
+    with_value: &[
+        "jobid", "mpi", "input/i", "distribution/m", "relative/r", "wait/W", "kill-on-bad-exit=/K",
+        "immediate=/I", "msg-timeout", "slurmd-debug", "resv-ports=", "threads/T", "x11=",
+    ],
+    switches: &[
+        "label/l", "unbuffered/u", "pty", "overlap", "exact", "whole", "preserve-env/E",
+        "multi-prog", "external-launcher", "quit-on-interrupt", "disable-status/X",
+    ],
+};
+/// The variables that stand for options.
+#[rustfmt::skip]
+const VARIABLES: [(&str, &str); 8] = [
+    ("SRUN_CPUS_PER_TASK", "cpus-per-task"), ("SRUN_EXPORT_ENV", "export"), ("SLURM_MPI_TYPE", "mpi"),
+    ("SLURM_OVERLAP", "overlap"), ("SLURM_LABELIO", "label"), ("SLURM_UNBUFFEREDIO", "unbuffered"),
+    ("SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"), ("SLURM_WAIT", "wait"),
+];
+/// The options that are about how Slurm itself launches a step.
+const IGNORED: [&str; 5] = ["msg-timeout", "slurmd-debug", "resv-ports", "threads", "x11"];
+/// The options that would change a step's result, and that only a whole job can have.
+const REFUSED_FOR_A_STEP: [&str; 3] = ["signal", "constraint", "nodefile"];
+/// The options that have had their effect, or have none, once there is a job.
+#[rustfmt::skip]
+const IGNORED_FOR_A_STEP: [&str; 13] = [
+    "partition", "account", "comment", "dependency", "hold", "reservation", "begin", "deadline",
+    "licenses", "nice", "mail-type", "mail-user", "cpus-per-gpu",
 ];
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
-    let options = Options::for_job("srun", &SYNTAX, own_arguments())?;
+    let mut arguments = SYNTAX.words_from(&VARIABLES);
+    arguments.extend(with_equals_signs(own_arguments()));
+    let options = Options::for_job("srun", &SYNTAX, arguments)?;
+    if options.text("mpi") == Some("list") {
+        print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix")?;
+        return Ok(ExitCode::SUCCESS);
+    }
     if options.words().is_empty() {
         return Err(invalid!("there is no command to run").into());
     }
-    let code = match Task::enclosing() {
+    let code = match Task::find(options.text("jobid")).await? {
         Some(task) => {
             check_step_options(&options)?;
-            task.run_step(&options).await?
+            step::run(&task, &options).await?
         }
         None => run_as_job(&options).await?,
     };
@@ -54,10 +84,10 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
 
 fn check_step_options(options: &Options) -> Result<(), Invalid> {
     if std::env::var_os(WHOLE_JOB_VARIABLE).is_some() {
-        options.warn_of_ignored(&[]);
-    } else {
-        options.refuse(REFUSED_FOR_A_STEP, "for a step; give it to sbatch")?;
-        options.warn_of_ignored(IGNORED_FOR_A_STEP);
+        options.warn_of_ignored(&IGNORED);
+    } else if !step::is_launcher(options) {
+        options.refuse(&REFUSED_FOR_A_STEP, "for a step; give it to sbatch")?;
+        options.warn_of_ignored(&[&IGNORED[..], &IGNORED_FOR_A_STEP].concat());
     }
     Ok(())
 }
@@ -75,27 +105,60 @@ async fn run_as_job(options: &Options) -> anyhow::Result<u8> {
     if options.text("job-name").is_none() {
         job.spec.name = options.words()[0].to_string_lossy().into_owned();
     }
-    job.command.streams_input = true;
+    let has_terminal = options.is_set("pty") && io::stdin().is_terminal();
+    let streams_input = can_read_stdin();
+    job.command.streams_input = streams_input;
+    job.command.terminal = has_terminal.then(terminal_size);
+    let patience = options.read("immediate", units::patience)?;
+    let mut stops = Signals::listen(&STOPS)?;
+    let mut window_changes = signal(SignalKind::window_change())?;
     let id = client.submit(job).await?;
 
+    let next_resize = async || {
+        window_changes.recv().await;
+        InputChange::Resize(terminal_size())
+    };
     // The script is the first member's own process, which is its step 0.
     let script_process = [(0, 0)];
-    tokio::select! {
-        ended = print_output_until_end(id) => Ok(exit_code(&ended?)),
-        Err(failure) = feed_stdin(id, 0, &script_process, pending) => Err(failure.into()),
-        _ = tokio::signal::ctrl_c() => {
-            client.cancel(id).await?;
-            Ok(INTERRUPTED)
-        }
-    }
+    let outcome = tokio::select! {
+        ended = print_output_until_end(id, has_terminal, patience) => match ended {
+            Ok(job) => return Ok(exit_code(&job)),
+            Err(cause) => Err(cause),
+        },
+        Err(failure) = feed_stdin(id, 0, &script_process, next_resize), if streams_input => Err(failure.into()),
+        stop = stops.next() => Ok(SIGNAL_EXIT_BASE + stop as u8),
+    };
+    client.cancel(id).await?;
+    outcome
 }
 
 /// Copies the output of each of a job's attempts, and returns the job once it has ended.
-async fn print_output_until_end(id: JobId) -> Result<JobView, Error> {
+async fn print_output_until_end(
+    id: JobId,
+    has_terminal: bool,
+    patience: Option<Duration>,
+) -> anyhow::Result<JobView> {
     let mut client = patient_client()?;
     let mut latest_relay: Option<Relay> = None;
+    let mut raw_mode = None;
+    let mut say_so_at = Some(Instant::now() + QUIET_TIME);
+    let give_up_at = patience.map(|patience| Instant::now() + patience);
+    let timeout = if has_terminal { TERMINAL_POLL_PERIOD } else { POLL_PERIOD };
     loop {
-        let job = client.call(WaitForJob { job: id, timeout: POLL_PERIOD }).await?;
+        let job = client.call(WaitForJob { job: id, timeout }).await?;
+        if job.state == State::Pending && job.started_at.is_none() {
+            if give_up_at.is_some_and(|at| at <= Instant::now()) {
+                bail!("Unable to allocate resources: Requested nodes are busy");
+            }
+            if say_so_at.take_if(|at| *at <= Instant::now()).is_some() {
+                eprintln!("srun: job {id} queued and waiting for resources");
+            }
+            continue;
+        }
+        // Until the job runs, Ctrl-C must still cancel it.
+        if has_terminal && raw_mode.is_none() {
+            raw_mode = Some(RawMode::enter()?);
+        }
         let task = client.tasks(id, &[]).await?.pop();
         if let Some(TaskView { attempt, node: Some(node), .. }) = task {
             let mut relay = match latest_relay {
@@ -106,6 +169,10 @@ async fn print_output_until_end(id: JobId) -> Result<JobView, Error> {
             latest_relay = Some(relay);
         }
         if job.state.is_finished() {
+            drop(raw_mode);
+            if let Some(message) = &job.message {
+                eprintln!("srun: error: {message}");
+            }
             return Ok(job);
         }
     }

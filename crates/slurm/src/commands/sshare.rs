@@ -78,7 +78,8 @@ pub(crate) async fn run() -> anyhow::Result<()> {
 
     let mut client = Client::from_env()?;
     let pools = client.call(ListPools {}).await?;
-    let usage = client.call(Usage { from: Timestamp(0), to: format::now() }).await?;
+    let usage =
+        client.call(Usage { from: Timestamp(0), to: format::now(), ..Usage::default() }).await?;
     let wanted_pools = options.list("accounts");
     let mut shares = Vec::new();
     for pool in

@@ -54,7 +54,8 @@ pub(super) fn set_for_job(
             .strip_prefix("SLURM_")
             .is_some_and(|rest| JOB_PREFIXES.iter().any(|prefix| rest.starts_with(prefix)));
         let is_the_gangs = is_in_a_gang && !is_within_a_job && GANG_VARIABLES.contains(&&*name);
-        !(is_within_a_job && describes_a_job) && !is_the_gangs
+        let is_the_outer_jobs = is_within_a_job && describes_a_job;
+        !is_the_outer_jobs && !is_the_gangs
     });
     export(options, command);
     if let Some(block) = options.read("export-file", read_export_file)? {
@@ -102,7 +103,7 @@ fn is_always_passed(name: &[u8]) -> bool {
     name.starts_with(b"ROTA_") || name.starts_with(b"SLURM_")
 }
 
-fn keep_variables(command: &mut Command, is_kept: impl Fn(&[u8]) -> bool) {
+pub(crate) fn keep_variables(command: &mut Command, is_kept: impl Fn(&[u8]) -> bool) {
     let kept = command.env.iter().filter(|(name, _)| is_kept(name));
     let owned =
         |(name, value): (&[u8], &[u8])| (ByteString::from(name.to_vec()), value.to_vec().into());

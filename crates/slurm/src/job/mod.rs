@@ -14,10 +14,11 @@ mod submission;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use environment::export;
+pub(crate) use environment::{export, keep_variables};
 pub(crate) use prepare::prepare;
 pub use script::from_script;
 pub(crate) use script::{SBATCH_SYNTAX, directives};
-pub(crate) use size::{MEMBERS_TAG, NODES_TAG};
+pub(crate) use size::{MEMBERS_TAG, NODES_TAG, node_range, split_count};
+pub(crate) use spec::priority;
 pub(crate) use spec::{ACCOUNT_TAG, COMMENT_TAG, QOS_TAG};
 pub(crate) use submission::{BATCH_TAG, ScriptOutput};

@@ -30,7 +30,7 @@ pub(super) fn size_job(
     let Spread { tasks, members, members_are_nodes } = spread;
     candidates.place(if members_are_nodes { members } else { 1 }, spec)?;
 
-    let wants_all_memory = request.memory == Some(Memory::PerNode(0));
+    let wants_all_memory = request.memory == Some(MemoryPer::Node(0));
     if request.is_exclusive || wants_all_memory {
         let whole = candidates.whole_node(members, spec)?;
         let amount = &mut spec.shape.resources.amount;
@@ -40,7 +40,7 @@ pub(super) fn size_job(
         }
         if wants_all_memory {
             amount.memory_mib = whole.memory_mib;
-        } else if let Some(Memory::PerCpu(mib)) = request.memory {
+        } else if let Some(MemoryPer::Cpu(mib)) = request.memory {
             let for_all_cpus = mib.saturating_mul(amount.cpu_milli / MILLI_PER_UNIT);
             amount.memory_mib = amount.memory_mib.max(for_all_cpus.min(whole.memory_mib));
         }
@@ -63,7 +63,7 @@ pub(super) fn size_job(
         cpus_per_task: request.cpus_per_task,
         cpus_per_member,
         memory_mib: amount.memory_mib,
-        memory_is_derived: !matches!(request.memory, Some(Memory::PerNode(_))),
+        memory_is_derived: !matches!(request.memory, Some(MemoryPer::Node(_))),
         gpus: (amount.gpu_milli / MILLI_PER_UNIT).saturating_mul(members.into()),
     })
 }
@@ -103,10 +103,10 @@ impl Count {
 
 /// How much memory is asked for, in MiB.
 #[derive(Clone, Copy, PartialEq)]
-enum Memory {
-    PerNode(u64),
-    PerCpu(u64),
-    PerGpu(u64),
+enum MemoryPer {
+    Node(u64),
+    Cpu(u64),
+    Gpu(u64),
 }
 
 /// All that the options say of a job's size.
@@ -122,7 +122,7 @@ struct Request {
     /// A node's tasks share the CPUs of one.
     overcommits: bool,
     is_exclusive: bool,
-    memory: Option<Memory>,
+    memory: Option<MemoryPer>,
     gpus: Option<Count>,
     named: Vec<(Name, Count)>,
 }
@@ -143,9 +143,9 @@ impl Request {
             least_cpus_per_node: options.count("mincpus")?.unwrap_or(0).into(),
             overcommits: options.is_set("overcommit"),
             is_exclusive: options.text("exclusive") == Some(""),
-            memory: (memory("mem")?.map(Memory::PerNode))
-                .or(memory("mem-per-cpu")?.map(Memory::PerCpu))
-                .or(memory("mem-per-gpu")?.map(Memory::PerGpu)),
+            memory: (memory("mem")?.map(MemoryPer::Node))
+                .or(memory("mem-per-cpu")?.map(MemoryPer::Cpu))
+                .or(memory("mem-per-gpu")?.map(MemoryPer::Gpu)),
             ..Self::default()
         };
         request.read_counted_resources(options, sockets.unwrap_or(1), shape)?;
@@ -163,7 +163,7 @@ impl Request {
         shape: &mut Shape,
     ) -> Result<(), Invalid> {
         let per_socket = |count: u64| Count::PerNode(count.saturating_mul(sockets.into()));
-        let sources: [(&str, &str, &dyn Fn(u64) -> Count); 7] = [
+        let sources: [(&str, &str, &dyn Fn(u64) -> _); 7] = [
             ("gres", "", &Count::PerNode),
             ("gpus-per-socket", "gpu:", &per_socket),
             ("gpus-per-node", "gpu:", &Count::PerNode),
@@ -253,7 +253,7 @@ impl Request {
             || self.least_cpus_per_node > 0
             || self.overcommits
             || self.is_exclusive
-            || matches!(self.memory, Some(Memory::PerNode(_)))
+            || matches!(self.memory, Some(MemoryPer::Node(_)))
             || counts.any(|count| !matches!(count, Count::PerTask(_)))
     }
 
@@ -265,9 +265,9 @@ impl Request {
             .max(self.least_cpus_per_node);
         let memory_mib = match self.memory {
             None => 0,
-            Some(Memory::PerNode(mib)) => mib,
-            Some(Memory::PerCpu(mib)) => mib.saturating_mul(cpus),
-            Some(Memory::PerGpu(mib)) => mib.saturating_mul(gpus),
+            Some(MemoryPer::Node(mib)) => mib,
+            Some(MemoryPer::Cpu(mib)) => mib.saturating_mul(cpus),
+            Some(MemoryPer::Gpu(mib)) => mib.saturating_mul(gpus),
         };
         Amount {
             cpu_milli: cpus.saturating_mul(MILLI_PER_UNIT),
@@ -278,7 +278,7 @@ impl Request {
 }
 
 /// `N`, or `LEAST-MOST`.
-fn node_range(text: &str) -> Result<(u32, u32), Invalid> {
+pub(crate) fn node_range(text: &str) -> Result<(u32, u32), Invalid> {
     let (least, most) = text.split_once('-').unwrap_or((text, text));
     let range = (units::count(least)?, units::count(most)?);
     if range.0 > range.1 {
@@ -289,7 +289,7 @@ fn node_range(text: &str) -> Result<(u32, u32), Invalid> {
 
 /// Splits `RESOURCE[:COUNT]` or `RESOURCE=COUNT`. The count is 1 if it is left out, and may end in
 /// `K`, `M`, `G` or `T`.
-fn split_count(request: &str) -> (&str, u64) {
+pub(crate) fn split_count(request: &str) -> (&str, u64) {
     let Some((resource, count)) = request.rsplit_once([':', '=']) else { return (request, 1) };
     let (digits, suffix) = crate::format::split_digits(count);
     let power = ["", "k", "m", "g", "t"].iter().position(|unit| unit.eq_ignore_ascii_case(suffix));

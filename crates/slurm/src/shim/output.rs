@@ -1,7 +1,6 @@
 //! The files that `--input`, `--output` and `--error` name.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
@@ -9,7 +8,7 @@ use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::variables::own_run;
 use crate::pattern::{Rank, Writer};
-use crate::process::{own_user, variable};
+use crate::process::{open_output, own_user, variable};
 use crate::settings::Settings;
 
 /// Points this process's stdin, stdout and stderr at the job's files, where it has any.
@@ -27,19 +26,19 @@ pub(super) fn redirect(settings: &Settings, is_step: bool) -> anyhow::Result<()>
         node: &variable("ROTA_NODE"),
         rank,
     };
-    // Steps often share the script's file, and a requeued job keeps what it has written.
+    // A requeued job keeps what its script has written.
     let truncate =
-        !settings.append && !is_step && (run.attempt == 1 || settings.truncates_at_requeue);
+        !settings.append && (is_step || run.attempt == 1 || settings.truncates_at_requeue);
     let open_pattern = |pattern: &String| {
         let path = writer.expand(pattern, settings);
-        open(Path::new(&path), truncate).with_context(|| format!("cannot write to {path}"))
+        open_output(Path::new(&path), truncate).with_context(|| format!("cannot write to {path}"))
     };
     let output = settings.output.as_ref().map(open_pattern).transpose()?;
     let error = settings.error.as_ref().map(open_pattern).transpose()?;
     if let Some(file) = &output {
         dup2_stdout(file)?;
     }
-    if let Some(file) = error.or(output) {
+    if let Some(file) = error.or(output.filter(|_| !is_step)) {
         dup2_stderr(file)?;
     }
     if let Some(pattern) = settings.input.as_ref().filter(|_| !is_step) {
@@ -47,15 +46,4 @@ pub(super) fn redirect(settings: &Settings, is_step: bool) -> anyhow::Result<()>
         dup2_stdin(File::open(&path).with_context(|| format!("cannot read {path}"))?)?;
     }
     Ok(())
-}
-
-fn open(path: &Path, truncate: bool) -> io::Result<File> {
-    if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder)?;
-    }
-    let file = File::options().create(true).append(true).open(path)?;
-    if truncate && file.metadata()?.is_file() {
-        file.set_len(0)?;
-    }
-    Ok(file)
 }

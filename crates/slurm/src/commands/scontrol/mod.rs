@@ -2,5 +2,6 @@
 
 mod run;
 mod show;
+mod update;
 
 pub(crate) use run::run;

@@ -1,17 +1,19 @@
 //! Which of `scontrol`'s commands is meant, and those that act on jobs.
 
 use anyhow::{Context, bail};
+use nix::sys::signal::Signal;
 use rota_client::Client;
 use rota_model::invalid;
 use rota_protocol::calls::{Action, GetCommand, GetStatus};
 
-use super::show;
+use super::{show, update};
 use crate::commands::scancel::act_on;
 use crate::ids::SlurmId;
 use crate::listing::Selection;
 use crate::options::{Options, Syntax};
 use crate::process::{own_user, print};
 use crate::settings::Settings;
+use crate::signals::Signals;
 
 const SYNTAX: Syntax = Syntax {
     with_value: &["clusters|cluster/M"],
@@ -28,10 +30,9 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         ("show", [subject, names @ ..]) => show::run(&options, subject, names).await,
         ("hold" | "uhold", [_, ..]) => act_on_each(&options, rest, &[Action::Hold]).await,
         ("release", [_, ..]) => act_on_each(&options, rest, &[Action::Release]).await,
-        ("requeue", [_, ..]) => act_on_each(&options, rest, &[Action::Requeue]).await,
-        ("requeuehold", [_, ..]) => {
-            act_on_each(&options, rest, &[Action::Hold, Action::Requeue]).await
-        }
+        ("update", [_, ..]) => update::run(rest).await,
+        ("requeue", [_, ..]) => requeue(&options, rest, &[Action::Requeue]).await,
+        ("requeuehold", [_, ..]) => requeue(&options, rest, &[Action::Hold, Action::Requeue]).await,
         ("write", [what, id, file @ ..]) if what == "batch_script" => {
             write_script(id, file.first()).await
         }
@@ -45,6 +46,13 @@ pub(crate) async fn run() -> anyhow::Result<()> {
             words.join(" ")
         )),
     }
+}
+
+/// A job that requeues itself is signalled before the answer comes. This process lives on to hear
+/// that, since a program such as submitit takes its death for a failure of the job.
+async fn requeue(options: &Options, words: &[String], actions: &[Action]) -> anyhow::Result<()> {
+    let _unheeded = Signals::listen(&[Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2])?;
+    act_on_each(options, words, actions).await
 }
 
 /// Each word is a list of ids, `JobId=IDS`, or `JobName=NAME` for the caller's jobs of that name.
