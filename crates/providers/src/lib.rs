@@ -6,6 +6,8 @@
 //! Internal to Rota, with no stable API.
 
 mod command;
+mod kubernetes;
+mod pod;
 mod program;
 mod provider;
 mod slurm;

@@ -9,7 +9,7 @@ use rota_model::provider::{OuterJob, OuterState};
 
 use crate::program::presentable;
 use crate::provider::{NewNode, Provider};
-use crate::{command, slurm};
+use crate::{command, kubernetes, slurm};
 
 /// Starts, lists and ends outer jobs. Each error is one line that any user may be shown.
 #[derive(Default)]
@@ -26,6 +26,7 @@ impl OuterSystems {
     ) -> Result<Option<String>, String> {
         let started = match provider.config.kind {
             Some(ProviderKind::Slurm) => slurm::start(provider, node).await.map(Some),
+            Some(ProviderKind::Kubernetes) => kubernetes::start(provider, node).await.map(Some),
             Some(ProviderKind::Command) => {
                 self.commands.borrow_mut().start(provider, node).map(|()| None)
             }
@@ -42,6 +43,7 @@ impl OuterSystems {
     ) -> Result<Vec<OuterJob>, String> {
         let listed = match provider.config.kind {
             Some(ProviderKind::Slurm) => slurm::list(provider, submitted).await,
+            Some(ProviderKind::Kubernetes) => kubernetes::list(provider, submitted).await,
             Some(ProviderKind::Command) => Ok(self.commands.borrow_mut().list(submitted)),
             _ => unknown_kind(),
         };
@@ -68,6 +70,7 @@ impl OuterSystems {
         let started = self.commands.borrow_mut().take(node);
         let stopped = match provider.config.kind {
             Some(ProviderKind::Slurm) => slurm::stop(provider, node).await,
+            Some(ProviderKind::Kubernetes) => kubernetes::stop(provider, node).await,
             Some(ProviderKind::Command) => command::stop(provider, node, id, started).await,
             _ => unknown_kind(),
         };

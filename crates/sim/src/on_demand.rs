@@ -252,7 +252,7 @@ mod tests {
                 summary.mean_wait_s, summary.mean_bounded_slowdown
             );
             assert_eq!((summary.jobs, summary.preemptions), (trace.jobs.len() as u64, 0));
-            assert!(obtained.busy_percent >= 8.50, "{obtained:?}");
+            assert!(obtained.busy_percent >= 85.0, "{obtained:?}");
             // One node would be busier still. A job's first task must wait for little more than a start.
             assert!(summary.mean_wait_s < 1200.0, "{summary:?}");
         }

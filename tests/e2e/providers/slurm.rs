@@ -1,8 +1,7 @@
 //! The Slurm provider, beside a real Slurm.
 
-use super::support::{
-    is_within, kill_manager, provider, start_manager, until_all_is_given_back, until_error,
-};
+use super::support::{kill_manager, provider, start_manager, until_all_is_given_back, until_error};
+use crate::namespaces::is_within;
 use crate::support::{AWAIT_GO, Rota, until};
 
 const WITH_SLURM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/with-slurm");

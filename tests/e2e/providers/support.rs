@@ -1,28 +1,8 @@
 //! What the tests of all kinds of provider use.
 
-use std::process::Command;
-
 use serde_json::Value;
 
 use crate::support::{Rota, free_address, until};
-
-/// Set for a test that has been started again within its namespaces.
-const INSIDE: &str = "ROTA_TEST_IS_INSIDE";
-
-/// Runs the calling test again as the last arguments of `wrapper`, and returns false. Within that
-/// run, it returns true.
-pub(super) fn is_within(wrapper: &[&str]) -> bool {
-    if std::env::var_os(INSIDE).is_some() {
-        return true;
-    }
-    let test = std::thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(wrapper[0]);
-    command.args(&wrapper[1..]).arg(std::env::current_exe().unwrap()).env(INSIDE, "yes");
-    let output = command.args(["--exact", &test, "--include-ignored"]).output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && said.contains("1 passed"), "{said}");
-    false
-}
 
 /// A manager with no node of its own, which is started again whenever it is killed.
 pub(super) fn start_manager(rota: &Rota, config: &str) {
