@@ -95,6 +95,47 @@ fn a_cluster_moves_to_etcd_outlives_its_leader_and_moves_back() {
     assert_eq!(rota.read("effects"), "once\nagain\n");
 }
 
+#[test]
+#[ignore = "needs etcd"]
+fn a_failover_never_brings_back_an_older_configuration() {
+    let rota = Rota::new();
+    let client = free_address();
+    let _etcd = start_etcd(&rota, &client, &free_address());
+    let [leader, _standby] = ["home", "other"].map(|home| {
+        rota.write(&format!("{home}.toml"), "admins = ['daemon']");
+        let options =
+            format!("--config {home}.toml --listen {} --etcd http://{client}", free_address());
+        let manager =
+            rota.background(&format!("ROTA_HOME={home} exec rota manager {options} 2>>{home}.log"));
+        rota.until_ok(&format!("test -S {home}/manager.sock && ROTA_HOME={home} rota status"));
+        manager
+    });
+    rota.until_ok("rota status --json | grep -c '\"127.0.0.1:' | grep 2");
+    rota.ok("ROTA_HOME=laptop rota login $(rota invite --user daemon); ROTA_HOME=laptop rota safe-mode off");
+    // The standby's file is not changed.
+    rota.ok("echo 'admins = []' >home.toml; rota config reload");
+    drop(leader);
+    rota.until_ok("ROTA_HOME=laptop rota status");
+    rota.fails("ROTA_HOME=laptop rota safe-mode off", 1, "admin");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_submission_whose_fate_is_unknown_says_so() {
+    let rota = Rota::new();
+    let client = free_address();
+    let etcd = start_etcd(&rota, &client, &free_address());
+    let options = format!("--listen {} --etcd http://{client}", free_address());
+    let _manager = rota.background(&format!("exec rota manager {options} 2>>manager.log"));
+    rota.until_ok("test -S home/manager.sock && rota status");
+    // The write waits in etcd's socket, and may be stored once etcd goes on.
+    rota.ok(&format!("kill -STOP {}", etcd.0.id()));
+    rota.fails("rota submit --wait-for-node --key once -- true", 3, "may have been");
+    rota.ok(&format!("kill -CONT {}", etcd.0.id()));
+    rota.until_ok("rota submit --wait-for-node --key once -- true");
+    assert_eq!(rota.rows("jobs").len(), 1);
+}
+
 /// Each machine has a manager. The hub has etcd's members, with the same numbers, and the agents.
 const MACHINES: [usize; 3] = [1, 2, 3];
 const FAULTS: [Fault; 3] = [Fault::Kill, Fault::Pause, Fault::Partition];

@@ -17,6 +17,12 @@ pub struct Member {
     pub load: Option<u64>,
 }
 
+impl Member {
+    pub fn is_answering(&self) -> bool {
+        self.active && !self.timed_out
+    }
+}
+
 /// Which member each node belongs to, and which members have nodes in each rack.
 #[derive(Clone, Debug, Default)]
 pub struct Places {

@@ -1,18 +1,20 @@
 //! An array goes out in small ranges, so that little waits at a member that turns out slow.
 
 /// The most tasks that are handed over at once.
-const LONGEST_RANGE: u64 = 2048;
+pub(crate) const LONGEST_RANGE: u64 = 2048;
 /// A member's range grows to what it has finished, divided by this. So one that has proved fast
 /// needs few round trips.
 const GROWTH: u64 = 16;
 
 /// How many of one job's tasks one member has had.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     /// How many have been handed to it.
     pub handed: u64,
     /// Of those, how many have not ended.
     pub open: u64,
+    /// Of those, how many wait there.
+    pub waiting: u64,
 }
 
 impl Tally {

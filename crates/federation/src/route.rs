@@ -17,8 +17,7 @@ pub fn route(
     rng: &mut fastrand::Rng,
 ) -> Option<usize> {
     let routing_weight = |member: &Member| {
-        let is_answering = member.active && !member.timed_out;
-        if is_answering { weight(policy.for_routing(), member) } else { 0 }
+        if member.is_answering() { weight(policy.for_routing(), member) } else { 0 }
     };
     let weights: Vec<_> = members.iter().map(routing_weight).collect();
     let is_candidate = |&member: &usize| weights[member] > 0;

@@ -221,8 +221,7 @@ fn proportions(policy: &FederationPolicy, members: &[Member], usable: &[bool]) -
     let heard_count = usable_members().filter_map(headroom_of).count() as u128;
     let total_weight: u128 = usable_members().map(weight_of).sum();
     let total_headroom: u128 = usable_members().filter_map(headroom_of).sum();
-    let default_alpha = if policy.weights.is_some() { 0.0 } else { 1.0 };
-    let alpha = u128::from(thousandths(policy.headroom_alpha.unwrap_or(default_alpha)));
+    let alpha = u128::from(thousandths(policy.alpha()));
 
     // Both terms are over `total_weight * headroom_scale * usable_count`.
     let headroom_scale = total_headroom.max(1);

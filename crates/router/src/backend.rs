@@ -3,35 +3,38 @@
 use std::io;
 use std::sync::Arc;
 
-use actix::{Actor, Recipient};
+use actix::{Actor, AsyncContext, Context};
 use async_trait::async_trait;
 use bytes::Bytes;
+use rota_federation::names::member_of;
 use rota_lifecycle::job::LiveJob;
-use rota_manager::backend::{Backend, Parts, StepBackend, StoredBackend};
-use rota_manager::messages::ToJob;
+use rota_manager::backend::{Backend, Parts, Runner, StepBackend, StoredBackend};
+use rota_manager::request::request;
 use rota_manager::store::Storage;
 use rota_manager::{Manager, Setup};
 use rota_model::config::Config;
 use rota_model::live::NodeUse;
 use rota_model::provider::ProviderView;
 use rota_model::reservation::{Purpose, ReservationRequest, ReservationView};
-use rota_model::view::{Explanation, JobView, NodeView, Reason, State};
-use rota_model::{Amount, Name, ReservationId, TaskIndex};
+use rota_model::view::{Explanation, JobView, NodeView, PoolView, Reason, State};
+use rota_model::{Amount, Invalid, Name, ReservationId, TaskIndex};
 use rota_protocol::agent::Exit;
 use rota_protocol::calls::{
-    GetAllocation, ListNodes, ListReservations, MeasureNode, MemberState, MemberView, ReadLog,
-    Reserve, SendInput, StartStep, Tunnel, WaitForStep, Why,
+    ChangeNode, GetAllocation, ListNodes, ListReservations, MeasureNode, MemberState, MemberView,
+    ReadLog, ReportFault, Reserve, SendInput, StartStep, Tunnel, WaitForStep, Why,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::session::Attach;
-use rota_protocol::{Failure, Ticket, Wire};
+use rota_protocol::{Failure, Ticket, Wire, failure};
 
-use crate::client::member_of;
-use crate::config::member_tickets;
+use crate::config::{check_config, member_tickets};
+use crate::dispatcher_actor::DispatcherActor;
 use crate::framework::{self, FrameworkPeers};
 use crate::job::{JobPeers, RoutedJobActor};
 use crate::members::Members;
-use crate::records::Spread;
+use crate::messages::ToDispatcher;
+use crate::pools;
+use crate::records::read_spread;
 use crate::remote_task::RemoteTask;
 use crate::reservation_table::ReservationTableActor;
 use crate::reservations::Reservations;
@@ -56,7 +59,17 @@ impl StoredBackend for StoredRouter {
     }
 
     fn start(self, parts: Parts) -> Arc<dyn Backend> {
-        let members = Arc::new(Members::start(self.tickets, &parts));
+        let mailbox = Context::<DispatcherActor>::new();
+        let dispatcher = mailbox.address().recipient();
+        let Parts { settings, storage, identity, .. } = &parts;
+        let members = Arc::new(Members::new(
+            settings.clone(),
+            storage.clone(),
+            identity.clone(),
+            dispatcher.clone(),
+        ));
+        members.take_up(self.tickets);
+        mailbox.run(DispatcherActor::new(settings.clone(), members.clone()));
         let reservations = Reservations {
             settings: parts.settings.clone(),
             members: members.clone(),
@@ -67,6 +80,7 @@ impl StoredBackend for StoredRouter {
             storage: parts.storage.clone(),
             publisher: parts.publisher.clone(),
             members: members.clone(),
+            dispatcher,
             reservations: reservations.clone(),
         });
         let framework_peers = FrameworkPeers {
@@ -97,23 +111,29 @@ struct Router {
 }
 
 impl Router {
-    async fn task(&self, job: &JobView, task: TaskIndex) -> Result<RemoteTask<'_>, Failure> {
+    async fn task(&self, job: &JobView, task: TaskIndex) -> Result<RemoteTask, Failure> {
         RemoteTask::locate(&self.members, &self.storage, job, task.into(), "").await
     }
 }
 
 #[async_trait(?Send)]
 impl Backend for Router {
-    fn start_job(&self, job: LiveJob) -> Recipient<ToJob> {
-        RoutedJobActor::start(job, self.job_peers.clone()).recipient()
+    fn start_job(&self, job: LiveJob) -> Runner {
+        Runner::Actor(RoutedJobActor::start(job, self.job_peers.clone()).recipient())
     }
 
     async fn serve_framework(&self, wire: Wire, caller: Caller, attach: Attach) -> io::Result<()> {
         framework::serve(&self.framework_peers, wire, caller, attach).await
     }
 
-    /// Its members cannot change, and it reads its policies at each use.
-    fn reconfigured(&self) {}
+    fn check_config(&self, config: &Config) -> Result<(), Invalid> {
+        check_config(config, true)
+    }
+
+    fn reconfigured(&self) {
+        let config = self.job_peers.settings.config();
+        self.members.take_up(member_tickets(&config).expect("the tickets have been checked"));
+    }
 
     fn has_own_nodes(&self) -> bool {
         false
@@ -130,6 +150,32 @@ impl Backend for Router {
 
     async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
         self.members.list_nodes(query).await
+    }
+
+    /// The member decides whether the caller is one of its own admins.
+    async fn change_node(&self, admin: &Caller, call: ChangeNode) -> Result<(), Failure> {
+        let client = &self.members.get(member_of(&call.node))?.client;
+        client
+            .call(Some(&admin.user), ChangeNode { node: client.localise(&call.node), ..call })
+            .await
+    }
+
+    async fn report_fault(&self, caller: &Caller, call: ReportFault) -> Result<(), Failure> {
+        let client = &self.members.get(member_of(&call.node))?.client;
+        let sessions = read_spread(&self.storage, call.session).await?.sessions;
+        let Some(&(_, session)) = sessions.get(&client.name) else {
+            return Err(failure!(
+                Refused,
+                "the framework has no session at member {}",
+                client.name
+            ));
+        };
+        let call = ReportFault { session, node: client.localise(&call.node), ..call };
+        client.call(Some(&caller.user), call).await
+    }
+
+    async fn complete_pools(&self, own: Vec<PoolView>) -> Vec<PoolView> {
+        pools::sum(own, self.members.list_pools().await)
     }
 
     /// The member's own jobs are left out, since their ids mean nothing here.
@@ -153,7 +199,7 @@ impl Backend for Router {
         if job.tasks.pending == 0 {
             return Ok(None);
         }
-        for part in Spread::read(&self.storage, job.id).await?.parts.values() {
+        for part in read_spread(&self.storage, job.id).await?.parts.values() {
             let member = self.members.get(&part.member)?;
             let Some(remote) = part.job.filter(|_| member.state() == MemberState::Up) else {
                 continue;
@@ -164,8 +210,13 @@ impl Backend for Router {
                 return Ok(Some(Explanation { message, ..why }));
             }
         }
+        let own = request(&self.job_peers.dispatcher, |reply| ToDispatcher::Explain(job.id, reply))
+            .await?;
+        if own.is_some() {
+            return Ok(own);
+        }
         Ok((job.state == State::Pending).then(|| Explanation {
-            reason: Some(Reason::NoNodeFits),
+            reason: Some(Reason::Resources),
             message: "no member has taken it yet".to_owned(),
             advice: Some("see `rota members`".to_owned()),
             estimated_start: None,
@@ -225,7 +276,7 @@ impl Backend for Router {
 
     async fn reserve(&self, caller: &Caller, call: Reserve) -> Result<ReservationView, Failure> {
         if matches!(call.request.purpose, Purpose::Maintenance { .. }) {
-            return Err(rota_protocol::failure!(
+            return Err(failure!(
                 Refused,
                 "a router has no nodes of its own; plan the maintenance at the member"
             ));

@@ -5,12 +5,12 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rota_client::Client;
+use rota_federation::names;
 use rota_model::Name;
 use rota_protocol::calls::Call;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::{Caller, Role};
-use rota_protocol::tls::Identity;
-use rota_protocol::{Code, Failure, Login, Ticket};
+use rota_protocol::{Code, Failure, Login};
 use tokio::sync::Semaphore;
 
 /// Connections that are kept open for each user.
@@ -26,22 +26,30 @@ type IdleConnections = HashMap<Option<Name>, Vec<Client>>;
 /// The router's client of one member.
 pub(crate) struct MemberClient {
     pub(crate) name: Name,
-    login: Login,
+    login: Mutex<Login>,
     idle: Mutex<IdleConnections>,
     pub(crate) syncs: Semaphore,
 }
 
 impl MemberClient {
-    /// The credential is worked out, and not stored, so that every standby has the same.
-    pub(crate) fn new(name: Name, ticket: Ticket, router: &Identity) -> Self {
-        let credential = router.secret_for(ticket.secret.digest().as_bytes());
-        let login = Login { ticket, credential };
-        Self { name, login, idle: Mutex::default(), syncs: Semaphore::new(SYNCS_AT_ONCE) }
+    pub(crate) fn new(name: Name, login: Login) -> Self {
+        Self {
+            name,
+            login: Mutex::new(login),
+            idle: Mutex::default(),
+            syncs: Semaphore::new(SYNCS_AT_ONCE),
+        }
+    }
+
+    /// Has later calls go by another ticket.
+    pub(crate) fn set_login(&self, login: Login) {
+        *self.login.lock().expect("nothing panics while it holds the login") = login;
+        self.idle().clear();
     }
 
     /// With no user, it is the router's own.
     pub(crate) fn endpoint(&self, user: Option<&Name>) -> Endpoint {
-        let login = self.login.clone();
+        let login = self.login.lock().expect("nothing panics while it holds the login").clone();
         match user {
             Some(user) => Endpoint::OnBehalf(login, Caller::vouched(user.clone(), Role::User)),
             None => Endpoint::Remote(login),
@@ -79,26 +87,15 @@ impl MemberClient {
 
     /// The name in the federation of one of this member's nodes.
     pub(crate) fn qualify(&self, node: &str) -> Name {
-        format!("{}/{node}", self.name).into()
+        names::qualify(&self.name, node)
     }
 
     /// A node or a rack, as this member knows it.
     pub(crate) fn localise(&self, place: &str) -> Name {
-        let local = place.strip_prefix(self.name.as_str()).and_then(|rest| rest.strip_prefix('/'));
-        local.unwrap_or(place).into()
+        names::localise(&self.name, place)
     }
 
     fn idle(&self) -> MutexGuard<'_, IdleConnections> {
         self.idle.lock().expect("nothing panics while it holds the connections")
     }
-}
-
-/// The member that a node's name in the federation begins with.
-pub(crate) fn member_of(node: &str) -> &str {
-    node.split('/').next().unwrap_or_default()
-}
-
-/// Whether a member's failure may pass by itself.
-pub(crate) fn is_temporary(failure: &Failure) -> bool {
-    matches!(failure.code, Code::Unavailable | Code::SafeMode)
 }

@@ -8,10 +8,13 @@
 mod backend;
 mod client;
 mod config;
+mod dispatcher_actor;
 mod framework;
 mod job;
 mod member_actor;
 mod members;
+mod messages;
+mod pools;
 mod records;
 mod remote_task;
 mod reservation_table;

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use rota_federation::Places;
+use rota_federation::job::{Input, Orphan, ToMember};
+use rota_manager::Settings;
 use rota_manager::store::{Storage, keys};
-use rota_manager::{Settings, actor_messages};
 use rota_model::JobId;
 use rota_model::job::{Command, JobSpec, Submission};
 use rota_model::view::NodeView;
 use rota_protocol::calls::{
-    Action, Control, Cursor, Event, Events, GetLoad, ListNodes, Load, MemberState, Submit,
+    Action, Control, Cursor, Event, Events, GetLoad, ListNodes, Load, MemberState, ReleaseParts,
+    Submit,
 };
 use rota_protocol::{Code, Failure, PAGE_ROWS, Pages};
 use rota_store::Change;
@@ -21,10 +23,14 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::client::MemberClient;
-use crate::records::Orphan;
+use crate::messages::{ToDispatcher, ToMemberActor, ToRoutedJob};
 
 /// Between checks of a member's load, and between tries at following its events.
 const CHECK_PERIOD: Duration = Duration::from_millis(300);
+/// Silence is counted in ticks and not in time, so that a router that was paused loses no member.
+const TICK: Duration = Duration::from_millis(100);
+/// A member that has not answered for this long gets no new work, even if no call has failed yet.
+const QUIET_TIME: Duration = Duration::from_secs(2);
 const POLL_TIME: Duration = Duration::from_secs(30);
 /// After listing a member's nodes, it waits this many times as long as that took.
 const LISTING_REST: u32 = 20;
@@ -38,24 +44,6 @@ pub(crate) struct MemberStatus {
     pub(crate) load: Option<Load>,
 }
 
-/// What a MemberActor can be told.
-pub(crate) enum ToMember {
-    /// Report changes of the member's job `remote`, which is the part with this key.
-    Watch {
-        remote: JobId,
-        key: Uuid,
-        job: Recipient<PartChanged>,
-    },
-    Unwatch(JobId),
-    /// One more orphan has been stored.
-    Orphaned,
-}
-
-/// To a job: the part with this key may have changed at its member.
-pub(crate) struct PartChanged(pub(crate) Uuid);
-
-actor_messages!(ToMember, PartChanged);
-
 /// Where a MemberActor reads from and reports to.
 pub(crate) struct MemberPeers {
     pub(crate) settings: Settings,
@@ -63,6 +51,7 @@ pub(crate) struct MemberPeers {
     pub(crate) client: Arc<MemberClient>,
     pub(crate) status: watch::Sender<MemberStatus>,
     pub(crate) places: watch::Sender<Places>,
+    pub(crate) dispatcher: Recipient<ToDispatcher>,
     /// Of the member, among the places.
     pub(crate) index: usize,
 }
@@ -70,8 +59,11 @@ pub(crate) struct MemberPeers {
 /// Owns one member's status, and the list of its jobs that are watched.
 pub(crate) struct MemberActor {
     peers: MemberPeers,
-    watched: HashMap<JobId, (Uuid, Recipient<PartChanged>)>,
-    silent_since: Option<Instant>,
+    watched: HashMap<JobId, (Uuid, Recipient<ToRoutedJob>)>,
+    /// The parts that the member has yet to be told it may forget.
+    released: Vec<JobId>,
+    /// Since its last answer.
+    silence: Duration,
     nodes_may_have_changed: bool,
     next_listing: Instant,
     may_have_orphans: bool,
@@ -83,19 +75,21 @@ impl Actor for MemberActor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.check(ctx);
         self.follow_events(None, ctx);
+        ctx.run_interval(TICK, |member, _| member.count_silence());
     }
 }
 
-impl Handler<ToMember> for MemberActor {
+impl Handler<ToMemberActor> for MemberActor {
     type Result = ();
 
-    fn handle(&mut self, message: ToMember, _: &mut Context<Self>) {
-        match message {
-            ToMember::Watch { remote, key, job } => {
+    fn handle(&mut self, ToMemberActor(news, job): ToMemberActor, _: &mut Context<Self>) {
+        match news {
+            ToMember::Watch(remote, key) => {
                 self.watched.insert(remote, (key, job));
             }
-            ToMember::Unwatch(remote) => {
+            ToMember::Release(remote) => {
                 self.watched.remove(&remote);
+                self.released.push(remote);
             }
             ToMember::Orphaned => self.may_have_orphans = true,
         }
@@ -107,43 +101,78 @@ impl MemberActor {
         Self {
             peers,
             watched: HashMap::new(),
-            silent_since: None,
+            released: Vec::new(),
+            silence: Duration::ZERO,
             nodes_may_have_changed: true,
             next_listing: Instant::now(),
             may_have_orphans: true,
         }
     }
 
-    /// Asks for the member's load, and for its nodes if those are due.
+    /// Whether it has been dropped, and runs nothing more for the router.
+    fn is_left_alone(&self) -> bool {
+        let is_present = self.peers.settings.config().members.contains_key(&self.peers.client.name);
+        !is_present && self.watched.is_empty() && self.released.is_empty()
+    }
+
+    /// Asks for the member's load.
     fn check(&mut self, ctx: &mut Context<Self>) {
-        let began = Instant::now();
-        let lists_nodes = self.nodes_may_have_changed && self.next_listing <= began;
-        if lists_nodes {
-            self.nodes_may_have_changed = false;
+        if self.is_left_alone() {
+            ctx.run_later(CHECK_PERIOD, Self::check);
+            return;
         }
         let client = self.peers.client.clone();
-        let checked = async move {
-            let nodes = if lists_nodes { Some(list_nodes(&client).await?) } else { None };
-            Ok((client.call(None, GetLoad {}).await?, nodes))
-        };
-        ctx.spawn(checked.into_actor(self).map(move |checked, member, ctx| {
-            match checked {
-                Ok((load, nodes)) => {
-                    if let Some(nodes) = nodes {
-                        member.record_places(nodes);
-                        member.next_listing = Instant::now() + LISTING_REST * began.elapsed();
-                    }
-                    member.has_answered(load, ctx);
-                }
-                Err(failure) => member.has_failed(failure),
+        let load = async move { client.call(None, GetLoad {}).await };
+        ctx.spawn(load.into_actor(self).map(move |load, member, ctx| {
+            match load {
+                Ok(load) => member.has_answered(load, ctx),
+                Err(failure) => member.is_away(failure.message),
             }
             ctx.run_later(CHECK_PERIOD, Self::check);
         }));
     }
 
+    fn count_silence(&mut self) {
+        self.silence += TICK;
+        if self.silence >= QUIET_TIME.min(self.timeout()) {
+            let known = self.peers.status.borrow().trouble.clone();
+            self.is_away(known.unwrap_or_else(|| "it does not answer".to_owned()));
+        }
+    }
+
+    /// A member that answers every check is never silent for longer than the pause between two.
+    fn timeout(&self) -> Duration {
+        self.peers.settings.config().member_timeout.0 + CHECK_PERIOD
+    }
+
+    fn list_nodes_if_due(&mut self, ctx: &mut Context<Self>) {
+        let began = Instant::now();
+        if !self.nodes_may_have_changed || began < self.next_listing {
+            return;
+        }
+        self.nodes_may_have_changed = false;
+        self.next_listing = began + POLL_TIME;
+        let client = self.peers.client.clone();
+        let nodes = async move { list_nodes(&client).await };
+        ctx.spawn(nodes.into_actor(self).map(move |nodes, member, _| {
+            member.next_listing = Instant::now() + (LISTING_REST * began.elapsed()).min(POLL_TIME);
+            match nodes {
+                Ok(nodes) => member.record_places(nodes),
+                Err(_) => member.nodes_may_have_changed = true,
+            }
+        }));
+    }
+
     fn has_answered(&mut self, load: Load, ctx: &mut Context<Self>) {
-        self.silent_since = None;
+        self.silence = Duration::ZERO;
+        self.list_nodes_if_due(ctx);
         self.set_status(MemberStatus { state: MemberState::Up, trouble: None, load: Some(load) });
+        if !self.released.is_empty() {
+            let client = self.peers.client.clone();
+            let call = ReleaseParts { jobs: std::mem::take(&mut self.released) };
+            // If this is lost, the member keeps them for longer than it need.
+            actix::spawn(async move { client.call(None, call).await });
+        }
         if !self.may_have_orphans {
             return;
         }
@@ -154,13 +183,12 @@ impl MemberActor {
         }));
     }
 
-    fn has_failed(&mut self, failure: Failure) {
+    fn is_away(&mut self, trouble: String) {
         self.nodes_may_have_changed = true;
-        let silence = self.silent_since.get_or_insert_with(Instant::now).elapsed();
-        let is_lost = silence >= self.peers.settings.config().member_timeout.0;
+        let is_lost = self.silence >= self.timeout();
         let state = if is_lost { MemberState::Lost } else { MemberState::Silent };
         let load = self.peers.status.borrow().load.clone();
-        self.set_status(MemberStatus { state, trouble: Some(failure.message), load });
+        self.set_status(MemberStatus { state, trouble: Some(trouble), load });
     }
 
     fn set_status(&self, status: MemberStatus) {
@@ -168,6 +196,7 @@ impl MemberActor {
             let member = &self.peers.client.name;
             let cause = status.trouble.as_deref();
             tracing::info!(%member, state = ?status.state, cause, "the member's state has changed");
+            self.peers.dispatcher.do_send(ToDispatcher::Reconsider);
         }
         self.peers.status.send_replace(status);
     }
@@ -182,6 +211,10 @@ impl MemberActor {
     }
 
     fn follow_events(&mut self, after: Option<Cursor>, ctx: &mut Context<Self>) {
+        if self.is_left_alone() {
+            ctx.run_later(CHECK_PERIOD, |member, ctx| member.follow_events(None, ctx));
+            return;
+        }
         let client = self.peers.client.clone();
         let timeout = if after.is_some() { POLL_TIME } else { Duration::ZERO };
         let page = async move { client.call(None, Events { after, job: None, timeout }).await };
@@ -203,7 +236,7 @@ impl MemberActor {
     fn assume_all_changed(&mut self) {
         self.nodes_may_have_changed = true;
         for (key, job) in self.watched.values() {
-            job.do_send(PartChanged(*key));
+            job.do_send(ToRoutedJob(Input::PartChanged(*key)));
         }
     }
 
@@ -211,7 +244,7 @@ impl MemberActor {
         match event {
             Event::Job { job: remote } => {
                 if let Some((key, job)) = self.watched.get(&remote.id) {
-                    job.do_send(PartChanged(*key));
+                    job.do_send(ToRoutedJob(Input::PartChanged(*key)));
                 }
             }
             Event::Node { .. } => self.nodes_may_have_changed = true,
@@ -254,5 +287,6 @@ async fn cancel_orphan(client: &MemberClient, orphan: Orphan) -> Result<(), Fail
     let placeholder = Submission { spec, command, ..Submission::default() };
     let user = Some(&orphan.user);
     let job = client.call(user, Submit { job: placeholder, nonce: Some(orphan.key) }).await?;
-    client.call(user, Control { job, task: None, action: Action::Cancel }).await
+    client.call(user, Control { job, task: None, action: Action::Cancel }).await?;
+    client.call(None, ReleaseParts { jobs: vec![job] }).await
 }

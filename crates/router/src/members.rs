@@ -1,65 +1,110 @@
 //! The member clusters, as the router last heard of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use actix::{Actor, Recipient};
 use rota_federation::Places;
-use rota_manager::backend::Parts;
+use rota_federation::names::member_of;
+use rota_manager::Settings;
+use rota_manager::store::Storage;
 use rota_model::provider::ProviderView;
-use rota_model::view::NodeView;
+use rota_model::view::{NodeView, PoolView};
 use rota_model::{Amount, Name};
-use rota_protocol::calls::{ListNodes, ListProviders, Load, MemberState, MemberView};
-use rota_protocol::{Failure, Ticket, failure};
+use rota_protocol::calls::{ListNodes, ListPools, ListProviders, Load, MemberState, MemberView};
+use rota_protocol::tls::Identity;
+use rota_protocol::{Failure, Login, Ticket, failure};
 use tokio::sync::watch;
 
-use crate::client::{MemberClient, member_of};
-use crate::member_actor::{MemberActor, MemberPeers, MemberStatus, ToMember};
+use crate::client::MemberClient;
+use crate::member_actor::{MemberActor, MemberPeers, MemberStatus};
+use crate::messages::{ToDispatcher, ToMemberActor};
 
-/// Every member, by name. They are fixed for as long as the router runs, so an index names one.
+/// Every cluster that has been a member since the router started. The list only grows, so an index
+/// names one. A member that is dropped gets no more work, and finishes what it runs.
 pub(crate) struct Members {
-    pub(crate) all: Vec<Member>,
+    list: RwLock<Vec<Arc<Member>>>,
     /// Which member has each node and rack.
-    pub(crate) places: watch::Receiver<Places>,
+    pub(crate) places: watch::Sender<Places>,
+    settings: Settings,
+    storage: Storage,
+    identity: Identity,
+    dispatcher: Recipient<ToDispatcher>,
 }
 
 /// One cluster behind the router.
 pub(crate) struct Member {
     pub(crate) client: Arc<MemberClient>,
-    pub(crate) actor: Recipient<ToMember>,
+    pub(crate) actor: Recipient<ToMemberActor>,
     status: watch::Receiver<MemberStatus>,
 }
 
 impl Members {
-    /// Starts an actor that watches each.
-    pub(crate) fn start(tickets: Vec<(Name, Ticket)>, parts: &Parts) -> Self {
-        let places = watch::Sender::new(Places::default());
-        let mut all = Vec::new();
-        for (index, (name, ticket)) in tickets.into_iter().enumerate() {
-            let client = Arc::new(MemberClient::new(name, ticket, &parts.identity));
-            let (status_sender, status) = watch::channel(MemberStatus::default());
-            let actor = MemberActor::new(MemberPeers {
-                settings: parts.settings.clone(),
-                storage: parts.storage.clone(),
-                client: client.clone(),
-                status: status_sender,
-                places: places.clone(),
-                index,
-            });
-            all.push(Member { client, actor: actor.start().recipient(), status });
+    pub(crate) fn new(
+        settings: Settings,
+        storage: Storage,
+        identity: Identity,
+        dispatcher: Recipient<ToDispatcher>,
+    ) -> Self {
+        Self {
+            list: RwLock::default(),
+            places: watch::Sender::default(),
+            settings,
+            storage,
+            identity,
+            dispatcher,
         }
-        Self { all, places: places.subscribe() }
     }
 
-    pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
-        self.all.iter().position(|member| member.client.name == name)
+    /// Takes up the configuration's tickets, and starts an actor that watches each new member.
+    pub(crate) fn take_up(&self, tickets: Vec<(Name, Ticket)>) {
+        let mut list = self.list.write().expect("nothing panics while it holds the members");
+        for (name, ticket) in tickets {
+            // The credential is worked out, and not stored, so that every standby has the same.
+            let credential = self.identity.secret_for(ticket.secret.digest().as_bytes());
+            let login = Login { ticket, credential };
+            if let Some(known) = list.iter().find(|member| member.client.name == name) {
+                known.client.set_login(login);
+                continue;
+            }
+            let client = Arc::new(MemberClient::new(name, login));
+            let (status_sender, status) = watch::channel(MemberStatus::default());
+            let actor = MemberActor::new(MemberPeers {
+                settings: self.settings.clone(),
+                storage: self.storage.clone(),
+                client: client.clone(),
+                status: status_sender,
+                places: self.places.clone(),
+                dispatcher: self.dispatcher.clone(),
+                index: list.len(),
+            });
+            list.push(Arc::new(Member { client, actor: actor.start().recipient(), status }));
+        }
+        self.dispatcher.do_send(ToDispatcher::Reconsider);
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Member>> {
+        self.list.read().expect("nothing panics while it holds the members").clone()
+    }
+
+    /// Those that the configuration has now, by name.
+    pub(crate) fn present(&self) -> Vec<Arc<Member>> {
+        self.settings.config().members.keys().filter_map(|name| self.get(name).ok()).collect()
     }
 
     /// A stored record may name a member that has left the configuration.
-    pub(crate) fn get(&self, name: &str) -> Result<&Member, Failure> {
-        match self.index_of(name) {
-            Some(index) => Ok(&self.all[index]),
-            None => Err(failure!(NotFound, "{name} is no longer a member")),
-        }
+    pub(crate) fn get(&self, name: &str) -> Result<Arc<Member>, Failure> {
+        let list = self.list.read().expect("nothing panics while it holds the members");
+        let found = list.iter().find(|member| member.client.name == name).cloned();
+        found.ok_or_else(|| failure!(NotFound, "there is no member {name:?}; see `rota members`"))
+    }
+
+    pub(crate) fn is_present(&self, member: &Member) -> bool {
+        self.settings.config().members.contains_key(&member.client.name)
+    }
+
+    fn up(&self) -> impl Iterator<Item = Arc<MemberClient>> + use<> {
+        let up = self.present().into_iter().filter(|member| member.state() == MemberState::Up);
+        up.map(|member| member.client.clone())
     }
 
     /// The members as the policies see them. Headroom is how many tasks of this size there is room
@@ -69,34 +114,33 @@ impl Members {
             let free = load.capacity.amount() - load.used.amount();
             if task.is_zero() { free.memory_mib } else { task.copies_in(free) }
         };
-        let describe = |member: &Member| {
+        let describe = |member: &Arc<Member>| {
             let status = member.status.borrow();
             rota_federation::Member {
                 name: member.client.name.clone(),
-                active: status.state != MemberState::Lost,
+                active: status.state != MemberState::Lost && self.is_present(member),
                 timed_out: status.state != MemberState::Up,
                 headroom: status.load.as_ref().map(headroom),
                 load: status.load.as_ref().map(|load| load.pending_tasks),
             }
         };
-        self.all.iter().map(describe).collect()
+        self.all().iter().map(describe).collect()
     }
 
     pub(crate) fn views(&self) -> Vec<MemberView> {
-        self.all.iter().map(Member::view).collect()
+        self.present().iter().map(|member| member.view()).collect()
     }
 
     /// The nodes of the members that are up: by member, and then by name.
     pub(crate) async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
-        let first_member = query.after.as_ref().and_then(|node| self.index_of(member_of(node)));
+        let first_member = query.after.as_deref().map(member_of);
         let mut nodes = Vec::new();
-        for (index, member) in self.all.iter().enumerate().skip(first_member.unwrap_or(0)) {
-            let client = &member.client;
+        for client in self.up().filter(|client| Some(client.name.as_str()) >= first_member) {
             let is_wanted = query.only.as_ref().is_none_or(|only| member_of(only) == client.name);
-            if !is_wanted || member.state() != MemberState::Up || nodes.len() >= query.limit {
+            if !is_wanted || nodes.len() >= query.limit {
                 continue;
             }
-            let after = query.after.as_ref().filter(|_| first_member == Some(index));
+            let after = query.after.as_ref().filter(|_| first_member == Some(&client.name));
             let page = ListNodes {
                 after: after.map(|node| client.localise(node)),
                 limit: query.limit - nodes.len(),
@@ -112,9 +156,7 @@ impl Members {
     /// The providers of the members that are up. They and their nodes have their members' names in front.
     pub(crate) async fn list_providers(&self) -> Result<Vec<ProviderView>, Failure> {
         let mut providers = Vec::new();
-        for Member { client, .. } in
-            self.all.iter().filter(|member| member.state() == MemberState::Up)
-        {
+        for client in self.up() {
             for mut provider in client.call(None, ListProviders {}).await? {
                 provider.name = client.qualify(&provider.name);
                 for start in &mut provider.starts {
@@ -124,6 +166,17 @@ impl Members {
             }
         }
         Ok(providers)
+    }
+
+    /// The pools of each member that is up, and answers.
+    pub(crate) async fn list_pools(&self) -> Vec<PoolView> {
+        let list = async |client: Arc<MemberClient>| client.call(None, ListPools {}).await;
+        futures_util::future::join_all(self.up().map(list))
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
     }
 }
 
@@ -135,15 +188,6 @@ impl Member {
     /// Whether its last check failed. A member that has not been checked yet has not.
     pub(crate) fn is_known_to_be_away(&self) -> bool {
         self.status.borrow().trouble.is_some()
-    }
-
-    /// How many tasks of this size it could run at once. Its providers start nodes only for tasks
-    /// that it has been handed, so those nodes count before they exist.
-    pub(crate) fn slots(&self, task: Amount) -> u64 {
-        let most = |load: &Load| load.capacity.amount().zip(load.on_demand.amount(), u64::max);
-        let capacity = self.status.borrow().load.as_ref().map(most);
-        let size = if task.is_zero() { Amount::cpus(1) } else { task };
-        size.copies_in(capacity.unwrap_or_default())
     }
 
     fn view(&self) -> MemberView {

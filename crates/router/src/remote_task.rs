@@ -1,5 +1,8 @@
 //! Reaching one task at the member that has it.
 
+use std::sync::Arc;
+
+use rota_federation::names::member_of;
 use rota_lifecycle::records::{Origin, TaskRecord};
 use rota_manager::store::{Storage, keys};
 use rota_model::view::{JobKind, JobView};
@@ -8,21 +11,21 @@ use rota_protocol::agent::LogName;
 use rota_protocol::calls::{Call, MemberState};
 use rota_protocol::{Failure, failure};
 
-use crate::client::{MemberClient, member_of};
+use crate::client::MemberClient;
 use crate::members::Members;
-use crate::records::Spread;
+use crate::records::read_spread;
 
 /// The member that ran a task's latest attempt, and the job there.
-pub(crate) struct RemoteTask<'a> {
-    pub(crate) client: &'a MemberClient,
+pub(crate) struct RemoteTask {
+    pub(crate) client: Arc<MemberClient>,
     pub(crate) origin: Origin,
     owner: Name,
 }
 
-impl<'a> RemoteTask<'a> {
+impl RemoteTask {
     /// A batch job's task is found by its record. A framework's work is found by its `node` alone.
     pub(crate) async fn locate(
-        members: &'a Members,
+        members: &Members,
         storage: &Storage,
         job: &JobView,
         task: u64,
@@ -30,7 +33,7 @@ impl<'a> RemoteTask<'a> {
     ) -> Result<Self, Failure> {
         let id = job.id;
         let origin = if job.kind == JobKind::Session {
-            let session = Spread::read(storage, id).await?.sessions.remove_entry(member_of(node));
+            let session = read_spread(storage, id).await?.sessions.remove_entry(member_of(node));
             session.map(|(member, (_, job))| Origin { member, job, earlier_attempts: 0 })
         } else {
             let record = storage.get::<TaskRecord>(keys::task(id, task as TaskIndex)).await?;
@@ -47,7 +50,7 @@ impl<'a> RemoteTask<'a> {
                 origin.member
             ));
         }
-        Ok(Self { client: &member.client, origin, owner: job.user.clone() })
+        Ok(Self { client: member.client.clone(), origin, owner: job.user.clone() })
     }
 
     /// Makes a call in the name of the task's owner.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use actix::Recipient;
+use rota_federation::names::localise_request;
 use rota_manager::Settings;
 use rota_manager::request::request;
 use rota_model::reservation::{ReservationRequest, ReservationView};
@@ -28,14 +29,14 @@ pub(crate) struct Reservations {
 }
 
 /// A reservation, as its member knows it.
-pub(crate) struct RemoteReservation<'a> {
-    pub(crate) client: &'a MemberClient,
+pub(crate) struct RemoteReservation {
+    pub(crate) client: Arc<MemberClient>,
     pub(crate) id: ReservationId,
     owner: Name,
 }
 
 impl Reservations {
-    pub(crate) async fn locate(&self, id: ReservationId) -> Result<RemoteReservation<'_>, Failure> {
+    pub(crate) async fn locate(&self, id: ReservationId) -> Result<RemoteReservation, Failure> {
         let row = request(&self.table, |reply| ToReservationTable::Get(id, reply)).await?;
         let Some(RoutedReservation { user, member, remote: Some(remote), .. }) = row else {
             return Err(failure!(
@@ -44,7 +45,7 @@ impl Reservations {
             ));
         };
         Ok(RemoteReservation {
-            client: &self.members.get(&member)?.client,
+            client: self.members.get(&member)?.client.clone(),
             id: remote,
             owner: user,
         })
@@ -57,7 +58,8 @@ impl Reservations {
     ) -> Result<ReservationView, Failure> {
         let Some(id) = call.replaces else { return self.reserve_anywhere(caller, call).await };
         let remote = self.locate_own(caller, id).await?;
-        let call = Reserve { replaces: Some(remote.id), ..call };
+        let mut call = Reserve { replaces: Some(remote.id), ..call };
+        localise_request(&remote.client.name, &mut call.request);
         Ok(under_own_id(remote.client.call(Some(&remote.owner), call).await?, id))
     }
 
@@ -108,7 +110,7 @@ impl Reservations {
         &self,
         caller: &Caller,
         id: ReservationId,
-    ) -> Result<RemoteReservation<'_>, Failure> {
+    ) -> Result<RemoteReservation, Failure> {
         let remote = self.locate(id).await?;
         caller.may_act_on(format_args!("reservation {id}"), &remote.owner)?;
         Ok(remote)
@@ -137,7 +139,7 @@ impl Reservations {
             );
             let Some(index) = next else { return best };
             untried[index].active = false;
-            match self.reserve_at(&self.members.all[index].client, caller, call.clone()).await {
+            match self.reserve_at(&self.members.all()[index].client, caller, call.clone()).await {
                 Ok(view) if view.accepted => return Ok(view),
                 // It may have been booked, so no other member may be asked.
                 Err(failure) if failure.code == Code::Unavailable => return Err(failure),
@@ -152,9 +154,10 @@ impl Reservations {
         &self,
         client: &MemberClient,
         caller: &Caller,
-        call: Reserve,
+        mut call: Reserve,
     ) -> Result<ReservationView, Failure> {
         if call.dry_run {
+            localise_request(&client.name, &mut call.request);
             return client.call(Some(&caller.user), call).await;
         }
         let new = RoutedReservation {
@@ -165,6 +168,7 @@ impl Reservations {
         };
         let (id, row) =
             request(&self.table, |reply| ToReservationTable::Open(new, reply)).await??;
+        localise_request(&row.member, &mut call.request);
         // A repeat goes where the first try went.
         let outcome = self.members.get(&row.member)?.client.call(Some(&row.user), call).await;
 

@@ -26,7 +26,7 @@ pub(crate) struct RoutedSteps {
 }
 
 impl RoutedSteps {
-    async fn task(&self, job: &JobView, task: TaskIndex) -> Result<RemoteTask<'_>, Failure> {
+    async fn task(&self, job: &JobView, task: TaskIndex) -> Result<RemoteTask, Failure> {
         RemoteTask::locate(&self.members, &self.storage, job, task.into(), "").await
     }
 }

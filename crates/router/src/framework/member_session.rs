@@ -1,8 +1,10 @@
 //! A framework's session at one member: attaching it, and keeping it alive.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use rota_federation::job::Spread;
 use rota_manager::store::{Storage, put};
 use rota_model::ask::AskId;
 use rota_model::{JobId, Name};
@@ -15,7 +17,7 @@ use uuid::Uuid;
 
 use crate::client::MemberClient;
 use crate::members::{Member, Members};
-use crate::records::Spread;
+use crate::records::{read_spread, spread_key};
 
 const BEAT_PERIOD: Duration = Duration::from_secs(1);
 /// A member that is silent this long is left out.
@@ -46,18 +48,22 @@ impl Attachment {
         members: &Members,
         storage: &Storage,
     ) -> Result<Vec<Result<MemberSession, Failure>>, Failure> {
-        let stored = Spread::read(storage, self.job).await?;
-        let sessions =
-            join_all(members.all.iter().map(|member| self.attach_at(member, &stored))).await;
+        let stored = read_spread(storage, self.job).await?;
+        let all = members.all();
+        let attach = async |member: &Arc<Member>| match members.is_present(member) {
+            true => self.attach_at(member, &stored).await,
+            false => Err(failure!(Refused, "{} is no longer a member", member.client.name)),
+        };
+        let sessions = join_all(all.iter().map(attach)).await;
 
         let mut spread = stored.clone();
-        for (member, session) in members.all.iter().zip(&sessions) {
+        for (member, session) in all.iter().zip(&sessions) {
             if let Ok(session) = session {
                 spread.sessions.insert(member.client.name.clone(), (session.handle, session.job));
             }
         }
         if spread != stored {
-            storage.commit(vec![put(Spread::key(self.job), &spread)]).await?;
+            storage.commit(vec![put(spread_key(self.job), &spread)]).await?;
         }
         Ok(sessions)
     }

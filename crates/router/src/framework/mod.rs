@@ -4,6 +4,7 @@
 //! it hangs up, and the framework's next connection is split afresh.
 
 mod member_session;
+mod metering;
 mod relay;
 mod splitter;
 

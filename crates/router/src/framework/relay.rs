@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use rota_federation::job::is_temporary;
 use rota_manager::store::Storage;
 use rota_manager::{FrameworkLink, Frameworks, Publisher, Settings};
 use rota_model::Name;
@@ -16,8 +17,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, interval_at};
 
 use super::member_session::{Attachment, MEMBER_PATIENCE, MemberSession};
+use super::metering::GrantMeter;
 use super::splitter::Splitter;
-use crate::client::is_temporary;
 use crate::members::Members;
 
 /// What the relays of frameworks use.
@@ -67,6 +68,8 @@ pub(crate) async fn serve(
         own_session,
         pool: view.pool.clone(),
         splitter: Splitter::new(&peers.members),
+        meter: GrantMeter::new(peers.settings.clock.clone(), peers.publisher.clone(), &view),
+        present: peers.members.present().len(),
         away: Vec::new(),
         ending: None,
     };
@@ -102,6 +105,9 @@ struct Relay<'a> {
     own_session: FrameworkLink,
     pool: Name,
     splitter: Splitter<'a>,
+    meter: GrantMeter,
+    /// How many members there were when it attached.
+    present: usize,
     /// The members that could not be attached at, and may come back.
     away: Vec<usize>,
     ending: Option<Ending>,
@@ -126,12 +132,16 @@ impl Relay<'_> {
             let mut members_have_changed = false;
             tokio::select! {
                 Some((member, message)) = heard.recv() => {
+                    self.meter.hear_member(&message);
                     self.client.writer.send(&self.splitter.pass_up(member, message)).await?;
                 }
                 Some(message) = own_messages.recv() => self.hear_own_session(message).await?,
                 message = self.client.reader.receive() => self.hear_client(message?).await?,
                 Some(()) = member_sessions.next() => members_have_changed = true,
-                _ = checks.tick() => members_have_changed = self.has_a_member_returned(),
+                _ = checks.tick() => {
+                    self.meter.report();
+                    members_have_changed = self.have_members_changed();
+                }
             }
             match &self.ending {
                 None if members_have_changed => return Ok(()),
@@ -157,6 +167,7 @@ impl Relay<'_> {
     }
 
     async fn hear_client(&mut self, message: FromFramework) -> io::Result<()> {
+        self.meter.hear_framework(&message);
         match message {
             FromFramework::Ask { shapes, places, asks } => {
                 let config = self.peers.settings.config();
@@ -192,7 +203,9 @@ impl Relay<'_> {
         })
     }
 
-    fn has_a_member_returned(&self) -> bool {
-        self.away.iter().any(|&member| self.peers.members.all[member].state() == MemberState::Up)
+    fn have_members_changed(&self) -> bool {
+        let members = self.peers.members.all();
+        let has_returned = |&member: &usize| members[member].state() == MemberState::Up;
+        self.away.iter().any(has_returned) || self.peers.members.present().len() != self.present
     }
 }

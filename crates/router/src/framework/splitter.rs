@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fastrand::Rng;
+use rota_federation::names::localise_shape;
 use rota_federation::{Split, route};
 use rota_model::Name;
 use rota_model::ask::{Ask, AskId, Shape};
@@ -26,7 +27,7 @@ pub(super) struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     pub(super) fn new(members: &'a Members) -> Self {
-        let count = members.all.len();
+        let count = members.all().len();
         let outboxes = vec![None; count];
         Self {
             members,
@@ -56,8 +57,9 @@ impl<'a> Splitter<'a> {
     pub(super) fn pass_up(&mut self, member: usize, mut message: ToFramework) -> ToFramework {
         match &mut message {
             ToFramework::Granted(grants) => {
+                let client = &self.members.all()[member].client;
                 for grant in grants {
-                    grant.node = self.members.all[member].client.qualify(&grant.node);
+                    grant.node = client.qualify(&grant.node);
                 }
             }
             ToFramework::Revoked(revoked) => {
@@ -88,9 +90,16 @@ impl<'a> Splitter<'a> {
                 continue;
             }
             self.member_of_ask.extend(asks.iter().map(|ask| (ask.id, member)));
-            let client = &self.members.all[member].client;
+            let client = &self.members.all()[member].client;
+            let shapes = match shapes.read() {
+                Ok(shapes) => Document::new(
+                    &shapes.iter().map(|shape| localise_shape(&client.name, shape)).collect(),
+                ),
+                // The member says what is wrong with them.
+                Err(_) => shapes.clone(),
+            };
             let places = places.iter().map(|place| client.localise(place)).collect();
-            self.send(member, FromFramework::Ask { shapes: shapes.clone(), places, asks });
+            self.send(member, FromFramework::Ask { shapes, places, asks });
         }
         Ok(())
     }
@@ -138,6 +147,9 @@ impl<'a> Splitter<'a> {
     ) -> Result<Vec<Vec<Ask>>, Vec<AskId>> {
         let first_shape = shapes.read().ok().and_then(|shapes| shapes.into_iter().next());
         let mut survey = self.members.survey(first_shape.unwrap_or_default().resources.amount);
+        // A member that has been added meanwhile has no session yet.
+        self.outboxes.resize(survey.len(), None);
+        self.handed.resize(survey.len(), 0);
         for (member, outbox) in survey.iter_mut().zip(&self.outboxes) {
             member.active = outbox.is_some();
             member.timed_out = false;

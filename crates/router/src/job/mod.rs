@@ -1,12 +1,8 @@
-//! A batch job at a router. It hands parts of its tasks to members, and copies their results into
-//! the router's own records.
+//! The actor of a batch job at a router, and the calls that it makes at members.
 
 mod actor;
 mod amending;
-mod handing_out;
-mod reports;
-mod state;
-mod submission;
+mod contents;
 mod sync;
 
 pub(crate) use actor::{JobPeers, RoutedJobActor};

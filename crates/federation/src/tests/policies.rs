@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use rota_model::config::{FederationPolicy, Router, Splitter};
 
-use super::*;
+use crate::*;
 
 /// Each member `mN` owns the node `nN`.
 fn federation(headrooms: &[Option<u64>]) -> (Vec<Member>, Places) {

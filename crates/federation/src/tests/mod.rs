@@ -1,0 +1,4 @@
+mod faults;
+mod model_member;
+mod policies;
+mod world;

@@ -1,0 +1,36 @@
+//! The router's pools, with what they use at all of its members together.
+
+use rota_model::view::{PoolUserView, PoolView, ResourcesView};
+
+/// Adds each of the members' pools to the router's own of that name. The limits stay the router's.
+pub(crate) fn sum(mut own: Vec<PoolView>, of_members: Vec<PoolView>) -> Vec<PoolView> {
+    for theirs in of_members {
+        let Some(pool) = own.iter_mut().find(|pool| pool.name == theirs.name) else { continue };
+        add(&mut pool.share, &theirs.share);
+        add(&mut pool.used, &theirs.used);
+        add(&mut pool.demand, &theirs.demand);
+        for user in theirs.users {
+            let place =
+                pool.users.iter().position(|known| known.name == user.name).unwrap_or_else(|| {
+                    pool.users.push(PoolUserView {
+                        name: user.name.clone(),
+                        weight: user.weight,
+                        ..PoolUserView::default()
+                    });
+                    pool.users.len() - 1
+                });
+            add(&mut pool.users[place].share, &user.share);
+            add(&mut pool.users[place].used, &user.used);
+        }
+    }
+    own
+}
+
+fn add(sum: &mut ResourcesView, more: &ResourcesView) {
+    let named = std::mem::take(&mut sum.named);
+    *sum = ResourcesView { named, ..sum.amount().zip(more.amount(), u64::saturating_add).into() };
+    for (name, &count) in &more.named {
+        let total = sum.named.entry(name.clone()).or_default();
+        *total = total.saturating_add(count);
+    }
+}
