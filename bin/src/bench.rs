@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rota_bench::{agents, churn, grants, measuring, neighbours, plan, sizes, soak, split, tasks, web};
+use rota_bench::{
+    Figure, agents, churn, federation, grants, measuring, neighbours, plan, queue, sizes, soak,
+    split, steps, tasks, web,
+};
 
 use crate::example::example;
 use crate::output::{self, Facts, Format, or_dash, table};
@@ -25,6 +28,15 @@ pub(crate) enum Bench {
     /// Real processes, beside a floor and the peers that are installed
     #[command(after_help = example!("bench tasks --tasks 2000 --rounds 3"))]
     Tasks(Arguments<tasks::Options>),
+    /// The memory of a waiting job, and dispatch when every job is of another size
+    #[command(after_help = example!("bench queue --jobs 10000"))]
+    Queue(Arguments<queue::Options>),
+    /// Short steps in one job, and the start of an MPI program, beside Slurm if it is up
+    #[command(after_help = example!("bench steps --steps 200"))]
+    Steps(Arguments<steps::Options>),
+    /// One workload on three members behind a router, and on one cluster of the same nodes
+    #[command(after_help = example!("bench federation --unit 500ms"))]
+    Federation(Arguments<federation::Options>),
     /// One user's `rota run`, while another floods the manager
     #[command(after_help = example!("bench neighbours --waiting 10000"))]
     Neighbours(Arguments<neighbours::Options>),
@@ -71,13 +83,22 @@ impl Bench {
                 format.print(churn::run(options).await?.as_slice(), churn_table)
             }
             Self::Tasks(Arguments { options, format }) => {
-                format.print(tasks::run(options).await?.as_slice(), tasks_table)
+                format.print(tasks::run(options).await?.as_slice(), figures_table)
+            }
+            Self::Queue(Arguments { options, format }) => {
+                format.print(queue::run(options).await?.as_slice(), figures_table)
+            }
+            Self::Steps(Arguments { options, format }) => {
+                format.print(steps::run(&options)?.as_slice(), figures_table)
+            }
+            Self::Federation(Arguments { options, format }) => {
+                format.print(federation::run(options).await?.as_slice(), figures_table)
             }
             Self::Neighbours(Arguments { options, format }) => {
                 format.print(neighbours::run(options).await?.as_slice(), neighbours_table)
             }
             Self::Measuring(Arguments { options, format }) => {
-                format.print(measuring::run(options).await?.as_slice(), tasks_table)
+                format.print(measuring::run(options).await?.as_slice(), figures_table)
             }
             Self::Plan(Arguments { options, format }) => {
                 format.print(plan::run(options)?.as_slice(), plan_table)
@@ -102,6 +123,7 @@ fn grants_table(figures: &grants::Figures) -> String {
         "99% within",
         format!("{heartbeat_p99_ms:.1} ms (heartbeats), {status_p99_ms:.1} ms (status)"),
     );
+    facts.add("99% of jobs and why", format!("{:.1} ms", figures.jobs_and_why_p99_ms));
     facts.into_table()
 }
 
@@ -111,10 +133,19 @@ fn web_table(medians: &BTreeMap<String, f64>) -> String {
 }
 
 fn agents_line(figures: &agents::Figures) -> String {
-    let agents::Figures { agents, join_s, rejoin_s, memory_mib, cpu_percent } = figures;
+    let agents::Figures {
+        agents,
+        join_s,
+        rejoin_s,
+        memory_mib,
+        cpu_percent,
+        tasks_per_s,
+        cpu_us_per_task,
+    } = figures;
     format!(
         "{agents} agents joined in {join_s:.1} s, stayed up on {memory_mib:.0} MiB and \
-         {cpu_percent:.1}% of a CPU, and rejoined in {rejoin_s:.1} s"
+         {cpu_percent:.1}% of a CPU, ran {tasks_per_s:.0} tasks a second at {cpu_us_per_task:.0} µs \
+         each, and rejoined in {rejoin_s:.1} s"
     )
 }
 
@@ -125,8 +156,8 @@ fn churn_table(samples: &[churn::Sample]) -> String {
     table(["NODES", "TIME", "MEMORY"], samples.iter().map(row))
 }
 
-fn tasks_table(figures: &[tasks::Figure]) -> String {
-    let row = |figure: &tasks::Figure| {
+fn figures_table(figures: &[Figure]) -> String {
+    let row = |figure: &Figure| {
         let ratio = figure.ratio.map(|ratio| format!("{ratio:.2}"));
         [figure.name.clone(), format!("{:.2} {}", figure.value, figure.unit), or_dash(ratio)]
     };

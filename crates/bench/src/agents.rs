@@ -1,4 +1,6 @@
-//! Many agents that run nothing, each on a TLS connection of its own to a real manager on loopback.
+//! Many simulated agents, each on a TLS connection of its own to a real manager on loopback.
+//!
+//! They answer each launch with an exit, so a task takes its whole path but for the process.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -7,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rota_client::Client;
-use rota_model::Amount;
+use rota_agent::redial_pauses;
+use rota_client::{Client, Submission};
 use rota_model::node::NodeSpec;
 use rota_model::units::Span;
-use rota_protocol::agent::{FromAgent, Report, ToAgent};
+use rota_model::{Amount, TaskSet};
+use rota_protocol::agent::{Exit, FromAgent, Order, Report, ToAgent};
 use rota_protocol::calls::{GetStatus, Invite};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
@@ -22,14 +25,14 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::process::{cpu_percent, free_address, rss_mib};
+use crate::process::{cpu_percent, cpu_time, free_address, rss_mib};
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// How long all the agents may take to become ready.
 const JOIN_TIME: Duration = Duration::from_secs(120);
 const CONNECT_TIME: Duration = Duration::from_secs(3);
-/// An agent that has lost its connection dials again after a random pause of up to this.
-const LONGEST_REDIAL_PAUSE_MS: u64 = 1000;
+/// What the pauses between dials go by, until a manager has named its own.
+const FIRST_HEARTBEAT: Duration = Duration::from_secs(1);
 const TICKET_LIFE: Duration = Duration::from_secs(3600);
 
 /// The options of `rota bench agents`.
@@ -40,6 +43,9 @@ pub struct Options {
     /// How long they must all stay up, before the restart
     #[arg(long, value_name = "DURATION", default_value = "45s")]
     stay: Span,
+    /// The size of the array that then runs on them
+    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    tasks: u32,
 }
 
 /// How long the agents took to join, and to rejoin after the manager was killed.
@@ -52,6 +58,10 @@ pub struct Figures {
     pub memory_mib: f64,
     /// The manager's, while the agents stay up.
     pub cpu_percent: f64,
+    /// From the array's submission until its last result is stored.
+    pub tasks_per_s: f64,
+    /// The manager's.
+    pub cpu_us_per_task: f64,
 }
 
 /// Fails if any connection breaks while the agents are to stay up.
@@ -96,11 +106,17 @@ async fn measure(
     let pid = manager.process.id().unwrap_or_default();
     let cpu_percent = cpu_percent(&[pid], options.stay.0).await;
     let memory_mib = rss_mib(pid)?;
+
+    let cpu_before = cpu_time(pid);
+    let tasks = f64::from(options.tasks);
+    let tasks_per_s = tasks / manager.run_array(options.tasks).await?.as_secs_f64();
+    let cpu_us_per_task = cpu_time(pid).saturating_sub(cpu_before).as_secs_f64() * 1e6 / tasks;
     ensure!(breaks.get() == 0, "{} connections broke", breaks.get());
 
     manager.restart().await?;
     let rejoin_s = manager.seconds_until_ready(options.agents).await?;
-    Ok(Figures { agents: options.agents, join_s, rejoin_s, memory_mib, cpu_percent })
+    let agents = options.agents;
+    Ok(Figures { agents, join_s, rejoin_s, memory_mib, cpu_percent, tasks_per_s, cpu_us_per_task })
 }
 
 /// A `rota manager`, with the command that starts it again.
@@ -115,6 +131,18 @@ impl ManagerProcess {
         self.process.kill().await?;
         self.process = self.command.spawn()?;
         Ok(())
+    }
+
+    /// Fails unless every task succeeds.
+    async fn run_array(&mut self, tasks: u32) -> anyhow::Result<Duration> {
+        let command = rota_client::command(["/bin/true"]);
+        let mut array = Submission { command, ..Submission::default() };
+        array.spec.array = Some(TaskSet::counted(tasks));
+        let began = Instant::now();
+        let job = self.client.submit(array).await?;
+        let succeeded = self.client.wait(job).await?.tasks.succeeded;
+        ensure!(succeeded == u64::from(tasks), "only {succeeded} tasks succeeded");
+        Ok(began.elapsed())
     }
 
     async fn seconds_until_ready(&mut self, agents: u32) -> anyhow::Result<f64> {
@@ -140,23 +168,39 @@ async fn simulate_agent(login: Login, number: u32, breaks: Rc<Cell<u32>>) {
     let report =
         Report { spec, agent: Uuid::new_v4(), keeper: Uuid::new_v4(), ..Report::default() };
     let manager = Endpoint::Remote(login);
+    let mut pauses = redial_pauses(FIRST_HEARTBEAT);
     loop {
-        let Err(_) = stay_connected(&manager, &report).await;
+        let mut heartbeat = None;
+        let Err(_) = stay_connected(&manager, &report, &mut heartbeat).await;
         breaks.set(breaks.get() + 1);
-        sleep(Duration::from_millis(fastrand::u64(..LONGEST_REDIAL_PAUSE_MS))).await;
+        if let Some(heartbeat) = heartbeat {
+            pauses = redial_pauses(heartbeat);
+        }
+        sleep(pauses.next().expect("the pauses never run out")).await;
     }
 }
 
-async fn stay_connected(manager: &Endpoint, report: &Report) -> anyhow::Result<Infallible> {
+/// Sets `heartbeat` once the manager has taken it.
+async fn stay_connected(
+    manager: &Endpoint,
+    report: &Report,
+    heartbeat: &mut Option<Duration>,
+) -> anyhow::Result<Infallible> {
     let purpose = Purpose::Agent { node: report.spec.name.clone() };
     let (mut wire, _) = manager.connect(purpose, CONNECT_TIME).await?;
     let ToAgent::Settings(settings) = wire.reader.receive().await? else { bail!("turned away") };
     wire.writer.send(&FromAgent::Report(Document::new(report))).await?;
-    let mut heartbeats = tokio::time::interval(settings.read()?.heartbeat);
+    let mut heartbeats = tokio::time::interval(*heartbeat.insert(settings.read()?.heartbeat));
+    let success = Document::new(&Exit { code: Some(0), cpu_s: Some(0.0), ..Exit::default() });
     loop {
         tokio::select! {
             _ = heartbeats.tick() => wire.writer.send(&FromAgent::Beat).await?,
-            message = wire.reader.receive::<ToAgent>() => drop(message?),
+            message = wire.reader.receive() => {
+                if let ToAgent::Order(Order::Launch(launch)) = message? {
+                    let exited = FromAgent::Exited(launch.read()?.tag.process, success.clone());
+                    wire.writer.send(&exited).await?;
+                }
+            }
         }
     }
 }

@@ -7,6 +7,8 @@
 
 pub mod agents;
 pub mod churn;
+pub mod federation;
+mod figure;
 pub mod grants;
 mod manager;
 pub mod measuring;
@@ -14,6 +16,7 @@ pub mod neighbours;
 mod nodes;
 pub mod plan;
 mod process;
+pub mod queue;
 mod samples;
 mod sandbox;
 mod setups;
@@ -21,5 +24,8 @@ mod site;
 pub mod sizes;
 pub mod soak;
 pub mod split;
+pub mod steps;
 pub mod tasks;
 pub mod web;
+
+pub use figure::Figure;

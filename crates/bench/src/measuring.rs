@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use rota_protocol::calls::ListUse;
 
+use crate::figure::Figure;
 use crate::process::{cpu_percent, cpu_time, rss_mib};
 use crate::sandbox::Sandbox;
-use crate::tasks::Figure;
 
 const START_TIME: Duration = Duration::from_secs(300);
 /// New tasks are measured more often than those that have run for this long.

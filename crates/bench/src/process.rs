@@ -18,6 +18,12 @@ pub(crate) fn run_timed(command: &mut Command) -> anyhow::Result<Duration> {
     Ok(began.elapsed())
 }
 
+pub(crate) fn shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]);
+    command
+}
+
 pub(crate) fn kill(pid: u32, signal: Signal) -> nix::Result<()> {
     nix::sys::signal::kill(Pid::from_raw(pid as i32), signal)
 }

@@ -11,7 +11,7 @@ use rota_protocol::calls::GetStatus;
 use rota_protocol::endpoint::Endpoint;
 use tokio::process::Child;
 
-use crate::process::run_timed;
+use crate::process::{run_timed, shell};
 
 /// A temporary folder that is the `ROTA_HOME` and the working folder of its commands.
 pub(crate) struct Sandbox(tempfile::TempDir);
@@ -28,7 +28,23 @@ impl Sandbox {
     /// A `rota` command, whose `arguments` are split as a shell would split them.
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(std::env::current_exe().unwrap_or_default());
-        command.args(shlex::split(arguments).unwrap_or_default()).current_dir(self.path());
+        command.args(shlex::split(arguments).unwrap_or_default());
+        self.enclose(command)
+    }
+
+    /// Makes `rota` and Slurm's commands, for [`Self::shell`].
+    pub(crate) fn install_links(&self) -> anyhow::Result<()> {
+        self.run("slurm install links")?;
+        Ok(std::os::unix::fs::symlink(std::env::current_exe()?, self.path().join("links/rota"))?)
+    }
+
+    /// A line of shell, with this home's links first on its path.
+    pub(crate) fn shell(&self, line: &str) -> Command {
+        self.enclose(shell(&format!("PATH=$PWD/links:$PATH; {line}")))
+    }
+
+    fn enclose(&self, mut command: Command) -> Command {
+        command.current_dir(self.path());
         command.env("ROTA_HOME", self.path()).env("TMPDIR", self.path()).env_remove("ROTA_SOCKET");
         command
     }

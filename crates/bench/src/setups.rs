@@ -1,4 +1,4 @@
-//! Clusters of two CPUs that are set up in other ways than by `rota up`.
+//! Clusters that are set up in other ways than by `rota up`.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -17,7 +17,8 @@ const POLL_PERIOD: Duration = Duration::from_millis(10);
 pub(crate) struct Setup {
     /// The home in which a user's commands run.
     pub(crate) front: Sandbox,
-    _other_homes: Vec<Sandbox>,
+    pub(crate) members: Vec<Sandbox>,
+    _router_home: Option<Sandbox>,
     /// The manager or the router that `front` talks to.
     server: Child,
     _agent: Option<Child>,
@@ -32,24 +33,31 @@ impl Setup {
         let agent = front.spawn("agent --cpus 2 --allow-root")?;
         await_answer(&front)
             .with_context(|| format!("no manager came to lead in etcd at {urls}"))?;
-        Ok(Self { front, _other_homes: Vec::new(), server, _agent: Some(agent) })
+        Ok(Self { front, members: Vec::new(), _router_home: None, server, _agent: Some(agent) })
     }
 
-    /// A router with one member. The user is `daemon`, since a router never acts for root.
-    pub(crate) fn behind_router() -> anyhow::Result<Self> {
-        let member = Sandbox::new()?;
-        fs::write(member.path().join("rota.toml"), "admins = ['daemon']")?;
-        member.run(&format!("up --detach --cpus 2 --listen {}", free_address()?))?;
-
+    /// A router whose members each have one node, of this name and these CPUs. The user is `daemon`,
+    /// since a router never acts for root.
+    pub(crate) fn behind_router(nodes: &[(&str, u32)]) -> anyhow::Result<Self> {
+        let mut members = Vec::new();
+        let mut config = String::new();
+        for (name, cpus) in nodes {
+            let member = Sandbox::new()?;
+            fs::write(member.path().join("rota.toml"), "admins = ['daemon']")?;
+            let address = free_address()?;
+            member.run(&format!("up --detach --name {name} --cpus {cpus} --listen {address}"))?;
+            let ticket = member.ticket("--router-for daemon")?;
+            config += &format!("members.{name}.ticket = '{ticket}'\n");
+            members.push(member);
+        }
         let router = Sandbox::new()?;
-        let ticket = member.ticket("--router-for daemon")?;
-        fs::write(router.path().join("rota.toml"), format!("members.only.ticket = '{ticket}'"))?;
+        fs::write(router.path().join("rota.toml"), config)?;
         let server = router.spawn(&format!("router --listen {}", free_address()?))?;
         await_answer(&router).context("the router did not start")?;
 
         let front = Sandbox::new()?;
         front.run(&format!("login {}", router.ticket("--user daemon")?))?;
-        Ok(Self { front, _other_homes: vec![router, member], server, _agent: None })
+        Ok(Self { front, members, _router_home: Some(router), server, _agent: None })
     }
 
     pub(crate) fn server_pid(&self) -> u32 {

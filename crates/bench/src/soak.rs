@@ -27,7 +27,14 @@ keep_jobs = '30s'
 reservations.window = '1m'
 [pools.a]
 preempt_after = '200ms'
-[pools.b]";
+[pools.b]
+[providers.spare]
+kind = 'command'
+start = ['env']
+labels = { spare = 'true' }
+start_time = '1s'
+idle_exit = '300ms'
+max_nodes = 1";
 
 const PIPELINE: &str = "
 time = '5s'
@@ -36,7 +43,7 @@ jobs.a.command = 'echo a'
 jobs.b = { command = 'echo b', after = 'a' }";
 
 /// The commands of one round, each with the code that it must end with.
-const WORK: [(&str, i32); 8] = [
+const WORK: [(&str, i32); 9] = [
     ("run --pool a --array 1-150 -- echo some output", 0),
     ("run --pool b --array 1-12 -- sleep 0.3", 0),
     ("run --gang 3 -- sh -c 'echo $ROTA_RANK; setsid sleep 99 &'", 0),
@@ -44,7 +51,13 @@ const WORK: [(&str, i32); 8] = [
     ("run --time 200ms -- sleep 99", 143),
     ("run --mem 20M --send folder -- cat pipeline.toml", 0),
     ("submit --file folder/pipeline.toml --deadline +30s", 0),
+    ("run --require spare=true -- echo on demand", 0),
     ("usage", 0),
+];
+/// Lines of shell that are run in each round too, and must succeed.
+const SCRIPTS: [&str; 2] = [
+    "job=$(rota submit --time 20s -- sleep 0.5) && rota update $job --time +1m; rota wait $job",
+    "sbatch --wait -o /dev/null -N2 -n2 --wrap 'srun true && srun -n1 true'",
 ];
 const COMMAND_TIME: Duration = Duration::from_secs(60);
 const ASKS_PER_SESSION: usize = 10;
@@ -64,6 +77,9 @@ const LASTING_DAEMONS: usize = 3;
 pub struct Options {
     #[arg(long = "for", value_name = "DURATION", default_value = "20m")]
     length: Span,
+    /// A line of shell that each round runs too, such as an MPI program or a Python executor
+    #[arg(long, value_name = "LINE")]
+    also: Vec<String>,
 }
 
 /// What the daemons that live on are using, between two rounds of work.
@@ -98,15 +114,23 @@ pub async fn run(options: Options) -> anyhow::Result<[Vec<Sample>; 4]> {
             Fault::KillManager if quarter > 0 => Fault::None,
             fault => fault,
         };
-        let commands = WORK.map(|(arguments, code)| run_command(&home, arguments, code));
+        let commands = WORK.map(|(arguments, code)| run_to_end(home.command(arguments), code));
+        let lines = SCRIPTS.into_iter().chain(options.also.iter().map(String::as_str));
         tokio::try_join!(
             try_join_all(commands),
+            try_join_all(lines.map(|line| run_to_end(home.shell(line), 0))),
             run_session(&home),
             inject(fault, &home, &mut faulty)
         )?;
         samples.push(Sample::of(&home)?);
     }
     home.run("down --kill")?;
+    faulty.home.run("down --kill")?;
+    let stopped = Instant::now();
+    while let Some(pid) = home.processes().into_iter().chain(faulty.home.processes()).next() {
+        ensure!(stopped.elapsed() < COMMAND_TIME, "process {pid} was left behind");
+        sleep(Duration::from_millis(100)).await;
+    }
     Ok(quarters)
 }
 
@@ -115,6 +139,7 @@ fn start_cluster() -> anyhow::Result<Sandbox> {
     fs::create_dir(home.path().join("folder"))?;
     fs::write(home.path().join("folder/pipeline.toml"), PIPELINE)?;
     fs::write(home.path().join("rota.toml"), CONFIG)?;
+    home.install_links()?;
     let address = free_address()?;
     home.run(&format!("up --detach --cpus 4 --name near --listen {address} --http 127.0.0.1:0"))?;
     home.run(
@@ -164,15 +189,17 @@ async fn inject(fault: Fault, home: &Sandbox, node: &mut FaultyNode) -> anyhow::
     Ok(())
 }
 
-async fn run_command(home: &Sandbox, arguments: &str, expected_code: i32) -> anyhow::Result<()> {
-    let mut command = Command::from(home.command(arguments));
+async fn run_to_end(command: std::process::Command, expected_code: i32) -> anyhow::Result<()> {
+    let arguments: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
+    let arguments = arguments.join(" ");
+    let mut command = Command::from(command);
     command.stdin(Stdio::null()).kill_on_drop(true);
     let ran = timeout(COMMAND_TIME, command.output())
         .await
-        .with_context(|| format!("`rota {arguments}` hangs"))??;
+        .with_context(|| format!("`{arguments}` hangs"))??;
     ensure!(
         ran.status.code() == Some(expected_code),
-        "`rota {arguments}` ended with {}: {}",
+        "`{arguments}` ended with {}: {}",
         ran.status,
         String::from_utf8_lossy(&ran.stderr)
     );

@@ -4,13 +4,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
-use rota_client::{State, Submission};
+use rota_client::State;
 use rota_protocol::calls::GetStatus;
-use serde::Serialize;
 
-use crate::process::{cpu_percent, cpu_time, kill, rss_mib, run_timed};
+use crate::figure::Figure;
+use crate::process::{cpu_percent, cpu_time, kill, rss_mib, run_timed, shell};
+use crate::queue::submit_jobs;
 use crate::samples::Samples;
 use crate::sandbox::Sandbox;
 use crate::setups::Setup;
@@ -27,7 +27,6 @@ const TOO_MANY_CPUS: u64 = 3;
 /// The supervisor, the manager, the agent and the keeper.
 const DAEMONS: usize = 4;
 const IDLE_TIME: Duration = Duration::from_secs(6);
-const SUBMITTING_CLIENTS: u32 = 32;
 const RESTART_TIME: Duration = Duration::from_secs(120);
 
 /// The options of `rota bench tasks`.
@@ -47,16 +46,6 @@ pub struct Options {
     /// Leave out the peers
     #[arg(long)]
     alone: bool,
-}
-
-/// One measurement. A time is a median.
-#[derive(Serialize)]
-pub struct Figure {
-    pub name: String,
-    pub value: f64,
-    pub unit: &'static str,
-    /// The ratio to the floor that was measured beside it.
-    pub ratio: Option<f64>,
 }
 
 /// Another scheduler. Slurm and HyperQueue need a cluster of two CPUs that is already up.
@@ -130,7 +119,7 @@ impl Bench {
             command.current_dir("/");
             command
         };
-        let routed = Setup::behind_router()?;
+        let routed = Setup::behind_router(&[("only", 2)])?;
         let on_etcd = options.etcd.as_deref().map(Setup::on_etcd).transpose()?;
         let mut contenders = vec![
             Contender::new("xargs -P2", shell(&format!("seq {count} | xargs -P2 -n1 /bin/true"))),
@@ -205,18 +194,10 @@ impl Bench {
     }
 
     async fn long_queue(&mut self, jobs: u32) -> anyhow::Result<()> {
-        let command = rota_client::command(["/bin/true"]);
-        let mut job = Submission { command, ..Submission::default() };
-        job.spec.wait_for_node = true;
-        job.spec.shape.resources.amount.cpu_milli = TOO_MANY_CPUS * 1000;
-        let submit_share = async |first: u32| {
-            let mut client = self.home.client();
-            for _ in (first..jobs).step_by(SUBMITTING_CLIENTS as usize) {
-                client.submit(job.clone()).await?;
-            }
-            anyhow::Ok(())
-        };
-        try_join_all((0..SUBMITTING_CLIENTS).map(submit_share)).await?;
+        submit_jobs(&self.home, jobs, |_, job| {
+            job.spec.shape.resources.amount.cpu_milli = TOO_MANY_CPUS * 1000;
+        })
+        .await?;
 
         let memory_mib = self.manager_mib().await?;
         self.record(&format!("manager with {jobs} jobs waiting"), memory_mib, "MiB");
@@ -260,12 +241,11 @@ impl Bench {
     }
 
     fn record(&mut self, name: &str, value: f64, unit: &'static str) {
-        self.figures.push(Figure { name: name.to_owned(), value, unit, ratio: None });
+        self.figures.push(Figure::new(name, value, unit));
     }
 
     fn record_beside_floor(&mut self, name: &str, time_ms: f64, floor_ms: f64) {
-        let ratio = Some(time_ms / floor_ms);
-        self.figures.push(Figure { name: name.to_owned(), value: time_ms, unit: "ms", ratio });
+        self.figures.push(Figure::beside(name, time_ms, floor_ms));
     }
 
     async fn manager_mib(&self) -> anyhow::Result<f64> {
@@ -283,10 +263,4 @@ fn ready_peers(tasks: u32) -> Vec<Contender> {
         }
     }
     contenders
-}
-
-fn shell(script: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", script]);
-    command
 }

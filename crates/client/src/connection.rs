@@ -1,13 +1,14 @@
 //! Getting a call to the manager and its reply back, through restarts and changes of leader.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, RetryableWithContext};
 use bytes::Bytes;
 use rota_model::Name;
 use rota_protocol::agent::LogName;
-use rota_protocol::calls::{Call, Ping, ReadLog, Request, Response};
+use rota_protocol::calls::{Call, Ping, ReadLog, Request, Response, is_change};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
 use rota_protocol::{Code, Document, Wire, failure};
@@ -54,10 +55,11 @@ impl Connection {
     pub(crate) async fn call<C: Call>(&mut self, call: C) -> Result<C::Reply, Error> {
         let request = request(CALL_ID, &call);
         let endpoint = &self.endpoint;
+        let is_in_doubt = AtomicBool::new(false);
         let try_once = |mut wire| {
-            let request = &request;
+            let (request, is_in_doubt) = (&request, &is_in_doubt);
             async move {
-                let reply = exchange(endpoint, &mut wire, request).await;
+                let reply = exchange(endpoint, &mut wire, request, is_in_doubt).await;
                 (wire, reply)
             }
         };
@@ -69,7 +71,15 @@ impl Connection {
         let tries = try_once.retry(BACKOFF).when(is_worth_retrying);
         let (wire, reply) = tries.context(self.wire.take()).await;
         self.wire = wire;
-        Document::from_bytes(reply?).read()
+        match reply {
+            Ok(reply) => Document::from_bytes(reply).read(),
+            Err(failure) if is_change::<C>() && is_in_doubt.into_inner() && is_outage(&failure) => {
+                let advice =
+                    "the request was sent and may have been stored, so look before you repeat it";
+                Err(Error::new(failure.code, format!("{advice}: {failure}")))
+            }
+            Err(failure) => Err(failure),
+        }
     }
 
     /// All that has been written so far to a log on `node`.
@@ -86,16 +96,22 @@ impl Connection {
     }
 }
 
+fn is_outage(failure: &Error) -> bool {
+    matches!(failure.code, Code::Unreachable | Code::Unavailable)
+}
+
 /// Whether the manager stopped on purpose, in which case it has taken its socket away.
 fn has_stopped(endpoint: &Endpoint) -> bool {
     matches!(endpoint, Endpoint::Local(socket) if !socket.exists())
 }
 
 /// Sends a request once, on the `idle` wire or on a new one. A wire that still works is left there.
+/// If the answer is lost, `is_in_doubt` is set.
 async fn exchange(
     endpoint: &Endpoint,
     idle: &mut Option<Wire>,
     request: &Request,
+    is_in_doubt: &AtomicBool,
 ) -> Result<Bytes, Error> {
     let mut wire = match idle.take() {
         Some(wire) => wire,
@@ -109,6 +125,7 @@ async fn exchange(
     let response = timeout(CALL_TIME, round_trip)
         .await
         .unwrap_or_else(|elapsed| Err(elapsed.into()))
+        .inspect_err(|_| is_in_doubt.store(true, Ordering::Relaxed))
         .map_err(|error| failure!(Unreachable, "lost the manager: {error}"))?;
     *idle = Some(wire);
     response.body

@@ -24,6 +24,7 @@ pub mod framework;
 pub mod job;
 mod machine;
 pub mod node;
+pub mod notices;
 pub mod pacing;
 pub mod provision;
 pub mod records;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rota_model::config::DEFAULT_POOL;
-use rota_model::node::{ANY_IMAGE, IMAGE_OFFER, OFFER_PREFIX};
 use rota_model::job::JobSpec;
+use rota_model::node::{ANY_IMAGE, IMAGE_OFFER, OFFER_PREFIX};
 use rota_model::units::{Mib, Span};
 use rota_model::{Invalid, Name, Resources, invalid};
 
@@ -180,14 +180,18 @@ impl Scheduler {
         job.grace.unwrap_or_default().saturating_sub(self.config.kill_grace.0)
     }
 
-    fn need_of(&self, resources: &Resources, labels: &Labels) -> Need {
+    pub(crate) fn need_of(&self, resources: &Resources, labels: &Labels) -> Need {
         Need::new(resources, labels, |name: &Name| {
             self.nodes.known_counter(name).unwrap_or(UNKNOWN_COUNTER)
         })
     }
 
     /// The nodes that have the labels, and are in none of the excluded places.
-    fn nodes_allowed(&self, exclude: &[Name], labels: &Labels) -> impl Iterator<Item = NodeKey> {
+    pub(crate) fn nodes_allowed(
+        &self,
+        exclude: &[Name],
+        labels: &Labels,
+    ) -> impl Iterator<Item = NodeKey> {
         self.nodes.keys().filter(|&node| {
             let spec = self.nodes.spec(node);
             let is_excluded = |place: &Name| *place == spec.name || *place == spec.rack();
@@ -230,8 +234,12 @@ impl Scheduler {
         };
         let (key, allowed) = labels.iter().find(is_lacking)?;
         Some(match (key.as_str(), allowed.as_str()) {
-            (IMAGE_OFFER, ANY_IMAGE) => "no node has Apptainer, which such an image needs".to_owned(),
-            (IMAGE_OFFER, _) => "no node has Apptainer or bubblewrap on its agent's PATH".to_owned(),
+            (IMAGE_OFFER, ANY_IMAGE) => {
+                "no node has Apptainer, which such an image needs".to_owned()
+            }
+            (IMAGE_OFFER, _) => {
+                "no node has Apptainer or bubblewrap on its agent's PATH".to_owned()
+            }
             _ => format!("no node runs a release that offers {}", &key[OFFER_PREFIX.len()..]),
         })
     }

@@ -237,6 +237,9 @@ impl Scheduler {
         session.waiting_since = since + INSTANT;
 
         let load = self.shapes[demand.class.shape].load;
+        if let Some(meter) = &mut session.meter {
+            meter.hold(now, load.amount(), since == now);
+        }
         self.pools.change_use(demand.account, now, |used| *used += load);
         if let Some(stay) = demand.class.longest_stay() {
             self.ledger.ending.insert((since + stay, grant));
@@ -261,6 +264,9 @@ impl Scheduler {
 
         self.pools.note_release(demand.account, now, since, load);
         session.running -= 1;
+        if let Some(meter) = &mut session.meter {
+            meter.free(now, load.amount());
+        }
         if session.running == 0 {
             self.pools.count_running_job(demand.account, false);
         }

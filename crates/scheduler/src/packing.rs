@@ -101,7 +101,8 @@ impl GpuMix {
         let is_part_of_a_device = (1..WHOLE_GPU).contains(&need.gpu_milli);
         let suitable = free.devices_for(need);
         let worth_trying = suitable.clone().filter(|&(left, device)| {
-            let is_first_such = || suitable.clone().all(|(other, at)| other != left || at >= device);
+            let is_first_such =
+                || suitable.clone().all(|(other, at)| other != left || at >= device);
             is_part_of_a_device && need.gpu_milli <= left && is_first_such()
         });
         let choices = worth_trying.map(|(_, device)| choose(GpuSet::only(device)));

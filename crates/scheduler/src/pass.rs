@@ -67,6 +67,7 @@ impl Scheduler {
         let firm_holders = self.firm_holds.holders.iter().map(|holder| holder.demand).collect();
         let mut pass = Pass { now, holds, firm_holders, skipped: Vec::new(), decisions };
         self.fcfs_stopped_at = None;
+        self.depth.begin_pass(now);
         if self.shapes.any_worth_trying() {
             self.serve_firm_holders(&mut pass);
             self.serve_overdue(&mut pass);
@@ -83,7 +84,11 @@ impl Scheduler {
                 self.fcfs_stopped_at = Some(self.job(demand));
                 break;
             }
+            if self.depth.note_refusal(demand.account) {
+                self.pools.leave_out(demand.account);
+            }
         }
+        self.depth.end_pass(now);
         for key in pass.skipped {
             self.reorder(key);
         }

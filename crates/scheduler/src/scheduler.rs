@@ -15,6 +15,7 @@ use crate::state::allotments::Allotments;
 use crate::state::claims::Claims;
 use crate::state::classes::Classes;
 use crate::state::demand::Demand;
+use crate::state::depth::Depth;
 use crate::state::guarantees::Guarantees;
 use crate::state::holds::FirmHolds;
 use crate::state::ledger::Ledger;
@@ -74,6 +75,7 @@ pub struct Scheduler {
     pub(crate) claims: Claims,
     pub(crate) firm_holds: FirmHolds,
     pub(crate) waits: Waits,
+    pub(crate) depth: Depth,
     /// Under `fcfs`, the job at which the last pass stopped.
     pub(crate) fcfs_stopped_at: Option<JobId>,
     /// The demands whose place in the order is out of date. Some may have been removed since.
@@ -103,6 +105,7 @@ impl Scheduler {
             classes: Classes::default(),
             firm_holds: FirmHolds::default(),
             waits: Waits::default(),
+            depth: Depth::default(),
             fcfs_stopped_at: None,
             stale: Vec::new(),
             locality_wakeup: None,
@@ -165,6 +168,7 @@ impl Scheduler {
         let for_allotments = self.allotments.wakeup.map(|wall| self.allotments.moment(wall));
         [self.locality_wakeup, self.claims.wakeup, self.firm_holds.next_look, for_allotments]
             .into_iter()
+            .chain([self.depth.wakeup()])
             .flatten()
             .min()
     }

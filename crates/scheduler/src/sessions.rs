@@ -28,6 +28,7 @@ impl Scheduler {
             has_been_served: false,
             was_preempted: false,
             is_early: false,
+            meter: None,
         });
         self.join_reservation(key);
         key

@@ -110,7 +110,9 @@ impl<'a> Account<'a> {
         ledger.take(node, self.workload.shape_of(ask));
         ensure!(!ledger.is_overcommitted(node), "node {node_name} is overcommitted");
         ledger.tally.grants += 1;
-        ledger.tally.node_local += u64::from(locality == Locality::Node);
+        let is_local = self.workload.preferred(ask).any(|wish| wish as usize == node);
+        ensure!(is_local == (locality == Locality::Node), "ask {ask} was told {locality:?}");
+        ledger.tally.node_local += u64::from(is_local);
         self.holding.push((ask, node));
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rota_protocol::calls::{GetStatus, ListPools};
+use rota_protocol::calls::{GetStatus, ListJobs, ListPools, Why};
 use serde::Serialize;
 use tokio::task::JoinHandle;
 
@@ -19,6 +19,8 @@ pub use ledger::Tally;
 use workload::Workload;
 
 const STATUS_PERIOD: Duration = Duration::from_millis(5);
+const LISTING_PERIOD: Duration = Duration::from_millis(50);
+const LISTED_JOBS: usize = 100;
 
 /// The options of `rota bench grants`.
 #[derive(clap::Args)]
@@ -54,6 +56,8 @@ pub struct Figures {
     pub heartbeats: usize,
     pub heartbeat_p99_ms: f64,
     pub status_p99_ms: f64,
+    /// Of the calls that `rota jobs` and `rota why` make, one after the other.
+    pub jobs_and_why_p99_ms: f64,
 }
 
 /// Fails unless every ask is granted once, and no node is ever over what it has.
@@ -80,6 +84,8 @@ async fn measure(options: Options) -> anyhow::Result<Figures> {
     let heartbeats = manager.start_heartbeats(nodes);
     let status_calls = SharedSamples::default();
     actix_rt::spawn(call_status(manager.clone(), status_calls.clone()));
+    let listings = SharedSamples::default();
+    let lister = actix_rt::spawn(list_and_ask_why(manager.clone(), listings.clone()));
 
     let Tally { grants, node_local, seconds } = if options.wire {
         in_another_process(&manager, &folder.path().join("manager.sock")).await?
@@ -89,6 +95,7 @@ async fn measure(options: Options) -> anyhow::Result<Figures> {
         tokio::task::spawn_blocking(on_own_thread).await??
     };
     ensure!(!browsers.iter().any(JoinHandle::is_finished), "a page failed");
+    ensure!(!lister.is_finished(), "a listing failed");
 
     let mut heartbeats = heartbeats.take();
     Ok(Figures {
@@ -100,6 +107,7 @@ async fn measure(options: Options) -> anyhow::Result<Figures> {
         heartbeats: heartbeats.count(),
         heartbeat_p99_ms: heartbeats.percentile_ms(99),
         status_p99_ms: status_calls.take().percentile_ms(99),
+        jobs_and_why_p99_ms: listings.take().percentile_ms(99),
     })
 }
 
@@ -130,6 +138,19 @@ async fn call_status(manager: Manager, samples: SharedSamples) {
             _ = manager.call(GetStatus {}).await;
             samples.borrow_mut().add(due.elapsed());
         });
+    }
+}
+
+/// Both calls need an answer from the scheduler. This ends only if one fails.
+async fn list_and_ask_why(manager: Manager, samples: SharedSamples) -> anyhow::Result<()> {
+    let mut ticks = tokio::time::interval(LISTING_PERIOD);
+    loop {
+        let due = ticks.tick().await;
+        let jobs = manager.call(ListJobs { limit: LISTED_JOBS, ..ListJobs::default() }).await?;
+        if let Some(newest) = jobs.first() {
+            manager.call(Why { job: newest.id }).await?;
+        }
+        samples.borrow_mut().add(due.elapsed());
     }
 }
 

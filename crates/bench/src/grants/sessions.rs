@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
 use rota_client::{Client, Event, SessionOptions};
-use rota_model::ask::{Ask, AskId};
+use rota_model::ask::Ask;
 use rota_protocol::Document;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::session::{Attach, FromFramework, Start, ToFramework};
@@ -37,9 +37,13 @@ pub(super) async fn in_process(manager: Manager, workload: Workload) -> anyhow::
                 }),
                 ToFramework::Granted(grants) => {
                     for grant in &grants {
-                        account.record_grant(grant.ask, &grant.node, grant.locality)?;
+                        let number = workload.number_of(grant.ask);
+                        account.record_grant(number, &grant.node, grant.locality)?;
                     }
-                    account.release_due(|asks| link.deliver(FromFramework::Release(asks)));
+                    account.release_due(|numbers| {
+                        let asks = numbers.into_iter().map(|number| workload.id_of(number));
+                        link.deliver(FromFramework::Release(asks.collect()));
+                    });
                     if account.is_complete() {
                         link.deliver(FromFramework::End { succeeded: true });
                     }
@@ -53,9 +57,10 @@ pub(super) async fn in_process(manager: Manager, workload: Workload) -> anyhow::
     Ok(ledger.into_inner().into_tally(seconds))
 }
 
-fn numbered_ask(workload: Workload, id: AskId) -> Ask {
-    let places = workload.preferred(id).collect();
-    let mut ask = Ask { id, shape: workload.shape_of(id), places, preferred: 0 };
+fn numbered_ask(workload: Workload, number: u64) -> Ask {
+    let places = workload.preferred(number).collect();
+    let id = workload.id_of(number);
+    let mut ask = Ask { id, shape: workload.shape_of(number), places, preferred: 0 };
     // All of its places are preferred, and none is excluded.
     ask.preferred = ask.places.len() as u32;
     ask

@@ -12,6 +12,9 @@ const CORONA_REDUCES: u64 = 397;
 const PREFERRED_NODES: u32 = 3;
 /// `--shapes` goes through this many sizes of CPU, and then takes the next size of memory.
 const CPU_SIZES: u64 = 40;
+/// Their product is 1, modulo 2 to the 64th.
+const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
+const UNSCRAMBLE: u64 = 0xf1de_83e1_9937_733d;
 
 /// The size of the cluster, and the asks that are made of it. A session's maps come first.
 #[derive(clap::Args, Clone, Copy)]
@@ -32,6 +35,9 @@ pub(super) struct Workload {
     /// Spread the sessions over this many pools
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub(super) pools: u32,
+    /// Give the asks ids that look random. The client crate cannot, so this is not for --wire
+    #[arg(long, conflicts_with = "wire")]
+    random_ids: bool,
 }
 
 impl Workload {
@@ -44,6 +50,15 @@ impl Workload {
 
     pub(super) fn pool_of(self, session: u32) -> Name {
         format!("pool{}", session % self.pools).into()
+    }
+
+    /// The id under which an ask is sent. Everywhere else in the benchmark, it goes by its number.
+    pub(super) fn id_of(self, number: u64) -> AskId {
+        if self.random_ids { number.wrapping_mul(SCRAMBLE) } else { number }
+    }
+
+    pub(super) fn number_of(self, id: AskId) -> u64 {
+        if self.random_ids { id.wrapping_mul(UNSCRAMBLE) } else { id }
     }
 
     fn is_map(self, ask: AskId) -> bool {

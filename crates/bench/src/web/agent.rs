@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rota_model::JobId;
 use rota_model::live::{NodeUse, TaskUse};
+use rota_model::{JobId, Timestamp};
 use rota_protocol::agent::{Answer, Exit, FromAgent, Launch, Order, Query, ToAgent};
 use rota_protocol::{Document, Failure, failure};
 
@@ -36,15 +36,27 @@ pub(super) async fn serve(mut node: SimulatedNode, failing: JobId) -> Result<(),
             Some(ToAgent::Order(Order::Launch(launch))) => {
                 let Launch { tag, amount, .. } = launch.read()?;
                 if tag.job == failing {
-                    let exit = Exit { code: Some(1), cpu_s: Some(0.0), ..Exit::default() };
+                    let now = Some(Timestamp::default());
+                    let exit = Exit {
+                        code: Some(1),
+                        cpu_s: Some(0.0),
+                        started_at: now,
+                        finished_at: now,
+                        ..Exit::default()
+                    };
                     node.link.deliver(FromAgent::Exited(tag.process, Document::new(&exit)));
                 } else {
-                    running.tasks.push(TaskUse { job: tag.job, asked: amount.into(), ..TaskUse::default() });
+                    running.tasks.push(TaskUse {
+                        job: tag.job,
+                        asked: amount.into(),
+                        ..TaskUse::default()
+                    });
                 }
             }
             Some(ToAgent::Query(id, query)) => {
                 let answer = answer(query.read()?, &chunk, &running);
-                node.link.deliver(FromAgent::Answer(id, answer.map(|answer| Document::new(&answer))));
+                node.link
+                    .deliver(FromAgent::Answer(id, answer.map(|answer| Document::new(&answer))));
             }
             Some(_) => {}
         }

@@ -47,7 +47,8 @@ pub(super) async fn fill(manager: &Manager, nodes: u32, jobs: u32) -> anyhow::Re
     }
 
     if nodes > 1 {
-        manager.start_heartbeats(try_join_all((1..nodes).map(|node| manager.join_node(node))).await?);
+        manager
+            .start_heartbeats(try_join_all((1..nodes).map(|node| manager.join_node(node))).await?);
     }
     let mut waiting = running;
     for first in (1..jobs).step_by(SUBMISSIONS_AT_ONCE) {
@@ -105,7 +106,8 @@ async fn reserve(manager: &Manager, nodes: u32) -> anyhow::Result<ReservationId>
     for hour in 0..RESERVATIONS {
         let arrival = tomorrow + hour * HOUR;
         let deadline = arrival + 2 * HOUR;
-        let request = ReservationRequest { arrival, deadline, stages: vec![stage], ..Default::default() };
+        let request =
+            ReservationRequest { arrival, deadline, stages: vec![stage], ..Default::default() };
         last = manager.call(Reserve { request, ..Reserve::default() }).await?.id;
     }
     last.context("a reservation was refused")

@@ -42,13 +42,27 @@ impl Ask {
     }
 }
 
-/// The message that carries these asks. Each shape and each place is written in it once.
-pub(super) fn encode(asks: &[(AskId, &Ask)]) -> FromFramework {
+/// Asks as they are sent. Each shape and each place is written once.
+#[derive(Clone)]
+pub(super) struct Batch {
+    shapes: Document<Vec<Shape>>,
+    places: Vec<Name>,
+    pub(super) asks: Vec<ask::Ask>,
+}
+
+impl From<Batch> for FromFramework {
+    fn from(Batch { shapes, places, asks }: Batch) -> Self {
+        Self::Ask { shapes, places, asks }
+    }
+}
+
+/// The asks' ids count up from `first`.
+pub(super) fn encode(first: AskId, asks: &[Ask]) -> Batch {
     let mut shapes = Table::<Shape>::new();
     let mut places = Table::<Name>::new();
     let mut previous: Option<(&Arc<Shape>, u32)> = None;
     let mut encoded = Vec::with_capacity(asks.len());
-    for &(id, ask) in asks {
+    for (id, ask) in (first..).zip(asks) {
         // Clones of one ask share its shape, which then need not be hashed again.
         let shape = match previous {
             Some((shape, index)) if Arc::ptr_eq(shape, &ask.shape) => index,
@@ -63,7 +77,7 @@ pub(super) fn encode(asks: &[(AskId, &Ask)]) -> FromFramework {
             places: named.map(|place| places.index_of(place)).collect(),
         });
     }
-    FromFramework::Ask { shapes: Document::new(&shapes.items), places: places.items, asks: encoded }
+    Batch { shapes: Document::new(&shapes.items), places: places.items, asks: encoded }
 }
 
 /// Distinct items, in the order in which they were first seen.

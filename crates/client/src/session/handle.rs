@@ -15,11 +15,14 @@ use rota_protocol::session::Start;
 use rota_protocol::{Document, failure};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
+use super::ask::encode;
 use super::driver::Driver;
 use super::ledger::Request;
 use super::{Ask, Event, Exit};
 use crate::Error;
 use crate::connection::Connection;
+
+const ASKS_PER_MESSAGE: usize = 4096;
 
 /// What a new session is called, and where it stands in the queue.
 #[derive(Clone, Debug, Default)]
@@ -71,9 +74,14 @@ impl Session {
     /// Asks for a grant for each of `asks`, and returns their ids, in order.
     pub fn ask(&mut self, asks: impl IntoIterator<Item = Ask>) -> Range<AskId> {
         let first = self.next_ask;
-        let asks = Vec::from_iter(asks);
-        self.next_ask += asks.len() as u64;
-        self.send(Request::Ask { first, asks });
+        let mut asks = asks.into_iter().peekable();
+        let mut chunk = Vec::new();
+        while asks.peek().is_some() {
+            chunk.extend(asks.by_ref().take(ASKS_PER_MESSAGE));
+            self.send(Request::Ask(encode(self.next_ask, &chunk)));
+            self.next_ask += chunk.len() as u64;
+            chunk.clear();
+        }
         first..self.next_ask
     }
 

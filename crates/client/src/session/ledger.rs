@@ -13,29 +13,22 @@ use rota_model::view::Reason;
 use rota_protocol::session::{FromFramework, Granted, ToFramework};
 use rota_protocol::{Document, agent};
 
-use super::ask::{Ask, encode};
+use super::ask::Batch;
+use super::waiting::Waiting;
 use super::{Event, Exit, Grant};
-
-const ASKS_PER_MESSAGE: usize = 4096;
 
 /// Something that the framework wants done.
 pub(super) enum Request {
-    /// The asks' ids count up from `first`.
-    Ask {
-        first: AskId,
-        asks: Vec<Ask>,
-    },
+    Ask(Batch),
     Release(Vec<AskId>),
     Launch(AskId, Document<Command>),
-    End {
-        succeeded: bool,
-    },
+    End { succeeded: bool },
 }
 
 /// The client's record of a session. It turns requests into messages, and messages into events.
 #[derive(Default)]
 pub(super) struct Ledger {
-    waiting: HashMap<AskId, Ask>,
+    waiting: Waiting,
     grants: HashMap<AskId, OpenGrant>,
     /// Whether the session succeeded, once the framework has ended it.
     outcome: Option<bool>,
@@ -61,11 +54,9 @@ impl Ledger {
     /// Records a request, and sends the messages that carry it to the manager.
     pub(super) fn handle_request(&mut self, request: Request, send: &impl Fn(FromFramework)) {
         match request {
-            Request::Ask { first, asks } => {
-                let numbered: Vec<_> = (first..).zip(&asks).collect();
-                send_asks(&numbered, send);
-                self.waiting.reserve(asks.len());
-                self.waiting.extend((first..).zip(asks));
+            Request::Ask(batch) => {
+                send(batch.clone().into());
+                self.waiting.add(batch);
             }
             Request::Release(mut asks) => {
                 asks.retain(|&ask| self.forget(ask));
@@ -88,7 +79,7 @@ impl Ledger {
     /// Drops a grant or an ask, and says whether there was one.
     fn forget(&mut self, ask: AskId) -> bool {
         let was_granted = self.grants.remove(&ask).is_some();
-        was_granted || self.waiting.remove(&ask).is_some()
+        was_granted || self.waiting.remove(ask)
     }
 
     /// Records a message, and returns what the framework should hear of it. Anything about an ask
@@ -105,16 +96,18 @@ impl Ledger {
             ToFramework::Exited { ask, step, exit } => {
                 Vec::from_iter(self.on_exited(ask, step, &exit))
             }
-            ToFramework::Rejected(asks, failure) => {
-                let dropped = asks.iter().filter_map(|ask| self.waiting.remove_entry(ask));
-                vec![Event::Rejected(dropped.map(|(id, _)| id).collect(), failure)]
+            ToFramework::Rejected(mut asks, failure) => {
+                asks.retain(|&ask| self.waiting.remove(ask));
+                vec![Event::Rejected(asks, failure)]
             }
             ToFramework::Attached { .. } | ToFramework::Closed(_) | ToFramework::Beat => Vec::new(),
         }
     }
 
     fn on_granted(&mut self, Granted { ask, node, locality }: Granted) -> Option<Event> {
-        self.waiting.remove(&ask)?;
+        if !self.waiting.remove(ask) {
+            return None;
+        }
         let grant = OpenGrant { node: node.clone(), next_step: 0, running: BTreeMap::new() };
         self.grants.insert(ask, grant);
         Some(Event::Granted(Grant { ask, node, locality }))
@@ -152,9 +145,7 @@ impl Ledger {
 
     /// Sends again, for a new connection, every request that has not been answered.
     pub(super) fn repeat_requests(&self, send: &impl Fn(FromFramework)) {
-        let mut waiting: Vec<_> = self.waiting.iter().map(|(&id, ask)| (id, ask)).collect();
-        waiting.sort_unstable_by_key(|&(id, _)| id);
-        send_asks(&waiting, send);
+        self.waiting.messages().for_each(send);
         for (&ask, grant) in &self.grants {
             for (&step, command) in &grant.running {
                 send(FromFramework::Launch { ask, step, command: command.clone() });
@@ -166,12 +157,6 @@ impl Ledger {
     }
 }
 
-fn send_asks(asks: &[(AskId, &Ask)], send: &impl Fn(FromFramework)) {
-    for chunk in asks.chunks(ASKS_PER_MESSAGE) {
-        send(encode(chunk));
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;
@@ -179,6 +164,7 @@ mod tests {
     use rota_model::ask::Locality;
 
     use super::*;
+    use crate::session::ask::{Ask, encode};
 
     fn request(ledger: &mut Ledger, request: Request) {
         ledger.handle_request(request, &drop);
@@ -201,7 +187,7 @@ mod tests {
     /// A ledger in which the asks from 0 up to `count` wait.
     fn waiting(count: usize) -> Ledger {
         let mut ledger = Ledger::default();
-        request(&mut ledger, Request::Ask { first: 0, asks: vec![Ask::slot("map"); count] });
+        request(&mut ledger, Request::Ask(encode(0, &vec![Ask::slot("map"); count])));
         ledger
     }
 

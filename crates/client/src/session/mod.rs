@@ -8,6 +8,7 @@ mod driver;
 mod event;
 mod handle;
 mod ledger;
+mod waiting;
 
 pub use ask::Ask;
 pub use event::{Event, Exit, Grant};

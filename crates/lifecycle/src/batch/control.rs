@@ -1,7 +1,7 @@
 //! What a job's owner can do to it.
 
 use rota_model::TaskIndex;
-use rota_model::view::State;
+use rota_model::view::{Reason, State};
 use rota_protocol::agent::StopCause;
 use rota_protocol::calls::Action;
 use rota_protocol::{Failure, failure, not_running};
@@ -12,6 +12,10 @@ use crate::allocation::Slot;
 use crate::broker::SessionUpdate;
 use crate::job::Effect;
 use crate::machine::World;
+use crate::records::TaskRecord;
+
+/// More than a router puts in one part.
+const MOST_GIVEN_BACK: u64 = 4096;
 
 impl BatchJob {
     pub(super) fn control(
@@ -101,6 +105,26 @@ impl BatchJob {
             record.cancelling = false;
         }
         self.store_results(unit, taken.records);
+    }
+
+    /// Ends units that wait, for a router that has room for them elsewhere. One that has used a retry
+    /// stays, since another member would give it all of them again.
+    pub(super) fn give_back(&mut self, units: u64) {
+        if !self.job.record.spec.is_part {
+            return;
+        }
+        let without_grants =
+            self.units.startable().saturating_sub(self.demand.in_hand.len() as u64);
+        for _ in 0..units.min(without_grants).min(MOST_GIVEN_BACK) {
+            let Some(unit) = self.units.next_without_retries() else { return };
+            let mut records = self.units.take(unit).expect("the unit waits").records;
+            for TaskRecord { status, .. } in &mut records {
+                status.state = State::Cancelled;
+                status.reason = Some(Reason::Resources);
+                status.message = Some("its router took it back, to start it elsewhere".to_owned());
+            }
+            self.store_results(unit, records);
+        }
     }
 
     /// The active units that an action is for: that of the task at `position`, or all.

@@ -111,10 +111,13 @@ impl BatchJob {
     /// Gives a rank its grant, and shows its task as running.
     pub(super) fn add_grant(&mut self, unit: u32, rank: u32, placement: Placement) {
         self.units.add_grant(unit, rank, placement);
-        // With `leader_only`, the other ranks are no tasks of their own.
-        if rank < self.job.record.tasks_per_unit() {
-            let attempt = self.units.attempt(unit).expect("the unit is active");
-            self.journal.then_show(attempt.running_status(&self.job, unit, rank));
+        let attempt = self.units.attempt(unit).expect("the unit is active");
+        let record = &self.job.record;
+        // With `leader_only`, the other ranks are no tasks of their own, but their nodes are shown.
+        if rank < record.tasks_per_unit() {
+            self.journal.then_show_start(attempt.running_status(&self.job, unit, rank));
+        } else if attempt.allocation.grants().len() == record.grants_per_unit() as usize {
+            self.journal.then_show_start(attempt.running_status(&self.job, unit, 0));
         }
     }
 

@@ -61,6 +61,10 @@ impl Journal {
         Self { gathering: None, under_way: None, written: stored.clone(), stored_mark: stored.mark }
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.gathering.is_none() && self.under_way.is_none()
+    }
+
     /// The job looks different, and should be published before long.
     pub(super) fn touch(&mut self) {
         self.next_commit();
@@ -96,6 +100,15 @@ impl Journal {
 
     pub(super) fn then_show(&mut self, task: TaskStatus) {
         self.next_commit().task_views.push(task.into());
+    }
+
+    /// A task that looks at itself should find that it runs. So unless there are results to store,
+    /// this waits for nothing.
+    pub(super) fn then_show_start(&mut self, task: TaskStatus) {
+        if self.is_idle() {
+            self.hurry();
+        }
+        self.then_show(task);
     }
 
     pub(super) fn then_forget(&mut self, node: Name, process: ProcessId) {

@@ -123,6 +123,10 @@ impl BatchJob {
             Message::Request(Request::Amend(amendment, reply)) => {
                 self.amend(world, *amendment, reply, effects);
             }
+            Message::Request(Request::GiveBack(units, reply)) => {
+                self.give_back(units);
+                self.journal.then_answer(reply.with(Ok(())));
+            }
             Message::Listed(read) => self.listed(world, read),
             Message::Request(Request::Step(task, request)) => {
                 self.serve_step(world, task, request, effects);

@@ -24,6 +24,7 @@ mod conditions;
 mod control;
 mod demand;
 mod dispatch;
+mod dormant;
 mod gang;
 mod journal;
 mod listing;
@@ -36,4 +37,5 @@ mod steps;
 mod storing;
 mod units;
 
+pub use dormant::DormantJob;
 pub use state::BatchJob;

@@ -89,6 +89,11 @@ impl Units {
         unit..unit + self.tasks_per_unit
     }
 
+    /// Whether all of the job's `tasks` are yet to start, and none waits for a task of a parent.
+    pub(super) fn are_untouched(&self, tasks: u32) -> bool {
+        self.unstarted.count() == u64::from(tasks) && self.open.is_empty() && self.gate.is_none()
+    }
+
     /// How many units could start now.
     pub(super) fn startable(&self) -> u64 {
         if let Some(gate) = &self.gate {
@@ -103,6 +108,12 @@ impl Units {
             Some(gate) => gate.startable().first().copied(),
             None => self.ready.first().copied().or(self.unstarted.first()),
         }
+    }
+
+    /// A unit that waits, and has used none of its retries.
+    pub(super) fn next_without_retries(&self) -> Option<u32> {
+        let has_all = |unit: &u32| self.open[unit].records[0].retries_used == 0;
+        self.unstarted.first().or_else(|| self.ready().find(has_all))
     }
 
     pub(super) fn ready(&self) -> impl Iterator<Item = u32> {

@@ -1,21 +1,26 @@
 //! The scheduler, with the tables that turn ids and names into its keys.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 use rota_model::Timestamp;
 use rota_model::ask::{AskBatch, AskId, RevokeReason};
 use rota_model::config::Config;
 use rota_model::job::JobSpec;
+use rota_model::usage::Reading;
 use rota_model::view::JobKind;
 use rota_model::{Epoch, GrantId, Invalid, JobId, Moment, Name, invalid};
 use rota_protocol::agent::Retime;
+use rota_protocol::calls::{Room, WorkClass};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Code, Failure, failure};
 use rota_scheduler::calendar::{Survey, SurveyRequest};
-use rota_scheduler::{Adoption, Decisions, Grant, NodeKey, Retiming, Scheduler, SessionKey};
+use rota_scheduler::{
+    Adoption, Decisions, Grant, Headroom, NodeKey, Request, Retiming, Scheduler, SessionKey,
+};
 
 use super::messages::{Adopted, Located, NodeUpdate, Notice, Placement, SessionUpdate};
+use crate::trust;
 
 /// Asks that are taken in before each pass, give or take one batch.
 const ASKS_PER_PASS: usize = 8192;
@@ -31,7 +36,9 @@ pub struct Broker {
     epoch: Epoch,
     sessions: HashMap<JobId, SessionKey>,
     jobs: HashMap<SessionKey, (JobId, JobKind)>,
-    frameworks: usize,
+    frameworks: BTreeSet<JobId>,
+    /// The last readings of the meters of frameworks that have closed.
+    last_readings: Vec<Reading>,
     nodes: HashMap<Name, NodeKey>,
     /// By the index of the node's key.
     node_names: Vec<Name>,
@@ -53,7 +60,8 @@ impl Broker {
             epoch,
             sessions: HashMap::default(),
             jobs: HashMap::default(),
-            frameworks: 0,
+            frameworks: BTreeSet::new(),
+            last_readings: Vec::new(),
             nodes: HashMap::default(),
             node_names: Vec::new(),
             lost_nodes: Vec::new(),
@@ -116,6 +124,15 @@ impl Broker {
             self.scheduler.admit_session(&owner.user, owner.submits_as_admin(), spec.pool.as_ref());
         spec.pool = Some(pool.map_err(refused)?);
         Ok(())
+    }
+
+    /// How much of this work of the owner's could run here.
+    pub fn room_for(&self, owner: &Caller, class: WorkClass) -> Room {
+        let WorkClass { user, pool, mut shape, gang, exclude } = class;
+        shape.require.extend(trust::required_label(&user, owner.is_admin()));
+        let request = Request { shape, gang, exclude, prefer: Vec::new() };
+        let Headroom { now, when_idle } = self.scheduler.headroom(&user, &pool, &request);
+        Room { now, when_idle }
     }
 
     pub fn update_session(&mut self, now: Moment, job: JobId, update: SessionUpdate) {
@@ -193,7 +210,7 @@ impl Broker {
     /// When to make a pass even if nothing happens.
     pub fn next_deadline(&self) -> Option<Moment> {
         let mut deadlines = [self.scheduler.next_wakeup(), None];
-        if self.frameworks > 0 {
+        if !self.frameworks.is_empty() {
             let next_end = self.scheduler.next_time_limit(self.expired_before);
             deadlines[1] = next_end.map(|end| Moment(end.0.saturating_add(1)));
         }
@@ -204,6 +221,15 @@ impl Broker {
         std::mem::take(&mut self.notices)
     }
 
+    /// What frameworks have held since the last call.
+    pub fn take_readings(&mut self, now: Moment) -> Vec<Reading> {
+        let mut readings = std::mem::take(&mut self.last_readings);
+        for job in &self.frameworks {
+            readings.extend(self.scheduler.read_meter(now, self.sessions[job]));
+        }
+        readings
+    }
+
     /// Panics if the tables, or the scheduler, contradict themselves.
     pub fn check_invariants(&self) {
         self.scheduler.check_invariants();
@@ -212,7 +238,7 @@ impl Broker {
             assert_eq!(self.job_of(session), Some(job));
         }
         let frameworks = self.jobs.values().filter(|(_, kind)| *kind == JobKind::Session);
-        assert_eq!(frameworks.count(), self.frameworks);
+        assert_eq!(frameworks.count(), self.frameworks.len());
         for (name, node) in &self.nodes {
             assert_eq!(self.node_names[node.index()], *name);
         }
@@ -248,7 +274,10 @@ impl Broker {
             let earlier = self.sessions.insert(job, session);
             assert!(earlier.is_none(), "job {job} has two sessions");
             self.jobs.insert(session, (job, kind));
-            self.frameworks += usize::from(kind == JobKind::Session);
+            if kind == JobKind::Session {
+                self.frameworks.insert(job);
+                self.scheduler.start_meter(session);
+            }
             return;
         }
         let session = self.sessions[&job];
@@ -302,12 +331,13 @@ impl Broker {
                     self.notices.push((job, notice));
                 }
             }
+            SessionUpdate::Used(sums) => self.scheduler.add_to_meter(now, session, sums),
             SessionUpdate::Close => {
+                self.last_readings.extend(self.scheduler.read_meter(now, session));
                 self.scheduler.close_session(now, session);
                 self.sessions.remove(&job);
-                if let Some((_, JobKind::Session)) = self.jobs.remove(&session) {
-                    self.frameworks -= 1;
-                }
+                self.jobs.remove(&session);
+                self.frameworks.remove(&job);
             }
         }
     }
@@ -367,7 +397,7 @@ impl Broker {
     /// A batch task's limit is enforced by its keeper. A framework's grant may run nothing, so the
     /// session is told. Backfill relies on both.
     fn report_expired_grants(&mut self, now: Moment) {
-        if self.frameworks > 0 && self.expired_before < now {
+        if !self.frameworks.is_empty() && self.expired_before < now {
             for (session, ask) in self.scheduler.time_limits_within(self.expired_before..now) {
                 if let (job, JobKind::Session) = self.jobs[&session] {
                     self.notices.push((job, Notice::Expired(ask)));

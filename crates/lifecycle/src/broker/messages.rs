@@ -6,6 +6,7 @@ use rota_model::ask::{AskBatch, AskId, Locality, RevokeReason, Shape};
 use rota_model::config::Slots;
 use rota_model::job::JobSpec;
 use rota_model::node::NodeSpec;
+use rota_model::usage::Sums;
 use rota_model::view::JobKind;
 use rota_model::{GrantId, Moment, Name};
 use rota_protocol::Failure;
@@ -55,6 +56,8 @@ pub enum SessionUpdate {
     /// Checks that the job could be admitted with the memory in this spec. If not,
     /// [`Notice::MemoryRefused`] answers.
     CheckMemory(Caller, Box<JobSpec>),
+    /// What a command on one of a framework's grants has used.
+    Used(Sums),
     Close,
 }
 

@@ -3,6 +3,7 @@
 use rota_model::ask::{AskId, RevokeReason, Shape};
 use rota_model::job::Command;
 use rota_model::limits::{GRANT_COMMANDS, GRANT_COMMANDS_AT_ONCE};
+use rota_model::usage::Sums;
 use rota_model::view::Reason;
 use rota_model::{Name, ProcessId};
 use rota_protocol::Document;
@@ -141,6 +142,7 @@ impl Framework {
         let used = self.in_use.get_mut(&ask).expect("the index lists grants in use");
         let is_lost = exit.reason() == Some(Reason::NodeLost);
         let report = ToFramework::Exited { ask, step: process.step, exit: Document::new(&*exit) };
+        effects.push(Effect::Scheduler(SessionUpdate::Used(use_of(&exit))));
         used.allocation.record_exit(Slot { step: process.step, rank: 0 }, exit, effects);
         let has_expired = used.state == GrantState::Expired && used.allocation.is_idle();
 
@@ -219,5 +221,16 @@ impl Framework {
         self.asks.remove(&placement.grant);
         self.in_use.remove(&ask);
         true
+    }
+}
+
+/// The CPU time of a command, and its peak of memory for as long as it ran.
+fn use_of(exit: &Exit) -> Sums {
+    let span = exit.started_at.zip(exit.finished_at);
+    let seconds = span.map_or(0.0, |(start, end)| end.since(start).as_secs_f64());
+    Sums {
+        cpu_used: exit.cpu_s.unwrap_or(0.0),
+        memory_used: exit.max_rss_mib.unwrap_or(0) as f64 * seconds,
+        ..Sums::default()
     }
 }

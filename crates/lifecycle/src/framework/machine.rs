@@ -118,7 +118,9 @@ impl Framework {
                 self.stop(State::Cancelled, Some("it was cancelled"), effects);
                 return self.answer_once_stored(reply.with(Ok(())), effects);
             }
-            Request::Control { reply, .. } | Request::Amend(_, reply) => reply.with(Err(failure!(
+            Request::Control { reply, .. }
+            | Request::Amend(_, reply)
+            | Request::GiveBack(_, reply) => reply.with(Err(failure!(
                 Refused,
                 "a framework's session can only be cancelled, and as a whole"
             ))),

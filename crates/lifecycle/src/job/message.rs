@@ -40,6 +40,8 @@ pub enum Request {
     Control { task: Option<TaskIndex>, action: Action, reply: Outcome<()> },
     /// `rota update`. It is answered once that is stored.
     Amend(Box<Amendment>, Outcome<()>),
+    /// From a router: end so many units that wait. It is answered once that is stored.
+    GiveBack(u64, Outcome<()>),
     /// About a running task. The answer is `None` if it is not running, or has no such step or rank.
     Step(TaskIndex, StepRequest),
     /// A node holds a process that the manager does not know. The answer is whether the job adopts it.
@@ -109,7 +111,9 @@ impl Request {
     pub fn answer_ended(self, job: JobId) -> Answer {
         match self {
             // A cancel may be repeated, or lose a race with the job's own end.
-            Self::Control { action: Action::Cancel, reply, .. } => reply.with(Ok(())),
+            Self::Control { action: Action::Cancel, reply, .. } | Self::GiveBack(_, reply) => {
+                reply.with(Ok(()))
+            }
             Self::Control { reply, .. } | Self::Amend(_, reply) => {
                 reply.with(Err(failure!(Refused, "job {job} has already ended")))
             }

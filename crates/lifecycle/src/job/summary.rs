@@ -128,6 +128,7 @@ impl Job {
             pool: spec.pool.clone().unwrap_or_default(),
             priority: spec.priority,
             state: progress.state,
+            cancelling: progress.cancelling && !self.has_ended(),
             submitted_at: self.record.submitted_at,
             started_at: progress.started_at,
             finished_at: progress.finished_at,

@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use rota_model::{JobId, Moment, Name, text};
+use rota_model::text;
 use rota_protocol::agent::{Exit, NodeScript, ScriptResult};
 
+use super::evidence::{Reporter, WantedDrain};
 use super::messages::Effect;
 use super::state::{AfterCommit, Node};
 use crate::drain_limit::Service;
@@ -19,63 +20,6 @@ const FAILED_LAUNCHES_TO_DRAIN: u32 = 3;
 /// How many must report a fault, within so long a time, to drain a node.
 const REPORTERS_TO_DRAIN: usize = 3;
 const REPORT_LIFETIME: Duration = Duration::from_secs(60 * 60);
-
-/// Who says that a node is faulty. Each counts once, so no ordinary user can drain a node alone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reporter {
-    User(Name),
-    /// An admin could drain the node outright, so each of their sessions counts.
-    AdminSession(JobId),
-}
-
-/// What is known against a node.
-#[derive(Default)]
-pub(super) struct Faults {
-    /// Whether its latest health check passed, if it has one.
-    pub(super) is_healthy: Option<bool>,
-    /// Launches in a row that have failed here.
-    failed_launches: u32,
-    /// Who has reported a fault, and when.
-    reports: Vec<(Reporter, Moment)>,
-    wanted_drain: Option<Box<WantedDrain>>,
-    /// It has asked whether it may be drained, and has no answer yet.
-    is_asking: bool,
-    /// What the limit on automatic drains was last told.
-    service: Service,
-}
-
-/// A drain that the evidence calls for, and that the limit has not allowed yet.
-struct WantedDrain {
-    evidence: Evidence,
-    reason: String,
-    was_refused: bool,
-}
-
-impl Faults {
-    /// An admin has looked at the node, so all that was held against it is dropped.
-    pub(super) fn pardon(&mut self) {
-        self.failed_launches = 0;
-        self.reports.clear();
-        self.wanted_drain = None;
-    }
-
-    /// The reason for a drain that is about to be allowed or refused. The node takes no work meanwhile.
-    pub(super) fn undecided(&self) -> Option<&str> {
-        let wanted = self.wanted_drain.as_ref().filter(|wanted| !wanted.was_refused)?;
-        Some(&wanted.reason)
-    }
-
-    /// Why a node that is still up would be drained, but for the limit.
-    pub(super) fn warning(&self) -> Option<String> {
-        let wanted = self.wanted_drain.as_ref().filter(|wanted| wanted.was_refused)?;
-        Some(format!("not drained, since nodes.max_auto_drained is reached: {}", wanted.reason))
-    }
-
-    /// Says whether there was such a drain to withdraw.
-    fn withdraw(&mut self, evidence: Evidence) -> bool {
-        self.wanted_drain.take_if(|wanted| wanted.evidence == evidence).is_some()
-    }
-}
 
 impl Node {
     /// Weighs what the end of a process says about its node.

@@ -7,7 +7,7 @@ use rota_protocol::agent::{self, BlobId, Exit, FromAgent, Held, Launch, Query, R
 use rota_protocol::agent::{StopCause, ToAgent};
 use rota_protocol::calls::NodeChange;
 
-use super::faults::Reporter;
+use super::evidence::Reporter;
 use crate::broker::NodeUpdate;
 use crate::drain_limit::Service;
 use crate::records::Write;

@@ -1,6 +1,7 @@
 //! The life of a node: its agent's connection, and the processes that it has been told to run.
 
 mod admin;
+mod evidence;
 mod faults;
 mod joining;
 mod leaving;
@@ -9,7 +10,7 @@ mod messages;
 mod processes;
 mod state;
 
-pub use faults::Reporter;
+pub use evidence::Reporter;
 pub use joining::check_name;
 pub use messages::{Effect, Input, ProcessOrder};
 pub use state::{Node, heartbeat_period};

@@ -9,7 +9,7 @@ use rota_model::{JobId, Moment, Name, ProcessId};
 use rota_protocol::agent::{self, Held, Launch, Order, ScriptResult, StopCause, ToAgent};
 use rota_protocol::{Document, Failure, failure};
 
-use super::faults::Faults;
+use super::evidence::Faults;
 use super::messages::{Effect, Input};
 use crate::broker::NodeUpdate;
 use crate::machine::World;

@@ -81,7 +81,8 @@ impl Outbox {
     /// The letters of the next message, which all have one user and the same addresses. There are
     /// several if the user's allowance would not do for a message each.
     pub fn take(&mut self, now: Moment) -> Option<Vec<Letter>> {
-        let after_last = self.queues.range::<Name, _>((Bound::Excluded(&self.last_served), Bound::Unbounded));
+        let after_last =
+            self.queues.range::<Name, _>((Bound::Excluded(&self.last_served), Bound::Unbounded));
         let is_ready = |queue: &Queue| queue.ready_at().is_some_and(|at| at <= now);
         let (user, _) = after_last.chain(&self.queues).find(|(_, queue)| is_ready(queue))?;
         self.last_served = user.clone();

@@ -16,8 +16,9 @@ use super::state::{Joined, NextCensus, Phase, Provider, Provisioner, Task};
 use crate::machine::World;
 use crate::trust;
 
-/// A node is started for work that lasts this many times as long as its start.
-const WORTH_STARTING: f64 = 2.0;
+/// A node is started for work that lasts this many times as long as its start. A node stands partly
+/// idle while its last tasks end, so a smaller number finishes work sooner, and wastes more.
+const WORTH_STARTING: f64 = 10.0;
 /// It stays in the queue for much less work than that, so that no start is made and taken back in turn.
 const WORTH_KEEPING: f64 = 0.5;
 /// A start is taken back once it has had no work for this long, or for `idle_exit` if that is less.
@@ -45,8 +46,9 @@ impl Provisioner {
         }
 
         let offers: Vec<&Offer> = census.offers.iter().filter(|offer| self.takes(offer)).collect();
-        let supplies: Vec<Supply<'_>> = offers.iter().map(|offer| self.supply(world, offer)).collect();
-        let for_starting = forecast(world.now, &census, &supplies, std::env::var("WS").map_or(WORTH_STARTING, |v| v.parse().unwrap()));
+        let supplies: Vec<Supply<'_>> =
+            offers.iter().map(|offer| self.supply(world, offer)).collect();
+        let for_starting = forecast(world.now, &census, &supplies, WORTH_STARTING);
         let for_keeping = forecast(world.now, &census, &supplies, WORTH_KEEPING);
         let awaited: HashSet<&Name> = for_starting.awaited.iter().collect();
         for provider in self.providers.values_mut() {
@@ -248,7 +250,8 @@ impl Provider {
         for (name, start) in &mut self.starts {
             let Phase::Joined(joined) = &mut start.phase else { continue };
             let Some(idle_since) = joined.idle_since else { continue };
-            let patience = if joined.shortfall.is_some() { patience.min(UNNEEDED_TIME) } else { patience };
+            let patience =
+                if joined.shortfall.is_some() { patience.min(UNNEEDED_TIME) } else { patience };
             if awaited.contains(name) {
                 joined.shortfall = None;
             } else if world.now.since(idle_since) >= patience {

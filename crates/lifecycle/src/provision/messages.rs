@@ -6,7 +6,7 @@ use rota_model::provider::OuterJob;
 use rota_protocol::agent::Runs;
 use rota_scheduler::Census;
 
-use super::state::StartRecord;
+use super::record::StartRecord;
 use crate::reply::{Answer, Reply};
 
 /// Something that has happened to the providers.

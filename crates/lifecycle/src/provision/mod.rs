@@ -10,10 +10,12 @@ mod forecast;
 mod machine;
 mod messages;
 mod operations;
+mod record;
 mod state;
 mod telling;
 #[cfg(test)]
 mod tests;
 
 pub use messages::{Effect, Input, Operation, Order};
-pub use state::{Provisioner, StartRecord};
+pub use record::StartRecord;
+pub use state::Provisioner;

@@ -7,7 +7,8 @@ use rota_model::{Moment, Name};
 use rota_protocol::agent::Runs;
 
 use super::messages::{Effect, Operation, Order};
-use super::state::{FIRST_LIST_PAUSE, Phase, Provider, Start, StartRecord, Task};
+use super::record::StartRecord;
+use super::state::{FIRST_LIST_PAUSE, Phase, Provider, Start, Task};
 use crate::machine::World;
 
 /// While nothing changes, the pause between listings doubles up to this. Slurm's admins ask that

@@ -6,9 +6,9 @@ use std::time::Duration;
 use rota_model::config::ProviderConfig;
 use rota_model::{Moment, Name, Timestamp};
 use rota_protocol::agent::Runs;
-use serde::{Deserialize, Serialize};
 
 use super::messages::Effect;
+use super::record::StartRecord;
 use crate::machine::World;
 use crate::reply::Reply;
 
@@ -42,22 +42,6 @@ pub struct Provisioner {
 pub(super) enum NextCensus {
     At(Moment),
     UnderWay,
-}
-
-/// What is stored of a start. It is stored before the outer system hears of it, so that no outer
-/// job is ever unknown to a restarted manager.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct StartRecord {
-    pub node: Name,
-    pub provider: Name,
-    /// With it the outer job can be ended even if the provider is no longer configured.
-    pub config: ProviderConfig,
-    pub asked_at: Timestamp,
-    /// The outer system has taken it.
-    pub is_submitted: bool,
-    pub outer_id: Option<String>,
-    pub has_joined: bool,
 }
 
 /// One provider, and its starts.

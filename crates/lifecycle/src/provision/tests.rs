@@ -271,13 +271,13 @@ impl Site {
 
 #[test]
 fn as_many_nodes_are_started_as_the_work_is_worth() {
-    // A start takes a minute, so each node is counted on for two.
+    // A start takes a minute, so each node is counted on for ten. A task is expected to take half its limit.
     for (request, tasks, nodes) in [
         (cpus(1, None), 9, 3),
         (cpus(3, None), 2, 2),
         (cpus(1, None), 1000, 5),
-        (cpus(1, Some(10)), 48, 1),
-        (cpus(1, Some(10)), 100, 3),
+        (cpus(1, Some(10)), 480, 1),
+        (cpus(1, Some(10)), 1400, 3),
         (cpus(5, None), 1, 0),
         (Request { gang: Some(Gang { size: 3, per_node: Some(1) }), ..cpus(1, None) }, 1, 3),
         (Request { gang: Some(Gang { size: 21, per_node: None }), ..cpus(1, None) }, 1, 0),
@@ -322,7 +322,7 @@ fn tasks_that_run_longer_than_was_learned_get_nodes_in_the_end() {
     site.submit(cpus(4, None), 4, 10_000);
     site.pass(10);
     assert_eq!(site.requests.len(), 1);
-    site.pass(900);
+    site.pass(3000);
     assert_eq!(site.running.len(), 4);
 }
 

@@ -67,7 +67,7 @@ impl JobRecord {
 
     /// The reservation that was made for its deadline, as against one that it merely uses.
     pub fn own_reservation(&self) -> Option<ReservationId> {
-        self.spec.deadline.and(self.spec.reservation)
+        self.spec.deadline.and(self.spec.reservation).filter(|_| !self.spec.is_part)
     }
 
     /// Whether its tasks are the ranks of one gang.

@@ -105,6 +105,7 @@ impl From<TaskStatus> for TaskView {
             index: status.index,
             entry: None,
             state: status.state,
+            cancelling: false,
             reason: status.reason,
             message: status.message,
             attempt: status.attempt,

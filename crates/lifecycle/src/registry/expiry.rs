@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use rota_model::{JobId, limits};
+
 use super::messages::Effect;
-use super::state::{Expiry, Registry};
+use super::state::{Expiry, Registry, Status};
 use crate::machine::World;
 use crate::records::Write;
 
@@ -12,6 +14,9 @@ const JOBS_PER_ROUND: usize = 256;
 const CHECKS_PER_LIFETIME: u32 = 4;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(250);
 const LONGEST_PERIOD: Duration = Duration::from_secs(30);
+const UNCLAIMED_LIFETIME: Duration = Duration::from_hours(24 * limits::UNCLAIMED_RESULT_DAYS);
+/// So many parts are kept for routers, however low `keep_jobs_count` is.
+const LEAST_UNCLAIMED: usize = 10_000;
 
 impl Registry {
     pub(super) fn expire_later(&mut self, world: &World) {
@@ -37,7 +42,29 @@ impl Registry {
         }
     }
 
+    /// Stops keeping a part for its router.
+    pub(super) fn release(&mut self, job: JobId) {
+        let Some(entry) = self.jobs.get_mut(&job) else { return };
+        entry.is_awaited = false;
+        if let Status::Ended { at, .. } = entry.status {
+            self.unclaimed.remove(&(at, job));
+            self.ended.insert((at, job));
+        }
+    }
+
+    /// Releases the parts that no router has come for in time.
+    fn release_overdue(&mut self, world: &World) {
+        let horizon = world.wall.before(UNCLAIMED_LIFETIME);
+        while let Some(&(ended_at, job)) = self.unclaimed.first()
+            && (ended_at < horizon
+                || self.unclaimed.len() > world.config.keep_jobs_count.max(LEAST_UNCLAIMED))
+        {
+            self.release(job);
+        }
+    }
+
     fn begin_round(&mut self, world: &World, effects: &mut Vec<Effect>) {
+        self.release_overdue(world);
         let horizon = world.wall.before(world.config.keep_jobs.0);
         let mut jobs = Vec::new();
         let mut blobs = Vec::new();

@@ -49,6 +49,11 @@ impl Machine for Registry {
                 }
             }
             Input::Ended(job, state, at) => self.session_ended(job, state, at, effects),
+            Input::Released(jobs) => {
+                for job in jobs {
+                    self.release(job);
+                }
+            }
             Input::Retry(retry, reply) => self.retry(retry, reply, effects),
             Input::RevivalPrepared(job, revival) => self.revival_prepared(job, revival, effects),
             Input::Committed(job, stored) if self.storing.contains_key(&job) => {
@@ -87,13 +92,14 @@ impl Machine for Registry {
                 }
                 Status::Ended { at, .. } => {
                     ended += 1;
-                    assert!(self.ended.contains(&(at, job)), "job {job} would never expire");
+                    let list = if entry.is_awaited { &self.unclaimed } else { &self.ended };
+                    assert!(list.contains(&(at, job)), "job {job} would never expire");
                     assert!(!self.dependants.contains_key(&job), "job {job} is waited for in vain");
                 }
                 Status::Reviving(_) => {}
             }
         }
-        assert_eq!(ended, self.ended.len());
+        assert_eq!(ended, self.ended.len() + self.unclaimed.len());
         assert_eq!(reserved, self.reservations.values().sum::<usize>());
 
         for job in self.storing.values().flat_map(|storing| &storing.jobs) {
@@ -111,14 +117,15 @@ impl Registry {
     pub(super) fn enter(&mut self, mut job: Job, mut backlog: Backlog, effects: &mut Vec<Effect>) {
         let id = job.id;
         let key = job.record.key;
+        let is_awaited = job.record.spec.is_part;
         // One that is retried keeps what it holds, which may include a list that came too late.
         let earlier = self.jobs.remove(&id);
         let blobs = earlier.map_or_else(|| job.record.blobs().collect(), |entry| entry.blobs);
         if job.has_ended() {
             let at = job.progress.finished_at.unwrap_or_default();
             let status = Status::Ended { state: job.progress.state, at };
-            self.ended.insert((at, id));
-            self.jobs.insert(id, Entry { status, key, blobs });
+            self.jobs.insert(id, Entry { status, key, blobs, is_awaited });
+            self.ends_of(id).insert((at, id));
             return effects.push(Effect::ListEnded(Box::new(job)));
         }
 
@@ -126,7 +133,8 @@ impl Registry {
         if let Some(reservation) = own_reservation {
             *self.reservations.entry(reservation).or_default() += 1;
         }
-        self.jobs.insert(id, Entry { status: Status::Live { own_reservation }, key, blobs });
+        self.jobs
+            .insert(id, Entry { status: Status::Live { own_reservation }, key, blobs, is_awaited });
         let Links { parents, to_follow } = self.link_to_parents(&mut job, &mut backlog);
         effects.push(Effect::StartSession(Box::new(LiveJob { job, backlog, parents })));
         effects.extend(to_follow.into_iter().map(|parent| Effect::FollowParent(id, parent)));
@@ -193,7 +201,7 @@ impl Registry {
         effects: &mut Vec<Effect>,
     ) {
         self.jobs.get_mut(&job).expect("the job is stored").status = Status::Ended { state, at };
-        self.ended.insert((at, job));
+        self.ends_of(job).insert((at, job));
         for dependant in self.dependants.remove(&job).unwrap_or_default() {
             self.deliver(dependant, Message::ParentEnded(job, state), effects);
         }

@@ -29,6 +29,8 @@ pub enum Input {
     Recovered(Arc<Losses>),
     /// A job's end has been stored.
     Ended(JobId, State, Timestamp),
+    /// These parts may expire as any job does.
+    Released(Vec<JobId>),
     /// Runs an ended job again. The answer is how many of its tasks will run.
     Retry(Box<Retry>, Outcome<u64>),
     /// Answers [`Effect::PrepareRevival`].

@@ -35,6 +35,7 @@ impl Registry {
                     Reviving { state, at, reply: Some(reply), requests: Vec::new(), revived: None };
                 *status = Status::Reviving(Box::new(reviving));
                 self.ended.remove(&(at, id));
+                self.unclaimed.remove(&(at, id));
                 return effects.push(Effect::PrepareRevival(retry));
             }
         };

@@ -23,6 +23,8 @@ pub struct Registry {
     pub(super) dependants: HashMap<JobId, Vec<JobId>>,
     /// The jobs that have ended, by when.
     pub(super) ended: BTreeSet<(Timestamp, JobId)>,
+    /// In place of that, the parts that have ended and whose results a router still needs.
+    pub(super) unclaimed: BTreeSet<(Timestamp, JobId)>,
     pub(super) blobs: Blobs,
     /// How many live jobs need each reservation that was made for a deadline.
     pub(super) reservations: HashMap<ReservationId, usize>,
@@ -34,6 +36,8 @@ pub(super) struct Entry {
     pub(super) status: Status,
     pub(super) key: Option<blake3::Hash>,
     pub(super) blobs: Box<[BlobId]>,
+    /// It is a part, and its router has not released it since this manager started.
+    pub(super) is_awaited: bool,
 }
 
 /// Where a stored job is in its life.
@@ -93,10 +97,16 @@ impl Registry {
             storing: HashMap::new(),
             dependants: HashMap::new(),
             ended: BTreeSet::new(),
+            unclaimed: BTreeSet::new(),
             blobs: Blobs::default(),
             reservations: HashMap::new(),
             expiry: Expiry::Waiting { until: Moment::NEVER },
         }
+    }
+
+    /// The list that a job is in once it has ended.
+    pub(super) fn ends_of(&mut self, job: JobId) -> &mut BTreeSet<(Timestamp, JobId)> {
+        if self.jobs[&job].is_awaited { &mut self.unclaimed } else { &mut self.ended }
     }
 
     pub(super) fn status(&self, job: JobId) -> Option<&Status> {

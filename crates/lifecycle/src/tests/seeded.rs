@@ -78,10 +78,11 @@ fn submit(harness: &mut Harness, rng: &mut Rng) {
     let tasks = rng.u32(1..6);
     let is_gang = tasks > 1 && rng.u32(..4) == 0;
     let parent = rng.choice(harness.store.jobs.keys().copied()).filter(|_| rng.u32(..4) == 0);
+    let no_requeue = rng.u32(..4) == 0;
     let spec = JobSpec {
         gang: is_gang.then_some(Gang { size: tasks, per_node: None }),
-        retries: rng.u32(..2),
-        no_requeue: rng.u32(..4) == 0,
+        retries: if no_requeue { 0 } else { rng.u32(..2) },
+        no_requeue,
         after: Vec::from_iter(parent),
         ..JobSpec::default()
     };

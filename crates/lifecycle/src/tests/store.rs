@@ -33,7 +33,7 @@ impl Store {
                 self.nodes.insert(record.spec.name.clone(), *record);
             }
             Write::LastJob(job) => self.last_job = job,
-            Write::Command(..) | Write::Blob(..) => {}
+            Write::Command(..) | Write::Blob(..) | Write::Step(..) => {}
             Write::DeleteJob(_) | Write::DeleteBlob(_) | Write::DeleteNode(_) => {
                 unreachable!("no test runs until a job expires, or removes a node")
             }

@@ -7,6 +7,7 @@ pub(crate) mod ask_queue;
 pub(crate) mod claims;
 pub(crate) mod classes;
 pub(crate) mod demand;
+pub(crate) mod depth;
 pub(crate) mod guarantees;
 pub(crate) mod holds;
 pub(crate) mod index;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use rota_model::job::Priority;
+use rota_model::usage::Meter;
 use rota_model::{JobId, Moment, Name, ReservationId};
 use smallvec::SmallVec;
 
@@ -55,6 +56,8 @@ pub(crate) struct Session {
     pub(crate) was_preempted: bool,
     /// It waits for its reservation to begin.
     pub(crate) is_early: bool,
+    /// Sums its grants, if nothing else keeps a record of them.
+    pub(crate) meter: Option<Box<Meter>>,
 }
 
 /// The demands of a session that has many, by the shape and the time limit that they asked for.

@@ -12,6 +12,9 @@ use crate::load::Load;
 use crate::state::index::RoomSummary;
 use crate::state::nodes::{Fit, Labels, Nodes};
 
+/// Every pass reads the list of marks, so it is kept short. A shape with no mark is searched for again.
+const MOST_MARKED: usize = 1024;
+
 /// The shapes of all the demands, each kept once.
 #[derive(Default)]
 pub(crate) struct Shapes {
@@ -84,7 +87,7 @@ impl Shapes {
     }
 
     pub(crate) fn mark_fits_nowhere(&mut self, key: ShapeKey) {
-        if !self.all[key].fits_nowhere {
+        if !self.all[key].fits_nowhere && self.marked.len() < MOST_MARKED {
             self.change(key, |shape| shape.fits_nowhere = true);
             self.marked.push((self.all[key].fit.summary, key));
         }

@@ -23,7 +23,7 @@ fn retime(
 
 #[test]
 fn work_that_was_let_in_ahead_of_a_wide_job_cannot_grow_past_its_start() {
-    let mut cluster = Cluster::new("", &[Amount::cpus(4)]);
+    let mut cluster = Cluster::new("policy = 'easy'", &[Amount::cpus(4)]);
     let first = cluster.submit("a", lasting(cpus(3), 1000), 1);
     cluster.run_at(1);
     cluster.submit("b", lasting(cpus(4), 1000), 1);

@@ -39,7 +39,10 @@ fn each_job_gets_only_the_model_that_it_requires_and_all_run_in_the_end() {
                 let gpu_milli = rng.choice([400, 1000, 1000 * most]).unwrap();
                 let mut wanted = request(Amount { gpu_milli, ..Amount::cpus(1) });
                 let required = (rng.u8(..4) > 0).then_some(model);
-                wanted.shape.require.extend(required.map(|model| ("gpu".into(), model.to_lowercase().into())));
+                wanted
+                    .shape
+                    .require
+                    .extend(required.map(|model| ("gpu".into(), model.to_lowercase().into())));
                 let who = rng.choice(["a/u", "a/v", "b/u"]).unwrap();
                 let session = cluster.submit(who, lasting(wanted, rng.u64(1..20)), rng.u64(1..4));
                 jobs.push((session, required, gpu_milli.div_ceil(1000)));
@@ -56,7 +59,12 @@ fn each_job_gets_only_the_model_that_it_requires_and_all_run_in_the_end() {
             cluster.release_where(|_| rng.u8(..6) == 0);
         }
         for (session, ..) in jobs {
-            assert_eq!(cluster.scheduler.session_counts(session).0, 0, "seed {seed}: {}", cluster.why(session));
+            assert_eq!(
+                cluster.scheduler.session_counts(session).0,
+                0,
+                "seed {seed}: {}",
+                cluster.why(session)
+            );
         }
     }
 }

@@ -1,8 +1,10 @@
 mod amending;
 mod backfill;
 mod cluster;
+mod depth;
 mod fairness;
 mod frameworks;
+mod gpu_models;
 mod holds;
 mod invariants;
 mod learning;

@@ -30,6 +30,12 @@ impl Pools {
         self.reorder_pools_above(id);
     }
 
+    /// Takes the account out of the order, until it is next reordered.
+    pub(crate) fn leave_out(&mut self, id: AccountId) {
+        self.tree.set_key(self.accounts[id].vertex, None);
+        self.reorder_pools_above(id);
+    }
+
     /// Carries a change in the account's key, or in its use, from its pool up to the root.
     #[inline]
     pub(crate) fn reorder_pools_above(&mut self, id: AccountId) {
