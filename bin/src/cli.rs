@@ -190,7 +190,7 @@ pub(crate) enum Command {
     /// Print a shell's completion script
     #[command(after_help = example!("completions bash > ~/.local/share/bash-completion/completions/rota"))]
     Completions { shell: clap_complete::Shell },
-    /// Write a man page for every command into DIR
+    /// Write a man page for every command, for rota.toml and for pipeline files into DIR
     #[command(after_help = example!("man ~/.local/share/man/man1"))]
     Man { dir: PathBuf },
     #[command(hide = true)]

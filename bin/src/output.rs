@@ -135,10 +135,15 @@ impl Facts {
     }
 }
 
-fn in_columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+/// Rows of cells, of which the first may be a header.
+pub(crate) fn in_columns(
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.add_rows(
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| plain(&cell)))),
+    );
     for column in table.column_iter_mut() {
         column.set_padding((0, SPACES_BETWEEN_COLUMNS));
     }

@@ -3,14 +3,19 @@
 use std::path::PathBuf;
 
 use rota_client::Client;
-use rota_model::schedule::{Missed, Overlap, ScheduleView, Timetable};
-use rota_model::{Invalid, ScheduleId, Timestamp, invalid};
-use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListSchedules, ScheduleChange};
+use rota_model::schedule::{
+    Missed, Overlap, ScheduleDetails, ScheduleView, ScheduledJob, ScheduledRun, Timetable,
+};
+use rota_model::view::State;
+use rota_model::{Invalid, JobId, ScheduleId, Timestamp, invalid};
+use rota_protocol::calls::{
+    AddSchedule, ChangeSchedule, GetSchedule, ListSchedules, RunSchedule, ScheduleChange,
+};
 use rota_submit::{JobOptions, PipelineFile};
 
 use crate::daemons::client_or_start;
 use crate::example::example;
-use crate::output::{self, Format, Listing, or_dash, table};
+use crate::output::{self, Facts, Format, Listing, or_dash, table};
 
 /// The subcommands of `rota schedule`.
 #[derive(clap::Subcommand)]
@@ -21,6 +26,20 @@ pub(crate) enum Schedule {
     /// List the schedules, with their next and last runs
     #[command(after_help = example!("schedule list"))]
     List(Listing),
+    /// Show a schedule's jobs, and its next and latest runs
+    #[command(after_help = example!("schedule show 1"))]
+    Show {
+        id: ScheduleId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Submit one more run now, and print its jobs' ids
+    #[command(after_help = example!("schedule run 1"))]
+    Run {
+        id: ScheduleId,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Start no more runs, and give back the next one's reservation
     #[command(after_help = example!("schedule pause 1"))]
     Pause { id: ScheduleId },
@@ -66,6 +85,16 @@ impl Schedule {
         match self {
             Self::Add(add) => add.run().await,
             Self::List(listing) => list(listing).await,
+            Self::Show { id, format } => {
+                format.print(&Client::from_env()?.call(GetSchedule { id }).await?, describe)
+            }
+            Self::Run { id, format } => {
+                let call = RunSchedule { id, nonce: Some(uuid::Uuid::new_v4()) };
+                let run = Client::from_env()?.call(call).await?;
+                format.print(&run, |run| {
+                    Vec::from_iter(run.jobs.iter().map(JobId::to_string)).join("\n")
+                })
+            }
             Self::Pause { id } => change(id, ScheduleChange::Pause).await,
             Self::Resume { id } => change(id, ScheduleChange::Resume).await,
             Self::Remove { id } => change(id, ScheduleChange::Remove).await,
@@ -75,7 +104,8 @@ impl Schedule {
 
 impl Add {
     async fn run(self) -> anyhow::Result<()> {
-        let Self { cron, tz, by, file, missed, overlap, format, options } = self;
+        let Self { cron, tz, by, file, missed, overlap, format, mut options } = self;
+        options.read_lists_at_start();
         let PipelineFile { pipeline, deadline, key, cautions } =
             PipelineFile::read(&file, options)?;
         output::notes(cautions);
@@ -132,13 +162,51 @@ fn row(schedule: &ScheduleView) -> [String; 7] {
 
 fn last_run(schedule: &ScheduleView) -> Option<String> {
     let run = schedule.runs.last()?;
-    let due_at = in_zone_of(schedule, run.due_at);
-    Some(match (run.jobs.first(), run.jobs.last()) {
-        (Some(first), Some(last)) => {
-            format!("{due_at}, jobs {first} to {last}: {}", or_dash(schedule.last_run_state))
-        }
-        _ => format!("{due_at}, {}: {}", run.outcome, or_dash(run.message.as_ref())),
-    })
+    Some(format!("{}, {}", in_zone_of(schedule, run.due_at), outcome(run, schedule.last_run_state)))
+}
+
+fn outcome(run: &ScheduledRun, state: Option<State>) -> String {
+    let by_hand = if run.by_hand { "by hand, " } else { "" };
+    match (run.jobs.first(), run.jobs.last()) {
+        (Some(first), Some(last)) => format!("{by_hand}jobs {first} to {last}: {}", or_dash(state)),
+        _ => format!("{}: {}", run.outcome, or_dash(run.message.as_ref())),
+    }
+}
+
+fn describe(details: &ScheduleDetails) -> String {
+    let schedule = &details.view;
+    let timetable = &schedule.timetable;
+    let mut facts = Facts::default();
+    facts.add("schedule", schedule.id);
+    facts.add("name", &schedule.name);
+    facts.add("user", &schedule.user);
+    facts.add("cron", format!("{} ({})", timetable.cron, timetable.tz));
+    facts.add_if_some("by", timetable.by.as_ref());
+    facts.add("if missed", timetable.missed);
+    facts.add("on overlap", timetable.overlap);
+    facts.add_if_some("reservation", schedule.reservation);
+    facts.add_if_some("message", schedule.message.as_ref());
+    facts.add_if_some("next runs", schedule.paused.then_some("none, since it is paused"));
+    for (place, &time) in details.next_runs.iter().enumerate() {
+        facts.add(if place == 0 { "next runs" } else { "" }, in_zone_of(schedule, time));
+    }
+
+    let jobs = table(["JOB", "WAITS FOR", "LIST", "COMMAND"], details.jobs.iter().map(job_row));
+    let mut sections = vec![facts.into_table(), jobs];
+    if !schedule.runs.is_empty() {
+        let row = |run: &ScheduledRun| [in_zone_of(schedule, run.due_at), outcome(run, run.state)];
+        sections.push(table(["RUN", "OUTCOME"], schedule.runs.iter().map(row)));
+    }
+    sections.join("\n\n")
+}
+
+fn job_row(job: &ScheduledJob) -> [String; 4] {
+    [
+        job.name.clone(),
+        or_dash((!job.waits_for.is_empty()).then(|| job.waits_for.join(", "))),
+        or_dash(job.list.as_ref()),
+        or_dash(job.command.as_deref().map(output::command_line)),
+    ]
 }
 
 /// A time in the schedule's zone, or in UTC if this machine does not know that zone.

@@ -146,7 +146,7 @@ fn a_gang_spans_nodes_and_ends_whole() {
     rota.fails(
         "rota run --gang 6 -- sh -c '[ $RANK = 5 ] && exit 3; sleep 600'",
         1,
-        "task 5: exit-code",
+        "exit-code 3: task 5",
     );
 }
 

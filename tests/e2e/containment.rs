@@ -61,7 +61,7 @@ fn a_whole_cpu_is_a_tasks_own_and_shares_keep_off_it() {
 
     rota.ok("rota submit --array 1-2 whole.sh");
     let own: u32 = rota.until_lines("own", 1)[0].parse().unwrap();
-    assert_eq!(rota.json("top 2")[0]["tasks"][0]["cpu_ids"][0], own);
+    until(|| rota.json("top 2")[0]["tasks"][0]["cpu_ids"][0] == own);
     until(|| rota.ok(&cpus_of_share) != all);
     assert_ne!(rota.ok(&cpus_of_share), own.to_string());
 

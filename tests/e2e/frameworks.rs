@@ -28,12 +28,14 @@ fn the_word_count_equals_sort_and_uniq_through_a_revoked_grant_and_a_restart() {
 #[test]
 fn the_benchmarks_check_their_own_results() {
     let rota = Rota::new();
-    for options in ["", "--wire", "--shapes 20", "--pools 3 --browsers 5"] {
+    for options in ["", "--wire", "--shapes 20", "--random-ids", "--pools 3 --browsers 5"] {
         let figures =
             rota.json(&format!("bench grants --nodes 50 --sessions 4 --asks 2000 {options}"));
         assert_eq!(figures["grants"], 8000);
     }
-    assert_eq!(rota.json("bench agents --agents 20 --stay 100ms")["agents"], 20);
+    assert_eq!(rota.json("bench agents --agents 20 --stay 100ms --tasks 500")["agents"], 20);
+    assert!(rota.json("bench queue --jobs 20")[3]["ratio"].is_number());
+    assert_eq!(rota.json("bench steps --steps 5 --mpicc none")[1]["name"], "steps on Rota");
     assert!(rota.json("bench web --nodes 5 --jobs 20")["/jobs/20"].is_number());
     assert!(rota.json("bench soak --for 1s")[0][0]["memory_mib"].is_number());
     assert_eq!(

@@ -32,10 +32,11 @@ fn boot_guest() {
     let tests = std::env::current_exe().unwrap();
     let rota = Rota::new();
     rota.ok(&format!("{PACK} {} {} >initramfs", env!("CARGO_BIN_EXE_rota"), tests.display()));
+    // Without random addresses, QEMU translates `rota` once, and not for each process.
     let console = rota.ok(&format!(
         "timeout --foreground 1500 qemu-system-x86_64 -accel tcg -smp 2 -m 1536 -nodefaults -display none \
          -serial stdio -no-reboot -kernel {kernel} -initrd initramfs \
-         -append 'console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off -- containment:: {OWN_NAME}'"
+         -append 'console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off norandmaps -- containment:: {OWN_NAME}'"
     ));
     println!("{console}");
     assert_eq!(console.matches(&format!("{OWN_NAME} ... ok")).count(), 2);

@@ -59,7 +59,8 @@ fn an_array_ends_with_a_summary_and_its_failures_can_be_retried() {
     let task = "[ $ROTA_TASK_ID != 3 -o -e fixed ] || { echo boom >&2; exit 4; }";
     let ran = rota.run(&format!("rota run --array 1-5:2 -- sh -c '{task}'"));
     assert_eq!(ran.code, 1, "{}", ran.stderr);
-    assert!(ran.stderr.contains("task 3: exit-code, exit code 4\n    | boom"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("1 failed with exit-code 4: task 3"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("| boom"), "{}", ran.stderr);
     assert_eq!(rota.json("tasks 1 --failed")[0]["index"], 3);
     rota.ok("touch fixed; rota retry 1; rota wait 1");
     let tasks = rota.rows("tasks 1");

@@ -117,7 +117,9 @@ fn an_array_sends_one_message_for_each_event_that_it_names() {
     assert!(message(&rota, 0).contains("Subject: [rota] job 1 (sweep.sh) has started\n"));
     let end = message(&rota, 1);
     assert!(end.starts_with("To: a@example.org,\n b@example.org\n"), "{end}");
-    for expected in ["failed: 6 of 9 tasks", "3 failed with exit-code 1", "3 failed with exit-code 2"] {
+    for expected in
+        ["failed: 6 of 9 tasks", "3 failed with exit-code 1", "3 failed with exit-code 2"]
+    {
         assert!(end.contains(expected), "{expected:?} is not in\n{end}");
     }
     rota.ok("rota run --mail a -- true; rota cancel $(rota submit --mail a --hold -- true)");

@@ -28,7 +28,7 @@ fn kind_of(row: usize) -> &'static str {
 
 #[test]
 fn a_sweep_of_500_rows_is_understood_and_mended_and_no_good_task_runs_twice() {
-    let rota = Rota::up("--cpus 8 --memory 16G", "");
+    let rota = Rota::up("--cpus 8 --mem 16G", "");
     rota.write("analyse.sh", ANALYSE);
     rota.write("pause", "[ $ROTA_ATTEMPT -gt 1 ] || sleep 600");
     let rows: String = (0..500).map(|row| format!("{row:04};{}\r\n", kind_of(row))).collect();

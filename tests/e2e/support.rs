@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -259,8 +260,19 @@ pub(crate) fn is_alive(pid: &str) -> bool {
     fs::read_link(format!("/proc/{pid}/exe")).is_ok()
 }
 
+/// An address on loopback that no other test has been given.
+///
+/// Its port is below those that the kernel gives to outgoing connections. Otherwise one of them could
+/// take it while its daemon restarts, even one that is dialing that very port.
 pub(crate) fn free_address() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let place = std::process::id().wrapping_mul(251) + GIVEN.fetch_add(1, Ordering::Relaxed);
+        let address = format!("127.0.0.1:{}", 10_000 + place % 22_000);
+        if std::net::TcpListener::bind(&address).is_ok() {
+            return address;
+        }
+    }
 }
 
 /// How many times larger a test is to be, by this variable.

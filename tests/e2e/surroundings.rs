@@ -47,7 +47,11 @@ fn a_cluster_that_starts_itself_takes_nothing_from_its_first_user() {
         let direct = rota.ok(show);
         let (direct, _) = direct.split_once("SigIgn").unwrap();
         let expected = format!("{direct}SigIgn:\t0000000000000000");
-        assert_eq!(rota.ok(&format!("rota run -- {show}")), expected);
+        // A share of a CPU is not pinned.
+        assert_eq!(
+            rota.ok(&format!("rota run --cpus 0.5 --env OMP_NUM_THREADS= -- {show}")),
+            expected
+        );
         let limits = format!("/proc/{}/limits", rota.pid("manager"));
         assert_eq!(
             rota.ok(&format!("grep 'cpu time' {limits}")),

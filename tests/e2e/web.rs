@@ -1,6 +1,6 @@
 //! The REST API, the metrics and the pages.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{Rota, free_address, until};
 

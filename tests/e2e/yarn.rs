@@ -55,10 +55,29 @@ fn a_command_in_yarns_syntax_runs_and_its_logs_are_kept() {
     ));
     rota.fails("rota wait 1", 1, "failed");
     assert_eq!(rota.json("job 1")["exit_code"], 3);
-    let logs = rota.ok("rota logs 1 2>&1");
+    let logs = rota.ok("rota logs 1; rota logs 1 --stderr 2>&1");
     let lines: Vec<_> = logs.lines().collect();
     assert_eq!(lines[0], "hi hi.jar:./*: it's$(false)`hi");
     let folder = lines[1].strip_prefix("0 ").unwrap();
     assert!(lines.contains(&"noted"), "{logs}");
     rota.ok(&format!("[ ! -e {folder} ]"));
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn an_application_is_given_another_queue_and_priority() {
+    let address = free_address();
+    let rota = Rota::up(&format!("--http {address}"), "[pools.lab]");
+    rota.ok("rota submit --hold -- true");
+    let put = |field: &str, body: &str| {
+        let url =
+            format!("http://{address}/ws/v1/cluster/apps/application_1000000000000_0001/{field}");
+        let token = "-H \"Authorization: Bearer $(rota token)\"";
+        rota.ok(&format!("curl -s --noproxy '*' {token} -X PUT --json '{body}' {url}"))
+    };
+    assert_eq!(put("queue", r#"{"queue": "root.lab"}"#), r#"{"queue":"lab"}"#);
+    assert_eq!(put("priority", r#"{"priority": 1}"#), r#"{"priority":1}"#);
+    assert!(put("queue", r#"{"queue": "none"}"#).contains("RemoteException"));
+    let job = rota.json("job 1");
+    assert_eq!([&job["pool"], &job["priority"]], ["lab", "high"]);
 }

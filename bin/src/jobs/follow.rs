@@ -94,7 +94,7 @@ impl Follower {
             after = Some(page.cursor);
             for event in page.events {
                 match event {
-                    Event::Task { task, .. } => self.update(client, task).await?,
+                    Event::Task { task, .. } => self.update(client, *task).await?,
                     Event::Job { job } => latest = Some(Arc::unwrap_or_clone(job)),
                     _ => {}
                 }

@@ -34,6 +34,14 @@ pub(super) async fn describe_failures(
     }
     // An older manager does not know the call, and the count must still be told.
     let causes = client.call(ListFailures { job: id }).await.unwrap_or_default();
+    // The rank that brought a gang down may not be among the examples.
+    let examples = causes.iter().flat_map(|cause| &cause.examples);
+    let mut shown = examples.filter_map(|example| example.message.as_ref());
+    if let Some(message) = &job.message
+        && !shown.any(|other| message.ends_with(other))
+    {
+        write!(summary, ": {}", plain_lines(message))?;
+    }
     Ok(format!("{summary}\n{}", describe_causes(job, &causes)))
 }
 

@@ -5,9 +5,10 @@ use std::cell::RefCell;
 use rota_client::Client;
 use rota_model::efficiency::Efficiency;
 use rota_model::report::{HistoryEntry, JobReport, name_tasks};
+use rota_model::step::StepView;
 use rota_model::units::{Mib, Span};
 use rota_model::view::{Explanation, JobView, State, TaskCounts, TaskView};
-use rota_model::{JobId, Name, Resources};
+use rota_model::{JobId, Resources};
 use rota_protocol::calls::{DescribeJob, ListJobs};
 use rota_protocol::{Code, Failure};
 use rota_submit::Target;
@@ -127,10 +128,30 @@ fn describe(report: &JobReport, efficiency: Option<Efficiency>) -> String {
     if let Some(causes) = report.causes.as_ref().filter(|causes| !causes.is_empty()) {
         sections.push(describe_causes(&report.job, causes));
     }
+    if !report.steps.is_empty() {
+        let header =
+            ["STEP", "TASK", "NAME", "STATE", "EXIT", "RANKS", "NODES", "TIME", "PEAK", "CPU"];
+        sections.push(table(header, report.steps.iter().map(step_row)));
+    }
     if let Some(history) = report.history.as_ref().filter(|history| !history.is_empty()) {
         sections.push(table(["WHEN", "EVENT", "BY", "DETAIL"], history.iter().map(history_row)));
     }
     sections.join("\n\n")
+}
+
+fn step_row(step: &StepView) -> [String; 10] {
+    [
+        step.number.to_string(),
+        step.task.to_string(),
+        step.name.clone(),
+        format!("{}{}", step.state, in_brackets(step.reason)),
+        or_dash(step.exit_code),
+        step.ranks.to_string(),
+        step.nodes.join(","),
+        elapsed(step.started_at, step.finished_at),
+        or_dash(step.max_rss_mib.map(|mib| format!("{mib} MiB"))),
+        or_dash(step.cpu_s.map(|seconds| format!("{seconds:.1} s"))),
+    ]
 }
 
 fn history_row(entry: &HistoryEntry) -> [String; 4] {
@@ -182,8 +203,12 @@ fn describe_facts(report: &JobReport, efficiency: Option<Efficiency>) -> String 
         add_efficiency(&mut facts, &efficiency);
     }
     for sent in &job.notifications {
-        let reason = in_brackets(sent.reason);
-        facts.add("notify", format!("{}: job {} {}{reason}", sent.event, sent.job, sent.state));
+        let outcome = match &sent.message {
+            Some(failure) => format!("failed: {failure}"),
+            None if sent.job == job.id => "sent".to_owned(),
+            None => format!("job {} {}{}", sent.job, sent.state, in_brackets(sent.reason)),
+        };
+        facts.add("notify", format!("{}: {outcome}", sent.event));
     }
     facts.into_table()
 }

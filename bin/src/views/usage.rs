@@ -57,7 +57,14 @@ impl Usage {
             output::note("this machine's time zone has no name, so months are those of UTC");
         }
         let by = self.by.clone();
-        let call = calls::Usage { from, to, by, tz: tz.filter(|_| is_monthly), user: self.user, pool: self.pool };
+        let call = calls::Usage {
+            from,
+            to,
+            by,
+            tz: tz.filter(|_| is_monthly),
+            user: self.user,
+            pool: self.pool,
+        };
 
         let mut client = Client::from_env()?;
         let rows = client.call(call).await?;
@@ -77,8 +84,8 @@ impl Usage {
 
     fn period(&self, zone: &TimeZone) -> anyhow::Result<(Timestamp, Timestamp)> {
         if let Some(day) = self.month {
-            let start = day.to_zoned(zone.clone())?;
-            let end = day.checked_add(1.month())?.to_zoned(zone.clone())?;
+            let start = day.to_zoned_datetime(zone.clone())?;
+            let end = day.checked_add(1.month())?.to_zoned_datetime(zone.clone())?;
             return Ok((start.timestamp().into(), end.timestamp().into()));
         }
         let to = self.to.unwrap_or_else(output::now);
@@ -90,7 +97,9 @@ fn to_table(rows: &[UsageRow], by: &[UsageKey]) -> String {
     let keys = [UsageKey::Month, UsageKey::User, UsageKey::Pool];
     let keys = Vec::from_iter(keys.into_iter().filter(|key| by.contains(key)));
     let mut header = Vec::from_iter(keys.iter().map(|key| key.to_string().to_uppercase()));
-    header.extend(["TASKS", "CPU HOURS", "USED", "GIB HOURS", "USED", "GPU HOURS"].map(str::to_owned));
+    header.extend(
+        ["TASKS", "CPU HOURS", "USED", "GIB HOURS", "USED", "GPU HOURS"].map(str::to_owned),
+    );
     output::in_columns([header].into_iter().chain(rows.iter().map(|usage| row(usage, &keys))))
 }
 

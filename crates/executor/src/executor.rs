@@ -175,7 +175,9 @@ async fn begin(
     let spec = &options.worker.spec;
     client.call(CheckJob { job: options.worker.clone() }).await?;
     let manager_addresses = match endpoint {
-        Endpoint::Local(_) => client.call(GetStatus {}).await?.manager.addresses,
+        Endpoint::Local(_) | Endpoint::Allocation(_) => {
+            client.call(GetStatus {}).await?.manager.addresses
+        }
         Endpoint::Remote(login) | Endpoint::OnBehalf(login, _) => login.ticket.addresses.clone(),
     };
     let listener =

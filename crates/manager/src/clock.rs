@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
 use rota_model::{Moment, Timestamp};
+use rota_protocol::{Failure, failure};
 use tokio::time::Instant;
 
 /// A monotonic clock and a wall clock. The monotonic one is tokio's, which a test can pause.
@@ -21,7 +23,7 @@ impl Clock {
         Self { origin: Instant::now(), wall: Arc::new(wall) }
     }
 
-    pub(crate) fn now(&self) -> Moment {
+    pub fn now(&self) -> Moment {
         Moment(0) + self.origin.elapsed()
     }
 
@@ -33,4 +35,10 @@ impl Clock {
     pub(crate) fn to_wall(&self, moment: Moment) -> Timestamp {
         Timestamp(moment.0.saturating_sub(self.now().0).saturating_add(self.wall().0))
     }
+}
+
+pub(crate) fn zone_named(name: &str) -> Result<TimeZone, Failure> {
+    TimeZone::get(name).map_err(|_| {
+        failure!(Invalid, "there is no time zone {name:?}; write one such as Europe/Berlin")
+    })
 }

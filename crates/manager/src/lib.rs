@@ -8,9 +8,9 @@
 //! 1. `clock`, `settings`, `request`, `metrics`, `tags` and `store`: what any actor may use.
 //! 2. `messages`: what each actor can be told. An actor knows another only by these.
 //! 3. `publisher`, `links`, `backend::interface` and `submission`: steps that several actors share.
-//! 4. `actors` and `read_model`.
+//! 4. `actors`, `read_model` and `usage`.
 //! 5. `manager` and `calls`: the handle by which the rest of the process makes calls.
-//! 6. `server`, `standby`, `election`, `idle`, `repair` and `startup`.
+//! 6. `mail`, `server`, `standby`, `election`, `idle`, `repair` and `startup`.
 //!
 //! Internal to Rota, with no stable API.
 
@@ -22,9 +22,11 @@ mod actors;
 pub mod backend;
 mod calls;
 mod clock;
+mod config_file;
 pub mod election;
 pub mod idle;
 mod links;
+mod mail;
 mod manager;
 pub mod messages;
 mod metrics;
@@ -43,6 +45,7 @@ mod submission;
 mod tags;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use clock::Clock;
 pub use links::{AgentLink, FrameworkLink, Frameworks};

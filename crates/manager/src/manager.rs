@@ -21,7 +21,7 @@ use crate::backend::{Backend, RunningTasks};
 use crate::clock::Clock;
 use crate::links::{AgentLink, Frameworks};
 use crate::messages::{
-    Admission, ToAccess, ToControl, ToDirectory, ToFleet, ToForecast, ToJobs, ToSchedules,
+    Admission, ToAccess, ToControl, ToDirectory, ToFleet, ToForecast, ToJobs, ToSchedules, ToUsage,
 };
 use crate::metrics::Metrics;
 use crate::pacing::{self, Pacing, work};
@@ -43,6 +43,8 @@ pub struct Services {
     pub(crate) settings: Settings,
     pub(crate) identity: Identity,
     pub(crate) started_at: Timestamp,
+    /// From when the archive of usage is whole, if not from the start.
+    pub(crate) usage_since: Option<Timestamp>,
     pub(crate) web_url: Option<String>,
     pub(crate) metrics: Metrics,
     pub(crate) connections: ConnectionCounts,
@@ -57,6 +59,7 @@ pub struct Services {
     pub(crate) control: Recipient<ToControl>,
     pub(crate) access: Recipient<ToAccess>,
     pub(crate) schedules: Recipient<ToSchedules>,
+    pub(crate) usage: Recipient<ToUsage>,
     pub(crate) directory: Recipient<ToDirectory>,
     pub(crate) forecast: Recipient<ToForecast>,
 }

@@ -3,20 +3,24 @@
 use std::sync::Arc;
 
 use actix::Recipient;
+use rota_lifecycle::notices::CommandState;
 use rota_lifecycle::records::JobRecord;
 use rota_lifecycle::registry;
 use rota_model::JobId;
-use rota_model::view::{JobView, State, TaskView};
+use rota_model::usage::Reading;
+use rota_model::view::{JobKind, JobView, State, TaskView};
 use rota_protocol::Failure;
 
-use crate::messages::{Notification, Subject, ToDirectory, ToJobs};
+use crate::messages::{Notification, Subject, ToDirectory, ToJobs, ToMailer, ToNotifier, ToUsage};
 use crate::request::request;
 
-/// The addresses of those who follow jobs: the registry, the notifier and the directory.
+/// The addresses of those who follow jobs.
 #[derive(Clone)]
 pub struct Publisher {
     pub(crate) jobs: Recipient<ToJobs>,
-    pub(crate) notifier: Recipient<Notification>,
+    pub(crate) notifier: Recipient<ToNotifier>,
+    pub(crate) mailer: Recipient<ToMailer>,
+    pub(crate) usage: Recipient<ToUsage>,
     pub(crate) directory: Recipient<ToDirectory>,
 }
 
@@ -28,6 +32,9 @@ impl Publisher {
         if view.state.is_finished() {
             let at = view.finished_at.unwrap_or_default();
             self.jobs.do_send(ToJobs::Registry(registry::Input::Ended(view.id, view.state, at)));
+            if view.kind == JobKind::Session {
+                self.usage.do_send(ToUsage::SessionEnded);
+            }
         }
         self.list(record, view, tasks);
     }
@@ -37,7 +44,23 @@ impl Publisher {
         if record.spec.notify.is_some() {
             self.notify(record, &view);
         }
+        if record.is_notification {
+            let state = CommandState::of(&view);
+            self.notifier.do_send(ToNotifier::Command(view.user.clone(), view.id, state));
+        }
+        let has_news = view.started_at.is_some() || view.state.is_finished();
+        let mail = record.spec.mail.clone().filter(|_| has_news);
+        let for_mailer = mail.map(|mail| ToMailer { job: view.clone(), mail });
         self.directory.do_send(ToDirectory::PublishJob(view, tasks));
+        // The mailer reads the directory, so it hears after that.
+        if let Some(news) = for_mailer {
+            self.mailer.do_send(news);
+        }
+    }
+
+    /// Counts use of which neither a task's record nor this manager's scheduler knows.
+    pub fn record_use(&self, reading: Reading) {
+        self.usage.do_send(ToUsage::Record(reading));
     }
 
     /// Says that a job is due for its `--list-at-start`. Its actor is given that once it is read.
@@ -54,7 +77,9 @@ impl Publisher {
         let send = |event, message| {
             let subject = Subject::Job(Box::new(view.clone()));
             let owner = record.owner();
-            self.notifier.do_send(Notification { event, message, subject, owner, hook: None });
+            let pool = record.spec.pool.clone();
+            let notification = Notification { event, message, subject, owner, pool, hook: None };
+            self.notifier.do_send(ToNotifier::Event(Box::new(notification), None));
         };
         if view.at_risk.is_some() {
             send("deadline-at-risk", view.at_risk.clone());

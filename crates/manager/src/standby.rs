@@ -162,7 +162,7 @@ impl Leadership {
                 failure!(Unreachable, "the leader, at {addresses}, does not answer")
             }
             Err(cause) => {
-                failure!(Unreachable, "no manager leads, so nothing can change for now: {cause}")
+                failure!(Unreachable, "no manager leads for now: {cause}")
             }
         }
     }

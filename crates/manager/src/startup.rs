@@ -20,7 +20,9 @@ use crate::actors::{
 };
 use crate::backend::{Parts, StoredBackend, StoredNodesBackend};
 use crate::clock::Clock;
+use crate::config_file::choose_at_takeover;
 use crate::links::Frameworks;
+use crate::mail::{MailerActor, SentRecord};
 use crate::manager::{Manager, Services};
 use crate::messages::Credential;
 use crate::metrics::Metrics;
@@ -32,6 +34,7 @@ use crate::server::ConnectionCounts;
 use crate::settings::{InForce, Settings};
 use crate::store::{Disk, LearnedRecord, Storage, StoredOutput, begin_epoch, keys};
 use crate::submission::{Singletons, Submitter};
+use crate::usage::{StoredUsage, UsageActor, UsagePeers};
 
 /// All that a manager is started with.
 pub struct Setup {
@@ -93,13 +96,23 @@ pub async fn start(setup: Setup) -> Result<Manager, Failure> {
 }
 
 /// The same, with any back end.
-pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failure> {
+pub async fn start_with<B: StoredBackend>(mut setup: Setup) -> Result<Manager, Failure> {
     let metrics = Metrics::default();
     let storage = Storage::start(setup.disk, metrics.commit.clone());
     let stored = Stored::read(&storage).await?;
     let schedule_actor = ScheduleActor::read(&storage).await?;
+    let mut config_to_store = None;
+    if setup.has_standbys {
+        let file = setup.config_file.as_deref();
+        let (chosen, change) = choose_at_takeover(&storage, file, setup.clock.wall()).await?;
+        setup.config = chosen.unwrap_or(setup.config);
+        config_to_store = change;
+    }
     let stored_backend = B::read(&storage, &setup.config).await?;
     let meta = begin_epoch(&storage, B::IS_ROUTER).await?;
+    if let Some(change) = config_to_store {
+        storage.commit(vec![change]).await?;
+    }
 
     let in_force = watch::Sender::new(InForce {
         config: Arc::new(setup.config),
@@ -122,12 +135,14 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
     let fleet = Context::<FleetActor>::new();
     let control = Context::<ControlActor>::new();
     let notifier = Context::<NotifierActor>::new();
+    let mailer = Context::<MailerActor>::new();
 
     let revision = Arc::new(Revision::default());
     let scheduler = SchedulerActor::new(
         settings.clone(),
         storage.clone(),
         stored.learned,
+        jobs.address().recipient(),
         revision.clone(),
         &metrics,
     )
@@ -155,7 +170,21 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
     };
     actix_rt::spawn(stored.output.clone().expire(settings.clone()));
 
+    let stored_jobs = stored.jobs.iter().map(|(job, _)| &**job);
+    let now = settings.clock.wall();
+    let archive = StoredUsage::resume(stored.usage, stored_jobs, stored.last_job, now, &storage);
+    let usage_since = archive.complete_since;
+    let usage_peers = UsagePeers {
+        clock: settings.clock.clone(),
+        storage: storage.clone(),
+        scheduler: scheduler.clone().recipient(),
+        directory: directory.clone().recipient(),
+    };
+    let usage = start_on(reading, UsageActor::new(usage_peers, archive));
+
     let publisher = Publisher {
+        mailer: mailer.address().recipient(),
+        usage: usage.recipient(),
         jobs: jobs.address().recipient(),
         notifier: notifier.address().recipient(),
         directory: directory.recipient(),
@@ -214,6 +243,7 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
     };
     fleet.run(FleetActor::new(node_peers, control.address().recipient(), stored.nodes));
     let control_peers = ControlPeers {
+        settings: settings.clone(),
         storage: storage.clone(),
         scheduler: sessions.scheduler.clone(),
         fleet: sessions.fleet.clone(),
@@ -223,17 +253,21 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         backend: backend.clone(),
     };
     let control = control.run(ControlActor::new(in_force, setup.config_file, control_peers));
-    notifier.run(NotifierActor::new(submitter.clone()));
+    notifier.run(NotifierActor::new(submitter.clone(), publisher.directory.clone()));
     let schedules = schedule_actor(SchedulePeers {
         access: access.clone().recipient(),
         clock: settings.clock.clone(),
         storage: storage.clone(),
         submitter: submitter.clone(),
         directory: publisher.directory.clone(),
+        notifier: publisher.notifier.clone(),
+        allowances: Default::default(),
     });
 
     tracing::info!(epoch = %meta.epoch, "the manager has started");
-    Ok(Manager(Arc::new(Services {
+    let manager = Manager(Arc::new(Services {
+        usage_since,
+        usage: publisher.usage,
         started_at: settings.clock.wall(),
         settings,
         identity: meta.identity,
@@ -253,7 +287,9 @@ pub async fn start_with<B: StoredBackend>(setup: Setup) -> Result<Manager, Failu
         schedules: schedules.start().recipient(),
         directory: publisher.directory,
         forecast: forecast.recipient(),
-    })))
+    }));
+    mailer.run(MailerActor::new(manager.clone(), stored.mail));
+    Ok(manager)
 }
 
 fn start_on<A>(thread: Option<&ArbiterHandle>, actor: A) -> Addr<A>
@@ -276,6 +312,8 @@ struct Stored {
     learned: Vec<LearnedRecord>,
     starts: Vec<StartRecord>,
     output: StoredOutput,
+    mail: Vec<SentRecord>,
+    usage: Option<StoredUsage>,
 }
 
 impl Stored {
@@ -293,6 +331,8 @@ impl Stored {
             learned: storage.all(keys::LEARNED).await?,
             starts: storage.all(keys::STARTS).await?,
             output: StoredOutput::open(storage).await?,
+            mail: storage.all(keys::MAIL).await?,
+            usage: storage.get(keys::USAGE_STATE.to_vec()).await?,
         })
     }
 }

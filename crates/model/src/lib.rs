@@ -2,6 +2,7 @@
 //!
 //! Internal to Rota: only what `rota-client` re-exports is stable.
 
+mod allowance;
 pub mod ask;
 mod byte_string;
 pub mod config;
@@ -9,11 +10,13 @@ pub mod efficiency;
 mod enum_text;
 mod error;
 pub mod glob;
+pub mod graph;
 mod ids;
 pub mod job;
 pub mod layout;
 pub mod limits;
 pub mod live;
+mod mpi;
 pub mod node;
 pub mod pipeline;
 pub mod provider;
@@ -28,8 +31,10 @@ pub mod text;
 mod time;
 mod timeline;
 pub mod units;
+pub mod usage;
 pub mod view;
 
+pub use allowance::Allowance;
 pub use byte_string::ByteString;
 pub use error::Invalid;
 pub use ids::{Epoch, GrantId, JobId, Name, ProcessId, ReservationId, ScheduleId, TaskIndex};

@@ -109,3 +109,9 @@ pub const MESSAGE_BYTES: usize = 2048;
 pub const NODE_NAMES_BYTES: usize = 64 * 1024;
 /// How much of one resource a node may offer. A million such nodes can still be summed.
 pub const NODE_QUANTITY: u64 = 1 << 42;
+/// Periods in one question about usage over time.
+pub const USAGE_PERIODS: usize = 400;
+/// Kinds of work that a router asks one member's room for at once.
+pub const CLASSES_MEASURED: usize = 32;
+/// How long a member keeps a result that its router has not stored, if `keep_jobs` is shorter.
+pub const UNCLAIMED_RESULT_DAYS: u64 = 7;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::enum_text::named_as_in_json;
 use crate::job::Priority;
+use crate::step::StepView;
 use crate::view::{JobView, Reason, ResourcesView};
 use crate::{Name, TaskIndex, Timestamp};
 
@@ -29,6 +30,8 @@ pub struct JobReport {
     pub history: Option<Vec<HistoryEntry>>,
     /// Its failed tasks by cause, the most frequent first.
     pub causes: Option<Vec<FailureGroup>>,
+    /// The first thousand of the steps that were started within its tasks.
+    pub steps: Vec<StepView>,
 }
 
 /// One thing that has happened to a job, or the same thing to several of its tasks.

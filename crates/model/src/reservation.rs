@@ -180,6 +180,9 @@ pub struct ReservationView {
     pub allocation: Vec<RunView>,
     /// The nodes that it lies on. They may change until it begins. Maintenance of all nodes lists none.
     pub nodes: Vec<Name>,
+    /// For each of `nodes`, when it first and last holds something there. Maintenance has none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_times: Vec<Stretch>,
     /// It keeps its nodes clear of all work, and its name is the reason.
     pub maintenance: bool,
     /// The cluster has changed so that it may not be kept. `message` says why.
@@ -190,6 +193,16 @@ pub struct ReservationView {
     pub earliest_deadline: Option<Timestamp>,
     /// Each move, update or drop, and its cause.
     pub history: Vec<ReservationChange>,
+}
+
+/// A stretch of time.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(default)]
+pub struct Stretch {
+    pub start: Timestamp,
+    pub end: Timestamp,
 }
 
 /// What a reservation holds over one stretch of time.

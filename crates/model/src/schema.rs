@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::units::Milli;
-use crate::{Epoch, JobId, ReservationId, Timestamp};
+use crate::{Epoch, JobId, ReservationId, ScheduleId, Timestamp};
 
 macro_rules! described_as {
     ($($name:ident),* => $schema:tt) => {$(
@@ -25,6 +25,6 @@ macro_rules! described_as {
     )*};
 }
 
-described_as!(JobId, ReservationId, Epoch => { "type": "integer", "minimum": 0 });
+described_as!(JobId, ReservationId, ScheduleId, Epoch => { "type": "integer", "minimum": 0 });
 described_as!(Milli => { "type": "number", "minimum": 0 });
 described_as!(Timestamp => { "type": "string", "format": "date-time" });

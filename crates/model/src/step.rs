@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::mpi::Mpi;
 use crate::units::Milli;
 use crate::view::{Reason, State};
 use crate::{Invalid, Name, TaskIndex, Timestamp, invalid, limits};
@@ -122,30 +123,6 @@ impl Layout {
             counts[node as usize] - 1
         };
         self.node_of_rank.iter().map(count_one).collect()
-    }
-}
-
-/// The protocols by which MPI programs in a gang or a step may find each other.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mpi {
-    /// Whichever the program speaks.
-    #[default]
-    Auto,
-    /// PMI-1 and PMI-2, for the MPICH family.
-    Pmi,
-    /// PMIx, for Open MPI.
-    Pmix,
-    None,
-}
-
-crate::enum_text::named_as_in_json!(Mpi);
-
-impl Mpi {
-    pub fn is_auto(&self) -> bool {
-        *self == Self::Auto
     }
 }
 

@@ -110,6 +110,9 @@ pub struct JobView {
     pub pool: Name,
     pub priority: Priority,
     pub state: State,
+    /// It has been cancelled, and some of its tasks have not stopped yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cancelling: bool,
     pub reason: Option<Reason>,
     /// The reason in a sentence, where there is more to say.
     pub message: Option<String>,
@@ -143,15 +146,28 @@ pub struct JobView {
     pub tags: BTreeMap<Name, String>,
 }
 
-/// One run of a job's `--notify` command.
+/// One run of a job's `--notify` command, or one of its mails.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct NotificationView {
     pub event: String,
-    /// The job that runs the command, and how that stands.
+    /// The job that runs the command, and how that stands. With no such job, it is the one that
+    /// the event is about.
     pub job: JobId,
     pub state: State,
     pub reason: Option<Reason>,
+    /// Why a mail was not sent, or a command got no job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+impl NotificationView {
+    /// A mail about `job`, or a command that was refused.
+    #[doc(hidden)]
+    pub fn without_job(event: &str, job: JobId, failure: Option<String>) -> Self {
+        let state = if failure.is_some() { State::Failed } else { State::Succeeded };
+        Self { event: event.to_owned(), job, state, reason: None, message: failure }
+    }
 }
 
 /// How many tasks, or jobs, are in each state.
@@ -197,6 +213,9 @@ pub struct TaskView {
     /// Its line of the list, or its row of the table.
     pub entry: Option<String>,
     pub state: State,
+    /// It has been cancelled, and has not stopped yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cancelling: bool,
     /// For a pending task, why its last attempt ended.
     pub reason: Option<Reason>,
     pub message: Option<String>,
@@ -227,6 +246,14 @@ pub struct TaskView {
     /// its job's. Both are unset for an attempt that an older release ran.
     pub memory_mib: Option<u64>,
     pub time_limit_s: Option<f64>,
+}
+
+impl TaskView {
+    /// Whether it was ended only so that a router could start it at another member.
+    #[doc(hidden)]
+    pub fn was_given_back(&self) -> bool {
+        self.state == State::Cancelled && self.reason == Some(Reason::Resources)
+    }
 }
 
 /// Whether a node takes work.

@@ -1,6 +1,6 @@
 //! A reservation as it is stored and shown.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use rota_model::job::Command;
 use rota_model::layout::Layout;
 use rota_model::reservation::{
     ChangeKind, Purpose, ReservationChange, ReservationRequest, ReservationState, ReservationView,
+    Stretch,
 };
 use rota_model::{Name, ReservationId, Timeline, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -154,14 +155,21 @@ impl Booking {
         Some(Notice { event, message: change.message.clone(), view, hook, owner })
     }
 
-    fn node_names(&self) -> Vec<Name> {
+    /// The nodes that it lies on, in order of name, and when it is on each.
+    fn nodes_and_times(&self) -> (Vec<Name>, Vec<Stretch>) {
         if let Purpose::Maintenance { nodes } = &self.request.purpose {
-            return nodes.clone();
+            return (nodes.clone(), Vec::new());
         }
-        let allotments = self.layout.iter().flat_map(|layout| &layout.allotments);
-        let parts = allotments.flat_map(|allotment| &allotment.parts);
-        let names: BTreeSet<&Name> = parts.map(|part| &part.node).collect();
-        names.into_iter().cloned().collect()
+        let mut times = BTreeMap::new();
+        for allotment in self.layout.iter().flat_map(|layout| &layout.allotments) {
+            let own = Stretch { start: Timestamp(allotment.start), end: Timestamp(allotment.end) };
+            for part in &allotment.parts {
+                let whole = times.entry(part.node.clone()).or_insert(own);
+                whole.start = whole.start.min(own.start);
+                whole.end = whole.end.max(own.end);
+            }
+        }
+        times.into_iter().unzip()
     }
 
     /// A dry run has no id.
@@ -173,6 +181,7 @@ impl Booking {
             None if self.is_live(now) => ReservationState::Planned,
             None => ReservationState::Ended,
         };
+        let (nodes, node_times) = self.nodes_and_times();
         ReservationView {
             id,
             accepted: true,
@@ -183,7 +192,8 @@ impl Booking {
             allocation: amounts.runs().map(Into::into).collect(),
             message: self.history.last().map(|change| change.message.clone()),
             history: self.history.clone(),
-            nodes: self.node_names(),
+            nodes,
+            node_times,
             at_risk: self.is_live(now) && self.last_change() == Some(ChangeKind::AtRisk),
             ..view_of_request(self.reservation.user.clone(), &self.request)
         }

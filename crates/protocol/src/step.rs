@@ -154,8 +154,9 @@ pub struct MpiTag {
 pub const MPI_MARKER: &str = "ROTA_MPI";
 
 /// The variables that lead a rank to its world. Nothing that the rank submits may inherit them.
-pub const MPI_VARIABLES: [&str; 18] = [
+pub const MPI_VARIABLES: [&str; 19] = [
     MPI_MARKER,
+    "OMPI_MCA_schizo",
     "PMI_PORT",
     "PMI_ID",
     "PMI_RANK",

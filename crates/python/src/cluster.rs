@@ -8,7 +8,9 @@ use rota_client::home::Home;
 use rota_model::view::State;
 use rota_model::{JobId, TaskIndex, invalid};
 use rota_protocol::agent::LogName;
-use rota_protocol::calls::{Action, Control, GetStatus, LastJob, ListJobs, ListTasks, Ping, ReadLog, WaitForJob};
+use rota_protocol::calls::{
+    Action, Control, GetStatus, LastJob, ListJobs, ListTasks, Ping, ReadLog, WaitForJob,
+};
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Code, Failure, failure};
 use serde::Serialize;
@@ -107,7 +109,8 @@ impl Cluster {
         let job = JobId(job);
         self.json(py, async |client| {
             let query = ListTasks { job, from: index, limit: 1, ..ListTasks::default() };
-            let found = client.call(query).await?.tasks.into_iter().find(|task| task.index == index);
+            let found =
+                client.call(query).await?.tasks.into_iter().find(|task| task.index == index);
             found.ok_or_else(|| failure!(NotFound, "job {job} has no task {index}"))
         })
     }
@@ -175,7 +178,8 @@ fn parse_states(names: &[String]) -> PyResult<Vec<State>> {
 async fn read_log(client: &mut Client, log: LogName, node: &str) -> Result<Vec<u8>, Failure> {
     let mut output = Vec::new();
     loop {
-        let chunk = client.call(ReadLog { log, node: node.into(), offset: output.len() as u64 }).await?;
+        let chunk =
+            client.call(ReadLog { log, node: node.into(), offset: output.len() as u64 }).await?;
         if chunk.is_empty() {
             return Ok(output);
         }

@@ -9,7 +9,8 @@ pub(crate) fn exception(failure: impl Into<Failure>) -> PyErr {
     let code = serde_json::json!(code);
     Python::attach(|py| {
         let errors = py.import("rota._errors");
-        let made = errors.and_then(|errors| errors.call_method1("for_code", (code.as_str(), message)));
+        let made =
+            errors.and_then(|errors| errors.call_method1("for_code", (code.as_str(), message)));
         made.map_or_else(|error| error, PyErr::from_value)
     })
 }

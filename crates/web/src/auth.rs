@@ -139,7 +139,10 @@ fn manager_of(request: &HttpRequest) -> &Manager {
 }
 
 /// Trades the ticket in a link from `rota web` for a new credential, which a browser keeps in a cookie.
-pub(crate) async fn sign_in(request: &HttpRequest, ticket: &str) -> Result<Cookie<'static>, Failure> {
+pub(crate) async fn sign_in(
+    request: &HttpRequest,
+    ticket: &str,
+) -> Result<Cookie<'static>, Failure> {
     let credential = Secret::random();
     // A malformed ticket is refused as an unknown one is.
     let ticket = Secret::parse(ticket).unwrap_or_else(Secret::random);

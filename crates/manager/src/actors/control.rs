@@ -15,9 +15,10 @@ use rota_protocol::{Failure, failure};
 use tokio::sync::watch;
 
 use crate::backend::Backend;
+use crate::config_file::{ConfigFile, in_file};
 use crate::messages::{ToControl, ToDirectory, ToFleet, ToJobs, ToProviders, ToScheduler};
 use crate::request::{Outcome, request};
-use crate::settings::InForce;
+use crate::settings::{InForce, Settings};
 use crate::store::{Storage, keys, put};
 
 /// How long past the grace period a shutdown waits for jobs to end. A node may be away.
@@ -28,6 +29,7 @@ const PROVIDER_PATIENCE: Duration = Duration::from_secs(20);
 /// The addresses that the ControlActor uses.
 #[derive(Clone)]
 pub(crate) struct ControlPeers {
+    pub(crate) settings: Settings,
     pub(crate) storage: Storage,
     pub(crate) scheduler: Recipient<ToScheduler>,
     pub(crate) fleet: Recipient<ToFleet>,
@@ -100,8 +102,8 @@ impl ControlActor {
                 failure!(Refused, "the manager has no file to reload; start it with --config FILE");
             return reply.send(Err(refusal));
         };
-        let old = self.in_force.borrow().config.clone();
-        let read = async move { read_config(&path, &old).await };
+        let peers = self.peers.clone();
+        let read = async move { read_config(&path, &peers).await };
         ctx.wait(read.into_actor(self).map(|read, control, _| {
             reply.send(read.map(|config| control.apply_config(config)));
         }));
@@ -147,17 +149,18 @@ impl ControlActor {
     }
 }
 
-async fn read_config(path: &Path, old: &Config) -> Result<Config, Failure> {
-    let in_file = |cause: &dyn std::fmt::Display| failure!(Invalid, "{}: {cause}", path.display());
-    let bytes = tokio::fs::read(path).await.map_err(|error| in_file(&error))?;
-    let config = Config::from_bytes(&bytes).map_err(|error| in_file(&error))?;
-    if config.shared_socket != old.shared_socket {
-        return Err(in_file(&"shared_socket can change only when the manager starts"));
+/// Reads and checks the file. With standbys, it is stored before it is in force.
+async fn read_config(path: &Path, peers: &ControlPeers) -> Result<Config, Failure> {
+    let ControlPeers { settings, storage, backend, .. } = peers;
+    let file = ConfigFile::read(path).await?;
+    if file.config.shared_socket != settings.config().shared_socket {
+        return Err(in_file(path, "shared_socket can change only when the manager starts"));
     }
-    if config.members != old.members {
-        return Err(in_file(&"[members] can change only when the router starts"));
+    backend.check_config(&file.config).map_err(|cause| in_file(path, cause))?;
+    if settings.has_standbys {
+        storage.commit(vec![file.to_store(storage, settings.clock.wall()).await?]).await?;
     }
-    Ok(config)
+    Ok(file.config)
 }
 
 /// Cancels the jobs that hold grants, and waits a while for their ends. Without `kill`, it refuses.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use foldhash::HashMap;
-use rota_lifecycle::framework::Framework;
-use rota_lifecycle::job::{Backlog, Job, LiveJob, Message};
+use rota_lifecycle::job::{self, Backlog, Job, LiveJob, Message};
 use rota_lifecycle::registry::{Effect, Input, Registry, Retry, Revival};
 use rota_model::JobId;
 use rota_model::view::JobKind;
@@ -13,10 +12,11 @@ use rota_protocol::Failure;
 
 use super::driver::{Alarm, Driver};
 use super::following::follow_parent;
+use super::job_session::JobSession;
 use super::list_reader::ListReader;
-use super::session::{SessionActor, SessionPeers};
-use crate::backend::Backend;
-use crate::messages::{ToDirectory, ToJob, ToJobs, ToScheduler};
+use super::session::SessionPeers;
+use crate::backend::{Backend, Runner};
+use crate::messages::{ToDirectory, ToJob, ToJobs, ToScheduler, ToUsage};
 use crate::request::request;
 use crate::settings::Settings;
 use crate::store::changes_for;
@@ -27,9 +27,7 @@ pub(crate) struct JobsActor {
     alarm: Alarm,
     peers: Arc<SessionPeers>,
     backend: Arc<dyn Backend>,
-    sessions: HashMap<JobId, Recipient<ToJob>>,
-    /// Those of the sessions that are frameworks', to which connections attach.
-    frameworks: HashMap<JobId, Addr<SessionActor<Framework>>>,
+    sessions: HashMap<JobId, JobSession>,
 }
 
 impl JobsActor {
@@ -47,7 +45,6 @@ impl JobsActor {
             peers,
             backend,
             sessions: HashMap::default(),
-            frameworks: HashMap::default(),
         };
         actor.start_machine(&mut ctx);
         for (job, backlog) in stored {
@@ -59,13 +56,25 @@ impl JobsActor {
     fn start_session(&mut self, live: LiveJob) {
         let id = live.job.id;
         let session = if live.job.record.kind == JobKind::Session {
-            let framework = SessionActor::start(Framework::new(live.job), self.peers.clone());
-            self.frameworks.insert(id, framework.clone());
-            framework.recipient()
+            JobSession::of_framework(live.job, &self.peers)
         } else {
-            self.backend.start_job(live)
+            match self.backend.start_job(live) {
+                Runner::Session(live) => JobSession::of_batch_job(*live, &self.peers),
+                Runner::Actor(actor) => JobSession::of_actor(actor),
+            }
         };
         self.sessions.insert(id, session);
+    }
+
+    /// What comes for a job that has ended no longer matters.
+    fn tell(&mut self, job: JobId, input: job::Input) {
+        if let Some(session) = self.sessions.remove(&job) {
+            self.sessions.insert(job, session.tell(input, &self.peers));
+        }
+    }
+
+    fn take_session(&mut self, job: JobId) -> (JobSession, Recipient<ToJob>) {
+        self.sessions.remove(&job).expect("the job is live").with_actor(&self.peers)
     }
 }
 
@@ -93,14 +102,16 @@ impl Driver for JobsActor {
             }
             Effect::StartSession(live) => self.start_session(*live),
             Effect::FollowParent(job, parent) => {
-                let dependant = self.sessions[&job].downgrade();
                 let directory = publisher.directory.clone();
-                actix::spawn(follow_parent(parent, dependant, directory, storage.clone()));
+                let storage = storage.clone();
+                let (session, dependant) = self.take_session(job);
+                self.sessions.insert(job, session);
+                actix::spawn(follow_parent(parent, dependant.downgrade(), directory, storage));
             }
-            Effect::Deliver(job, message) => self.sessions[&job].do_send(ToJob::Message(message)),
+            Effect::Deliver(job, message) => self.tell(job, job::Input::Message(message)),
             Effect::CloseSession(job) => {
-                self.sessions.remove(&job).expect("the job was live").do_send(ToJob::Close);
-                self.frameworks.remove(&job);
+                let (_, actor) = self.take_session(job);
+                actor.do_send(ToJob::Close);
             }
             Effect::ListEnded(job) => {
                 publisher.list(&job.record, Box::new(job.view(0)), Vec::new())
@@ -117,7 +128,13 @@ impl Driver for JobsActor {
             }
             Effect::DeleteTasks(jobs) => {
                 let storage = storage.clone();
+                let archived =
+                    request(&publisher.usage, |reply| ToUsage::Archive(jobs.clone(), reply));
                 let deleted = async move {
+                    // It fails only as the manager stops, and the jobs then expire at the next start.
+                    if archived.await.is_err() {
+                        std::future::pending::<()>().await;
+                    }
                     storage.delete_tasks(&jobs).await;
                     Input::Deleted
                 };
@@ -158,6 +175,11 @@ impl Handler<ToJobs> for JobsActor {
     fn handle(&mut self, message: ToJobs, ctx: &mut Context<Self>) {
         match message {
             ToJobs::Registry(input) => self.feed(input, ctx),
+            ToJobs::Notices(notices) => {
+                for (job, notice) in notices {
+                    self.tell(job, job::Input::Scheduler(notice));
+                }
+            }
             ToJobs::ReadList(job) => {
                 let reader =
                     ListReader { peers: self.peers.clone(), backend: self.backend.clone(), job };
@@ -166,7 +188,7 @@ impl Handler<ToJobs> for JobsActor {
                 self.feed_later(listed, ctx);
             }
             ToJobs::FindFramework(job, reply) => {
-                reply.send(self.frameworks.get(&job).cloned().map(Addr::recipient));
+                reply.send(self.sessions.get(&job).and_then(JobSession::framework));
             }
         }
     }

@@ -63,7 +63,9 @@ impl Handler<ToNotifier> for NotifierActor {
                 self.store_next(name, ctx);
             }
             ToNotifier::Command(name, job, state) => {
-                if let Some(turn) = self.users.entry(name.clone()).or_default().turns.hear(job, state) {
+                if let Some(turn) =
+                    self.users.entry(name.clone()).or_default().turns.hear(job, state)
+                {
                     self.carry_out(turn);
                 }
                 self.store_next(name, ctx);
@@ -113,8 +115,11 @@ impl NotifierActor {
                 }
             };
             let refusal = Storage::until_done(store).await.map(|refusal| refusal.message);
-            if refusal.is_some() && let Subject::Job(job) = &notification.subject {
-                let view = NotificationView::without_job(notification.event, job.id, refusal.clone());
+            if refusal.is_some()
+                && let Subject::Job(job) = &notification.subject
+            {
+                let view =
+                    NotificationView::without_job(notification.event, job.id, refusal.clone());
                 directory.do_send(ToDirectory::NoteOnJob(job.id, view));
             }
             if let Some(reply) = reply {

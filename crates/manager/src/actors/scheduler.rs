@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use prometheus_client::metrics::counter::Counter;
-use rota_lifecycle::broker::{Broker, Notice, SessionUpdate};
-use rota_lifecycle::job::Input;
+use rota_lifecycle::broker::{Broker, Notice};
 use rota_model::ask::RevokeReason;
 use rota_model::view::{Explanation, Reason, ResourcesView};
 use rota_model::{JobId, Moment, Name, Timestamp};
+use rota_protocol::calls::{Room, WorkClass};
 use rota_store::Change;
 
 use super::driver::Alarm;
-use crate::messages::{Standing, ToScheduler, ToSession};
+use crate::messages::{Standing, ToJobs, ToScheduler};
 use crate::metrics::Metrics;
 use crate::read_model::Revision;
 use crate::settings::Settings;
@@ -35,7 +35,7 @@ const REST_PER_RECORD: Duration = Duration::from_millis(20);
 pub(crate) struct SchedulerActor {
     broker: Broker,
     settings: Settings,
-    listeners: foldhash::HashMap<JobId, Recipient<ToSession>>,
+    jobs: Recipient<ToJobs>,
     is_pass_due: bool,
     storage: Storage,
     /// A save of what was learned is due, or under way.
@@ -56,13 +56,7 @@ impl Handler<ToScheduler> for SchedulerActor {
     fn handle(&mut self, message: ToScheduler, ctx: &mut Context<Self>) {
         let now = self.settings.clock.now();
         match message {
-            ToScheduler::Listen(job, listener) => {
-                self.listeners.insert(job, listener);
-            }
             ToScheduler::Session(job, update) => {
-                if matches!(update, SessionUpdate::Close) {
-                    self.listeners.remove(&job);
-                }
                 self.broker.update_session(now, job, update);
                 self.changed(ctx);
             }
@@ -79,6 +73,7 @@ impl Handler<ToScheduler> for SchedulerActor {
                 reply.send(admitted.map(|()| *spec));
             }
             ToScheduler::JobsWithGrants(reply) => reply.send(self.broker.jobs_with_grants()),
+            ToScheduler::ReadMeters(reply) => reply.send(self.broker.take_readings(now)),
             ToScheduler::SaveLearned(reply) => {
                 let changes = self.take_learned();
                 let stored = self.storage.commit(changes);
@@ -105,6 +100,7 @@ impl Handler<ToScheduler> for SchedulerActor {
                 self.changed(ctx);
             }
 
+            ToScheduler::Room(class, reply) => reply.send(self.room_for(*class)),
             ToScheduler::Census(None, reply) => reply.send(self.broker.scheduler().census(now)),
             ToScheduler::Census(Some(job), reply) => {
                 let session = self.broker.session_key(job).unwrap_or_default();
@@ -129,6 +125,7 @@ impl SchedulerActor {
         settings: Settings,
         storage: Storage,
         stored: Vec<LearnedRecord>,
+        jobs: Recipient<ToJobs>,
         revision: Arc<Revision>,
         metrics: &Metrics,
     ) -> Self {
@@ -142,7 +139,7 @@ impl SchedulerActor {
             storage,
             is_saving: false,
             settings,
-            listeners: foldhash::HashMap::default(),
+            jobs,
             is_pass_due: false,
             alarm: Alarm::default(),
             revision,
@@ -215,11 +212,12 @@ impl SchedulerActor {
 
     /// Delivers the broker's notices, and lets the read model know that its answers are old.
     fn finish_step(&mut self) {
-        for (job, notice) in self.broker.take_notices() {
-            self.count(&notice);
-            if let Some(listener) = self.listeners.get(&job) {
-                listener.do_send(ToSession(Input::Scheduler(notice)));
-            }
+        let notices = self.broker.take_notices();
+        for (_, notice) in &notices {
+            self.count(notice);
+        }
+        if !notices.is_empty() {
+            self.jobs.do_send(ToJobs::Notices(notices));
         }
         self.revision.advance(self.broker.size());
         if self.settings.checks_invariants {
@@ -272,6 +270,13 @@ impl SchedulerActor {
             advice: Some("an admin can run `rota safe-mode off`".to_owned()),
             estimated_start: None,
         })
+    }
+
+    fn room_for(&self, class: WorkClass) -> Room {
+        if self.settings.mode().safe {
+            return Room::default();
+        }
+        self.broker.room_for(&self.settings.caller(class.user.clone()), class)
     }
 
     fn node_usage(&self, name: &Name) -> (ResourcesView, ResourcesView) {

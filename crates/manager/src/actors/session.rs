@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use prometheus_client::metrics::histogram::Histogram;
 use rota_lifecycle::job::{Effect, Input, JobMachine, Rendezvous};
-use rota_lifecycle::node;
+use rota_lifecycle::{World, node};
 use rota_model::{GrantId, Name};
 use rota_protocol::agent::{Answer, Query};
 
@@ -36,15 +36,17 @@ pub(crate) struct SessionActor<M> {
 }
 
 impl<M: JobMachine> SessionActor<M> {
-    /// The job is published, and known to the scheduler, before this returns.
-    pub(crate) fn start(machine: M, peers: Arc<SessionPeers>) -> Addr<Self> {
-        Self::create(|ctx| {
-            let listen = ToScheduler::Listen(machine.job().id, ctx.address().recipient());
-            peers.scheduler.do_send(listen);
-            let mut session = Self { machine, alarm: Alarm::default(), peers, is_closed: false };
-            session.start_machine(ctx);
-            session
-        })
+    /// The effects of `first_step` are carried out before this returns.
+    pub(super) fn start(
+        machine: M,
+        peers: &Arc<SessionPeers>,
+        first_step: impl FnOnce(&mut M, &World, &mut Vec<Effect>),
+    ) -> Addr<Self> {
+        let mut session =
+            Self { machine, alarm: Alarm::default(), peers: peers.clone(), is_closed: false };
+        let mut ctx = Context::new();
+        session.step(&mut ctx, first_step);
+        ctx.run(session)
     }
 
     fn find_port(&mut self, node: Name, grant: GrantId, ctx: &mut Context<Self>) {

@@ -6,15 +6,16 @@ use actix::Recipient;
 use async_trait::async_trait;
 use bytes::Bytes;
 use rota_lifecycle::job::LiveJob;
+use rota_model::config::Config;
 use rota_model::live::NodeUse;
 use rota_model::provider::ProviderView;
 use rota_model::reservation::{ReservationRequest, ReservationView};
-use rota_model::view::{Explanation, JobView, NodeView};
-use rota_model::{Amount, Name, ReservationId};
+use rota_model::view::{Explanation, JobView, NodeView, PoolView};
+use rota_model::{Amount, Invalid, Name, ReservationId};
 use rota_protocol::agent::Exit;
 use rota_protocol::calls::{
-    GetAllocation, ListNodes, ListReservations, MemberView, ReadLog, Reserve, SendInput, StartStep,
-    Tunnel, WaitForStep,
+    ChangeNode, GetAllocation, ListNodes, ListReservations, MemberView, ReadLog, ReportFault,
+    Reserve, SendInput, StartStep, Tunnel, WaitForStep,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::session::Attach;
@@ -23,6 +24,14 @@ use rota_protocol::{Failure, Wire};
 use super::steps::StepBackend;
 use crate::messages::ToJob;
 
+/// What runs a batch job.
+pub enum Runner {
+    /// A session of this manager's own scheduler.
+    Session(Box<LiveJob>),
+    /// An actor that the back end has started for it.
+    Actor(Recipient<ToJob>),
+}
+
 /// Runs jobs and holds reservations. Job records, listings, dependencies, schedules and
 /// credentials are the manager's own, whatever its back end.
 ///
@@ -30,10 +39,13 @@ use crate::messages::ToJob;
 #[async_trait(?Send)]
 pub trait Backend: Send + Sync {
     /// Starts the actor of a batch job. It must publish the job before it returns.
-    fn start_job(&self, job: LiveJob) -> Recipient<ToJob>;
+    fn start_job(&self, job: LiveJob) -> Runner;
 
     /// Serves a framework's connection until it ends.
     async fn serve_framework(&self, wire: Wire, caller: Caller, attach: Attach) -> io::Result<()>;
+
+    /// Refuses a configuration that it could not take up.
+    fn check_config(&self, config: &Config) -> Result<(), Invalid>;
 
     /// The configuration has changed.
     fn reconfigured(&self);
@@ -48,6 +60,14 @@ pub trait Backend: Send + Sync {
     fn least_amount(&self) -> Amount;
 
     async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure>;
+
+    async fn change_node(&self, admin: &Caller, call: ChangeNode) -> Result<(), Failure>;
+
+    /// The session is a live one of the caller's.
+    async fn report_fault(&self, caller: &Caller, call: ReportFault) -> Result<(), Failure>;
+
+    /// Adds to the pools, as this manager's own scheduler has them, what they use elsewhere.
+    async fn complete_pools(&self, own: Vec<PoolView>) -> Vec<PoolView>;
 
     /// What a node enforces, and what its tasks use now.
     async fn measure(&self, node: Name) -> Result<NodeUse, Failure>;

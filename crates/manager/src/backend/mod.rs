@@ -7,7 +7,7 @@ mod parts;
 mod relay;
 mod steps;
 
-pub use interface::Backend;
+pub use interface::{Backend, Runner};
 pub(crate) use nodes::StoredNodesBackend;
 pub(crate) use own_steps::RunningTasks;
 pub use parts::{Parts, StoredBackend};

@@ -6,33 +6,32 @@ use std::sync::Arc;
 use actix::{Actor, Recipient};
 use async_trait::async_trait;
 use bytes::Bytes;
-use rota_lifecycle::batch::BatchJob;
 use rota_lifecycle::job::{LiveJob, StepRequest};
-use rota_lifecycle::node;
+use rota_lifecycle::node::{self, Reporter};
 use rota_model::config::Config;
 use rota_model::live::NodeUse;
 use rota_model::provider::ProviderView;
 use rota_model::reservation::{ReservationRequest, ReservationView};
-use rota_model::view::{Explanation, JobView, NodeView};
-use rota_model::{Amount, JobId, Name, ReservationId};
+use rota_model::view::{Explanation, JobView, NodeView, PoolView};
+use rota_model::{Amount, Invalid, Name, ReservationId, invalid};
 use rota_plan::Booking;
 use rota_protocol::agent::{Answer, Exit, Query};
 use rota_protocol::calls::{
-    GetAllocation, ListNodes, ListReservations, MemberView, ReadLog, Reserve, SendInput, StartStep,
-    Tunnel, WaitForStep,
+    ChangeNode, GetAllocation, ListNodes, ListReservations, MemberView, ReadLog, ReportFault,
+    Reserve, SendInput, StartStep, Tunnel, WaitForStep,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::session::{Attach, ToFramework};
 use rota_protocol::{Code, Document, Failure, Wire, failure};
 
-use super::interface::Backend;
+use super::interface::{Backend, Runner};
 use super::own_steps::RunningTasks;
 use super::parts::{Parts, StoredBackend};
 use super::relay::Relays;
 use super::steps::StepBackend;
-use crate::actors::{PlannerPeers, ReservationPlanActor, SessionActor, SessionPeers};
+use crate::actors::{PlannerPeers, ReservationPlanActor, SessionPeers};
 use crate::links::Frameworks;
-use crate::messages::{ToDirectory, ToFleet, ToForecast, ToJob, ToPlanner, ToProviders};
+use crate::messages::{ToDirectory, ToFleet, ToForecast, ToPlanner, ToProviders};
 use crate::request::request;
 use crate::store::{Storage, StoredOutput, keys};
 
@@ -101,8 +100,8 @@ struct NodesBackend {
 
 #[async_trait(?Send)]
 impl Backend for NodesBackend {
-    fn start_job(&self, job: LiveJob) -> Recipient<ToJob> {
-        SessionActor::start(BatchJob::new(job), self.sessions.clone()).recipient()
+    fn start_job(&self, job: LiveJob) -> Runner {
+        Runner::Session(Box::new(job))
     }
 
     async fn serve_framework(
@@ -115,6 +114,13 @@ impl Backend for NodesBackend {
             Ok((link, pushes)) => self.relays.relay(wire, link, pushes).await,
             Err(refusal) => wire.writer.send(&ToFramework::Closed(Some(refusal))).await,
         }
+    }
+
+    fn check_config(&self, config: &Config) -> Result<(), Invalid> {
+        if !config.members.is_empty() {
+            return Err(invalid!("[members] is for `rota router`; run that, or remove it"));
+        }
+        Ok(())
     }
 
     fn reconfigured(&self) {
@@ -136,6 +142,26 @@ impl Backend for NodesBackend {
     async fn list_nodes(&self, query: ListNodes) -> Result<Vec<NodeView>, Failure> {
         let nodes = request(&self.directory, |reply| ToDirectory::Nodes(query, reply)).await?;
         request(&self.forecast, |reply| ToForecast::Nodes(nodes, reply)).await?
+    }
+
+    async fn change_node(&self, _: &Caller, call: ChangeNode) -> Result<(), Failure> {
+        let change = |reply| ToFleet::Forward(call.node, node::Input::Change(call.change, reply));
+        request(&self.sessions.fleet, change).await?
+    }
+
+    async fn report_fault(&self, caller: &Caller, call: ReportFault) -> Result<(), Failure> {
+        let ReportFault { session, node, cause } = call;
+        let reporter = match caller.is_admin() {
+            true => Reporter::AdminSession(session),
+            false => Reporter::User(caller.user.clone()),
+        };
+        let report =
+            |reply| ToFleet::Forward(node, node::Input::ReportFault(reporter, cause, reply));
+        request(&self.sessions.fleet, report).await?
+    }
+
+    async fn complete_pools(&self, own: Vec<PoolView>) -> Vec<PoolView> {
+        own
     }
 
     async fn measure(&self, node: Name) -> Result<NodeUse, Failure> {

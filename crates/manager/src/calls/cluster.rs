@@ -1,20 +1,18 @@
 //! Calls about the cluster as a whole, its nodes and its settings.
 
-use rota_lifecycle::node::{self, Reporter};
 use rota_model::provider::ProviderView;
+use rota_model::text;
 use rota_model::view::{JobKind, NodeView, PoolView};
-use rota_model::{Amount, text};
 use rota_protocol::calls::{
-    ChangeNode, GetLoad, GetStatus, ListMembers, ListNodes, ListPools, ListProviders, Load,
-    ManagerStatus, MemberState, MemberView, Ping, ReloadConfig, ReportFault, SetSafeMode,
-    ShowConfig, Shutdown, Status,
+    ChangeNode, GetStatus, ListNodes, ListPools, ListProviders, ManagerStatus, MemberState, Ping,
+    ReloadConfig, ReportFault, SetSafeMode, ShowConfig, Shutdown, Status,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 
 use super::rights::admins_only;
 use crate::manager::{CallKind, Serve, Services};
-use crate::messages::{ToControl, ToDirectory, ToFleet, ToForecast};
+use crate::messages::{ToControl, ToDirectory, ToForecast};
 use crate::request::request;
 
 impl Serve for Ping {
@@ -38,6 +36,7 @@ impl Serve for GetStatus {
             recovering: mode.recovering,
             addresses: services.settings.addresses(),
             web_url: services.web_url.clone(),
+            usage_since: services.usage_since,
         };
         let jobs = request(&services.directory, ToDirectory::JobCounts);
         let own_nodes = request(&services.directory, ToDirectory::NodeTotals).await?;
@@ -50,36 +49,14 @@ impl Serve for GetStatus {
                 capacity += member.capacity.amount();
             }
         }
-        Ok(Status { manager, capacity: capacity.into(), nodes, jobs: jobs.await? })
-    }
-}
-
-impl Serve for GetLoad {
-    const KIND: CallKind = CallKind::Question;
-
-    async fn serve(self, services: &Services, _: &Caller) -> Result<Load, Failure> {
-        let pools = request(&services.forecast, ToForecast::Pools).await??;
-        // A pool's use includes that of the pools below it.
-        let top_pools = pools.iter().filter(|pool| !pool.name.contains('.'));
-        let used: Amount = top_pools.map(|pool| pool.used.amount()).sum();
-        let nodes = request(&services.directory, ToDirectory::NodeTotals).await?;
-        Ok(Load {
-            nodes: nodes.counts.up,
-            capacity: nodes.capacity().into(),
-            used: used.into(),
-            pending_tasks: request(&services.directory, ToDirectory::PendingTasks).await?,
-            on_demand: services.settings.config().most_on_demand().into(),
+        let draining_capacity = own_nodes.draining.into();
+        Ok(Status {
+            manager,
+            capacity: capacity.into(),
+            draining_capacity,
+            nodes,
+            jobs: jobs.await?,
         })
-    }
-}
-
-impl Serve for ListMembers {
-    const KIND: CallKind = CallKind::Question;
-
-    async fn serve(self, services: &Services, _: &Caller) -> Result<Vec<MemberView>, Failure> {
-        let no_router =
-            || failure!(Refused, "this is a manager and not a router; see `rota nodes`");
-        services.backend.members().ok_or_else(no_router)
     }
 }
 
@@ -99,8 +76,7 @@ impl Serve for ChangeNode {
 
     async fn serve(self, services: &Services, caller: &Caller) -> Result<(), Failure> {
         admins_only(caller)?;
-        let change = |reply| ToFleet::Forward(self.node, node::Input::Change(self.change, reply));
-        request(&services.fleet, change).await?
+        services.backend.change_node(caller, self).await
     }
 }
 
@@ -113,14 +89,8 @@ impl Serve for ReportFault {
         if job.kind != JobKind::Session || job.state.is_finished() {
             return Err(failure!(Refused, "job {session} is not the session of a live framework"));
         }
-        let reporter = match caller.is_admin() {
-            true => Reporter::AdminSession(session),
-            false => Reporter::User(caller.user.clone()),
-        };
         let cause = text::cut_message(cause);
-        let report =
-            |reply| ToFleet::Forward(node, node::Input::ReportFault(reporter, cause, reply));
-        request(&services.fleet, report).await?
+        services.backend.report_fault(caller, ReportFault { session, node, cause }).await
     }
 }
 
@@ -128,7 +98,8 @@ impl Serve for ListPools {
     const KIND: CallKind = CallKind::Question;
 
     async fn serve(self, services: &Services, _: &Caller) -> Result<Vec<PoolView>, Failure> {
-        request(&services.forecast, ToForecast::Pools).await?
+        let own = request(&services.forecast, ToForecast::Pools).await??;
+        Ok(services.backend.complete_pools(own).await)
     }
 }
 

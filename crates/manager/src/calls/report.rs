@@ -13,7 +13,7 @@ use rota_model::report::{FailureExample, FailureGroup, JobPreview, JobReport};
 use rota_model::view::{JobKind, JobView, State, TaskView};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{
-    DescribeJob, GetJob, ListFailures, PreviewJob, PreviewPipeline, ReadLog,
+    DescribeJob, GetJob, ListFailures, ListSteps, PreviewJob, PreviewPipeline, ReadLog,
 };
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
@@ -40,6 +40,10 @@ impl Serve for DescribeJob {
     async fn serve(self, services: &Services, caller: &Caller) -> Result<JobReport, Failure> {
         let view = GetJob { job: self.job }.serve(services, caller).await?;
         let mut report = JobReport { job: view, ..JobReport::default() };
+        if report.job.kind == JobKind::Batch && report.job.started_at.is_some() {
+            let first_page = ListSteps { job: self.job, ..ListSteps::default() };
+            report.steps = first_page.serve(services, caller).await?.steps;
+        }
         let is_theirs = report.job.user == caller.user || caller.is_admin();
         if !is_theirs || report.job.kind != JobKind::Batch {
             return Ok(report);

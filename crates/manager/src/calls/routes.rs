@@ -7,7 +7,7 @@ use rota_protocol::calls::{self, Call};
 use rota_protocol::handshake::{Basis, Caller, Role};
 use rota_protocol::{Document, Failure, failure};
 
-use crate::manager::{Manager, Serve};
+use crate::manager::{CallKind, Manager, Serve};
 use crate::pacing::{self, work};
 
 /// What is left of a frame beside a response's own fields.
@@ -34,8 +34,13 @@ pub(crate) async fn route(
     }
     // Each would give its user a way in that outlasts the task.
     if matches!(caller.basis, Basis::Task { .. })
-        && [calls::IssueToken::NAME, calls::AddSchedule::NAME, calls::ChangeSchedule::NAME]
-            .contains(&name)
+        && [
+            calls::IssueToken::NAME,
+            calls::AddSchedule::NAME,
+            calls::ChangeSchedule::NAME,
+            calls::RunSchedule::NAME,
+        ]
+        .contains(&name)
     {
         return Err(failure!(
             Forbidden,
@@ -44,17 +49,17 @@ pub(crate) async fn route(
     }
     // This is all that a router may ask in its own name.
     if caller.role == Role::Router {
-        return routes! { Ping GetLoad ListNodes MeasureNode ListProviders Events };
+        return routes! { Ping GetLoad GetRoom ReleaseParts ListNodes ListPools MeasureNode ListProviders Events };
     }
     routes! {
-        Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage
+        Submit SubmitPipeline GetJob LastJob ListJobs WaitForJob Why Control Retry Events Usage UsageOverTime
         ListTasks ReadLog SendInput GetAllocation StartStep WaitForStep Tunnel
         BeginStep StartRanks WatchStep ControlStep ListSteps MeetWorld
         CheckJob Reserve GetReservation ListReservations CancelReservation
-        GetCommand
+        GetCommand GiveBack
         MeasureNode ListUse GetEfficiency
-        DescribeJob ListFailures UpdateJob RetryTasks ControlJobs PreviewJob PreviewPipeline
-        AddSchedule ListSchedules ChangeSchedule
+        DescribeJob GetJobGraph ListFailures UpdateJob RetryTasks ControlJobs PreviewJob PreviewPipeline
+        AddSchedule ListSchedules GetSchedule RunSchedule ChangeSchedule
         Ping GetStatus GetLoad ListMembers ListNodes ChangeNode ReportFault ListPools ListProviders
         SetSafeMode ShowConfig ReloadConfig Shutdown
         Invite IssueToken ListCredentials RevokeCredential
@@ -66,6 +71,7 @@ async fn answer<C: Serve>(
     caller: &Caller,
     body: Bytes,
 ) -> Result<Bytes, Failure> {
+    debug_assert_eq!(matches!(C::KIND, CallKind::Change), calls::is_change::<C>(), "{}", C::NAME);
     let call = match Document::<C>::from_bytes(body.clone()).read() {
         Ok(call) => call,
         Err(refusal) => return refuse(manager, caller, &body, refusal).await,

@@ -40,6 +40,7 @@ impl Serve for ListTasks {
             if job.state.is_finished() && !task.state.is_finished() {
                 task.state = unstarted_state;
             }
+            task.cancelling = (task.cancelling || job.cancelling) && task.state == State::Running;
             if is_wanted(task.state) && page.next.is_none_or(|next| task.index < next) {
                 tasks.push(task);
             }
@@ -89,7 +90,7 @@ impl Page {
             }
         }
         for (place, (_, value)) in stored.into_iter().enumerate() {
-            let status = decode::<TaskRecord>(value)?.status;
+            let TaskRecord { status, cancelling, .. } = decode(value)?;
             // While an attempt runs, the directory knows more of it than a record of its launch does.
             let is_newer = page.tasks.get(&status.index).is_none_or(|running| {
                 let has_ended = status.state != State::Running;
@@ -98,7 +99,9 @@ impl Page {
             if place == limit {
                 page.next = Some(status.index);
             } else if is_newer {
-                page.tasks.insert(status.index, status.into());
+                page.tasks.insert(status.index, TaskView { cancelling, ..status.into() });
+            } else if let Some(running) = page.tasks.get_mut(&status.index) {
+                running.cancelling = cancelling;
             }
         }
         Ok(page)

@@ -44,12 +44,18 @@ impl Serve for Usage {
             let month =
                 is_monthly.then(|| zone.to_datetime((*start).into()).strftime("%Y-%m").to_string());
             for row in period.into_iter().filter(|row| is_wanted(&self, row)) {
-                let name_if = |key, name: &Name| if by.contains(&key) { name.clone() } else { Name::default() };
+                let name_if = |key, name: &Name| {
+                    if by.contains(&key) { name.clone() } else { Name::default() }
+                };
                 let user = name_if(UsageKey::User, &row.user);
                 let pool = name_if(UsageKey::Pool, &row.pool);
-                let total = rows.entry((month.clone(), user.clone(), pool.clone())).or_insert(
-                    UsageRow { month: month.clone(), user, pool, ..UsageRow::default() },
-                );
+                let total =
+                    rows.entry((month.clone(), user.clone(), pool.clone())).or_insert(UsageRow {
+                        month: month.clone(),
+                        user,
+                        pool,
+                        ..UsageRow::default()
+                    });
                 add(total, &row);
             }
         }
@@ -73,14 +79,19 @@ impl Serve for UsageOverTime {
 /// A pool stands for those below it too.
 fn is_wanted(query: &Usage, row: &UsageRow) -> bool {
     let is_within = |pool: &Name| {
-        row.pool.strip_prefix(pool.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        row.pool
+            .strip_prefix(pool.as_str())
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
-    query.user.as_ref().is_none_or(|user| *user == row.user) && query.pool.as_ref().is_none_or(is_within)
+    query.user.as_ref().is_none_or(|user| *user == row.user)
+        && query.pool.as_ref().is_none_or(is_within)
 }
 
 fn month_starts_after(time: Timestamp, zone: &TimeZone) -> impl Iterator<Item = Timestamp> {
     let first_days = zone.to_datetime(time.into()).date().first_of_month().series(1.month());
-    first_days.skip(1).map_while(|day| Some(day.to_zoned(zone.clone()).ok()?.timestamp().into()))
+    first_days
+        .skip(1)
+        .map_while(|day| Some(day.to_zoned_datetime(zone.clone()).ok()?.timestamp().into()))
 }
 
 fn add(total: &mut UsageRow, row: &UsageRow) {

@@ -121,7 +121,8 @@ impl MailerActor {
             return;
         }
         if let Err(letter) = self.outbox.add(letter) {
-            let refusal = format!("{} letters of {} wait already", limits::WAITING_MAILS, letter.user());
+            let refusal =
+                format!("{} letters of {} wait already", limits::WAITING_MAILS, letter.user());
             self.record(&[letter], Some(refusal));
         }
         self.send_next(ctx);
@@ -137,7 +138,8 @@ impl MailerActor {
         let now = self.manager.clock().now();
         let Some(letters) = self.outbox.take(now) else {
             let deadline = self.outbox.next_deadline();
-            self.timer = deadline.map(|deadline| ctx.run_later(deadline.since(now), Self::send_next));
+            self.timer =
+                deadline.map(|deadline| ctx.run_later(deadline.since(now), Self::send_next));
             return;
         };
         self.is_sending = true;

@@ -104,7 +104,7 @@ fn cause(job: &JobView) -> String {
 fn facts(letter: &Letter, context: &Context) -> Vec<String> {
     let first = &letter.jobs[0];
     let local = |time: Timestamp| {
-        let zoned = jiff::Timestamp::from(time).to_zoned(context.zone.clone());
+        let zoned = jiff::Timestamp::from(time).to_zoned_datetime(context.zone.clone());
         zoned.strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
     };
     let mut lines = vec![format!("User:       {}", first.user)];
@@ -135,7 +135,9 @@ fn outcome(job: &JobView) -> Vec<String> {
     let tasks = job.tasks;
     if tasks.total() > 1 && job.started_at.is_some() {
         let (succeeded, failed, cancelled) = (tasks.succeeded, tasks.failed, tasks.cancelled);
-        lines.push(format!("  tasks: {succeeded} succeeded, {failed} failed, {cancelled} cancelled"));
+        lines.push(format!(
+            "  tasks: {succeeded} succeeded, {failed} failed, {cancelled} cancelled"
+        ));
     }
     lines.extend(job.message.iter().map(|message| format!("  {message}")));
     lines
@@ -147,7 +149,8 @@ fn digest(letters: &[Letter]) -> (String, Vec<String>) {
         letter.occasion.is_end && letter.jobs.iter().any(|job| job.state == State::Failed)
     };
     let failed = letters.iter().filter(has_failed).count();
-    let subject = format!("{} reports on jobs of {}, {failed} of failure", letters.len(), letters[0].user());
+    let subject =
+        format!("{} reports on jobs of {}, {failed} of failure", letters.len(), letters[0].user());
     let mut lines = vec!["These came too fast for a message each.".to_owned(), String::new()];
     lines.extend(letters.iter().map(headline));
     (subject, lines)
@@ -205,7 +208,11 @@ fn as_header(text: &str) -> String {
     while !rest.is_empty() {
         let (word, after) = rest.split_at(rest.floor_char_boundary(WORD_BYTES));
         let encode = |byte: u8| {
-            if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("={byte:02X}") }
+            if byte.is_ascii_alphanumeric() {
+                char::from(byte).to_string()
+            } else {
+                format!("={byte:02X}")
+            }
         };
         words.push(format!("=?utf-8?Q?{}?=", word.bytes().map(encode).collect::<String>()));
         rest = after;

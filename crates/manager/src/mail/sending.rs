@@ -38,7 +38,8 @@ pub(super) async fn send(manager: &Manager, letters: &[Letter]) -> Result<(), St
             failures.insert(job.id, groups);
         }
     }
-    let context = Context { failures, zone: TimeZone::system(), web_url: manager.0.web_url.clone() };
+    let context =
+        Context { failures, zone: TimeZone::system(), web_url: manager.0.web_url.clone() };
     let text = message::compose(letters, &context);
 
     let command = manager.config().mail_command.clone();

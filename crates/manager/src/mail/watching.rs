@@ -47,7 +47,11 @@ pub(super) fn letter_of_end(news: &ToMailer, jobs: Vec<Arc<JobView>>) -> Option<
 }
 
 fn letter(news: &ToMailer, occasion: Occasion, jobs: Vec<Arc<JobView>>) -> Letter {
-    let to = if news.mail.to.is_empty() { vec![news.job.user.to_string()] } else { news.mail.to.clone() };
+    let to = if news.mail.to.is_empty() {
+        vec![news.job.user.to_string()]
+    } else {
+        news.mail.to.clone()
+    };
     Letter { occasion, to, jobs, is_about_pipeline: news.mail.pipeline.is_some(), failed_tries: 0 }
 }
 
@@ -61,7 +65,9 @@ pub(super) async fn pipeline_at_end(
         let mut jobs = Vec::new();
         let mut has_waited = false;
         for id in (0..count).map(|place| job_at(news, place)) {
-            let Ok(job) = request(directory, |reply| ToDirectory::Job(id, reply)).await? else { continue };
+            let Ok(job) = request(directory, |reply| ToDirectory::Job(id, reply)).await? else {
+                continue;
+            };
             if !job.state.is_finished() {
                 request(directory, |reply| ToDirectory::AwaitEnd(id, reply)).await?;
                 has_waited = true;

@@ -7,21 +7,20 @@ use rota_lifecycle::broker::{NodeUpdate, SessionUpdate};
 use rota_lifecycle::drain_limit::Service;
 use rota_lifecycle::node;
 use rota_model::job::JobSpec;
+use rota_model::usage::Reading;
 use rota_model::view::{Explanation, JobKind, PoolView, Reason, ResourcesView};
 use rota_model::{Epoch, JobId, Name, Timestamp};
 use rota_plan::{Proposal, Update};
+use rota_protocol::calls::{Room, WorkClass};
 use rota_protocol::handshake::Caller;
 use rota_scheduler::Census;
 use rota_scheduler::calendar::{Survey, SurveyRequest};
 
-use super::jobs::ToSession;
 use crate::actor_messages;
 use crate::request::{Outcome, Reply};
 
 /// What the SchedulerActor can be told or asked.
 pub(crate) enum ToScheduler {
-    /// Where a job's notices go, until its session closes.
-    Listen(JobId, Recipient<ToSession>),
     Session(JobId, SessionUpdate),
     Node(Name, NodeUpdate),
     /// The configuration or the mode has changed.
@@ -31,6 +30,8 @@ pub(crate) enum ToScheduler {
     JobsWithGrants(Reply<Vec<JobId>>),
     /// Stores what has been learned of users at once, and answers whether or not that worked.
     SaveLearned(Reply<()>),
+    /// For what frameworks have held since this was last asked.
+    ReadMeters(Reply<Vec<Reading>>),
 
     /// From the planner.
     Survey(SurveyRequest, Reply<Survey>),
@@ -38,6 +39,8 @@ pub(crate) enum ToScheduler {
     Propose(Proposal, Reply<bool>),
     Plan(Update),
 
+    /// From a router.
+    Room(Box<WorkClass>, Reply<Room>),
     /// From the ProviderActor, for all the waiting work or for one job's.
     Census(Option<JobId>, Reply<Census>),
 

@@ -1,6 +1,7 @@
 //! For the JobsActor, and for the actor of each job.
 
 use actix::Recipient;
+use rota_lifecycle::broker::Notice;
 use rota_lifecycle::{job, registry};
 use rota_model::JobId;
 
@@ -10,6 +11,8 @@ use crate::request::Reply;
 /// What the JobsActor can be told or asked.
 pub(crate) enum ToJobs {
     Registry(registry::Input),
+    /// From the scheduler, each for one job.
+    Notices(Vec<(JobId, Notice)>),
     /// From a job's actor, which is then given [`job::Message::Listed`].
     ReadList(JobId),
     /// For the actor of a framework's session, unless that has ended.

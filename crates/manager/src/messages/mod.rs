@@ -6,12 +6,14 @@ mod jobs;
 mod planning;
 mod providers;
 mod read_model;
+mod reports;
 
 pub use access::Admission;
 pub(crate) use access::{Credential, Maker, ToAccess};
 pub(crate) use cluster::{Standing, ToControl, ToFleet, ToNode, ToScheduler};
 pub use jobs::ToJob;
 pub(crate) use jobs::{ToJobs, ToSession};
-pub(crate) use planning::{Notification, Subject, ToPlanner, ToSchedules};
+pub(crate) use planning::{ToPlanner, ToSchedules};
 pub(crate) use providers::ToProviders;
 pub(crate) use read_model::{Follower, NodeTotals, Queue, ToDirectory, ToForecast};
+pub(crate) use reports::{Notification, Subject, ToMailer, ToNotifier, ToUsage};

@@ -1,13 +1,10 @@
-//! For the actors that plan ahead, and the one that reports what came of it.
+//! For the actors that plan ahead.
 
-use rota_model::ReservationId;
-use rota_model::job::Command;
 use rota_model::reservation::{ReservationRequest, ReservationView};
-use rota_model::schedule::ScheduleView;
-use rota_model::view::JobView;
-use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListReservations, Reserve};
+use rota_model::schedule::{ScheduleView, ScheduledRun};
+use rota_model::{ReservationId, ScheduleId};
+use rota_protocol::calls::{AddSchedule, ChangeSchedule, ListReservations, Reserve, RunSchedule};
 use rota_protocol::handshake::Caller;
-use serde::Serialize;
 
 use crate::actor_messages;
 use crate::request::{Outcome, Reply};
@@ -27,31 +24,9 @@ pub(crate) enum ToPlanner {
 pub(crate) enum ToSchedules {
     Add(Caller, Box<AddSchedule>, Outcome<ScheduleView>),
     List(Reply<Vec<ScheduleView>>),
+    Get(ScheduleId, Outcome<ScheduleView>),
+    Run(Caller, RunSchedule, Outcome<ScheduledRun>),
     Change(Caller, ChangeSchedule, Outcome<()>),
 }
 
-/// An event for a user's `--notify` command. As JSON, this is what the command reads.
-#[derive(Serialize)]
-pub(crate) struct Notification {
-    pub(crate) event: &'static str,
-    pub(crate) message: Option<String>,
-    #[serde(flatten)]
-    pub(crate) subject: Subject,
-    #[serde(skip)]
-    pub(crate) owner: Caller,
-    /// The command to run. It is unset for a job, whose command is read from its records.
-    #[serde(skip)]
-    pub(crate) hook: Option<Command>,
-}
-
-/// What an event is about.
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Subject {
-    Job(Box<JobView>),
-    /// With its history up to the change that is reported.
-    Reservation(Box<ReservationView>),
-    Schedule(Box<ScheduleView>),
-}
-
-actor_messages!(ToPlanner, ToSchedules, Notification);
+actor_messages!(ToPlanner, ToSchedules);

@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use rota_model::view::{Explanation, JobView, NodeView, PoolView, TaskCounts, TaskView};
+use rota_model::view::{
+    Explanation, JobView, NodeView, NotificationView, PoolView, TaskCounts, TaskView,
+};
 use rota_model::{Amount, JobId, Name, TaskIndex};
 use rota_protocol::calls::{Cursor, EventPage, ListJobs, ListNodes, NodeCounts};
 use tokio::sync::mpsc;
@@ -15,6 +17,8 @@ use crate::request::{Outcome, Reply};
 pub(crate) enum ToDirectory {
     /// A job, and those of its tasks that have changed. Every result in them has been stored.
     PublishJob(Box<JobView>, Vec<TaskView>),
+    /// How a mail about the job has gone, or why a `--notify` command got no job.
+    NoteOnJob(JobId, NotificationView),
     ForgetJob(JobId),
     PublishNode(Box<NodeView>),
     ForgetNode(Name),
@@ -50,6 +54,8 @@ pub(crate) struct NodeTotals {
     pub(crate) counts: NodeCounts,
     /// Each size of node that is up, connected or not, and how many there are.
     pub(crate) sizes: Vec<(Amount, u64)>,
+    /// What the draining nodes have in all.
+    pub(crate) draining: Amount,
 }
 
 impl NodeTotals {

@@ -39,6 +39,7 @@ impl Handler<ToDirectory> for DirectoryActor {
     fn handle(&mut self, message: ToDirectory, _: &mut Context<Self>) {
         match message {
             ToDirectory::PublishJob(job, tasks) => self.publish_job(*job, tasks),
+            ToDirectory::NoteOnJob(job, note) => self.jobs.note(job, note),
             ToDirectory::ForgetJob(job) => self.jobs.remove(job),
             ToDirectory::PublishNode(node) => self.publish_node(*node),
             ToDirectory::ForgetNode(name) => self.nodes.remove(&name),
@@ -102,7 +103,7 @@ impl DirectoryActor {
         let followed_tasks = self.followers.wanted(id, &tasks);
         for task in tasks {
             self.jobs.put_task(id, &task);
-            self.events.push(Event::Task { job: id, task });
+            self.events.push(Event::Task { job: id, task: Box::new(task) });
         }
         self.waiting.follow(self.jobs.get(id).map(|old| &**old), &job);
         let job = self.jobs.put(job);

@@ -46,6 +46,14 @@ impl JobList {
         }
     }
 
+    /// Shows a notification that has no job of its own, in place of any for the same event.
+    pub(super) fn note(&mut self, job: JobId, note: NotificationView) {
+        let Some(view) = self.jobs.get_mut(&job) else { return };
+        let notifications = &mut Arc::make_mut(view).notifications;
+        notifications.retain(|old| old.job != job || old.event != note.event);
+        notifications.push(note);
+    }
+
     pub(super) fn remove(&mut self, job: JobId) {
         self.take(job);
     }
@@ -110,6 +118,7 @@ impl JobList {
             job: job.id,
             state: job.state,
             reason: job.reason,
+            message: None,
         });
         notifications.sort_by_key(|notification| notification.job);
     }

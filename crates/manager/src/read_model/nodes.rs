@@ -16,6 +16,8 @@ pub(super) struct NodeList {
     counts: NodeCounts,
     /// How many nodes of each size are up.
     sizes: BTreeMap<[u64; 3], u64>,
+    /// What the draining nodes have in all.
+    draining: Amount,
 }
 
 impl NodeList {
@@ -45,7 +47,7 @@ impl NodeList {
 
     pub(super) fn totals(&self) -> NodeTotals {
         let sizes = self.sizes.iter().map(|(&size, &count)| (Amount::from_array(size), count));
-        NodeTotals { counts: self.counts, sizes: sizes.collect() }
+        NodeTotals { counts: self.counts, sizes: sizes.collect(), draining: self.draining }
     }
 
     fn count(&mut self, node: &NodeView, change: i64) {
@@ -58,6 +60,10 @@ impl NodeList {
         *in_state = in_state.strict_add_signed(change);
         if node.reason.is_none() {
             self.counts.ready = self.counts.ready.strict_add_signed(change);
+        }
+        if node.state == NodeState::Draining {
+            let add = |sum: u64, part: u64| sum.saturating_add_signed(change * part as i64);
+            self.draining = self.draining.zip(node.total.amount(), add);
         }
         if node.state == NodeState::Up {
             let size = node.total.amount().to_array();

@@ -1,6 +1,6 @@
 //! The key of every record. A table is a prefix, and ids are big-endian, so keys sort as ids do.
 
-use rota_model::{JobId, Name, ReservationId, TaskIndex};
+use rota_model::{JobId, Name, ReservationId, TaskIndex, Timestamp};
 use rota_protocol::agent::{BlobId, LogName};
 use rota_protocol::step::StepCursor;
 use uuid::Uuid;
@@ -11,11 +11,14 @@ pub const LAST_RESERVATION: &[u8] = b"m/last-reservation";
 pub(crate) const LAST_SCHEDULE: &[u8] = b"m/last-schedule";
 pub(crate) const SAFE_MODE: &[u8] = b"m/safe-mode";
 pub(crate) const OUTPUT_TOTAL: &[u8] = b"m/output-total";
+pub(crate) const USAGE_STATE: &[u8] = b"m/usage";
+/// Where there are standbys: the configuration that is in force.
+pub(crate) const CONFIG: &[u8] = b"m/config";
 
 pub(crate) const JOBS: &[u8] = b"j/";
 pub(crate) const PROGRESS: &[u8] = b"p/";
 pub(crate) const COMMANDS: &[u8] = b"c/";
-pub(crate) const TASKS: &[u8] = b"t/";
+pub const TASKS: &[u8] = b"t/";
 pub(crate) const STEPS: &[u8] = b"st/";
 const BLOBS: &[u8] = b"b/";
 pub(crate) const NODES: &[u8] = b"n/";
@@ -31,6 +34,10 @@ pub(crate) const STARTS: &[u8] = b"ps/";
 /// The output of transient nodes, and the order in which it came.
 const OUTPUT: &[u8] = b"od/";
 pub(crate) const OUTPUT_QUEUE: &[u8] = b"oq/";
+/// The mail that has been sent or given up in the last day.
+pub(crate) const MAIL: &[u8] = b"e/";
+/// What dropped jobs and frameworks have used, by day, pool and user.
+pub(crate) const USAGE: &[u8] = b"h/";
 /// At a router: which members have each job's work.
 pub const SPREADS: &[u8] = b"f/";
 /// At a router: which member holds each reservation.
@@ -79,6 +86,15 @@ pub(crate) fn output(LogName { job, task, attempt, step, stderr }: LogName) -> V
 /// The pool's length comes first, since either name may hold any character.
 pub(crate) fn learned(pool: &Name, user: &Name) -> Vec<u8> {
     [LEARNED, &(pool.len() as u32).to_be_bytes(), pool.as_bytes(), user.as_bytes()].concat()
+}
+
+pub(crate) fn usage(day: u64, pool: &Name, user: &Name) -> Vec<u8> {
+    let length = (pool.len() as u32).to_be_bytes();
+    [&numbered(USAGE, day)[..], &length, pool.as_bytes(), user.as_bytes()].concat()
+}
+
+pub(crate) fn mail(at: Timestamp, job: JobId, is_end: bool) -> Vec<u8> {
+    [MAIL, &at.0.to_be_bytes(), &job.0.to_be_bytes(), &[is_end.into()]].concat()
 }
 
 pub(crate) fn credential(digest: &blake3::Hash) -> Vec<u8> {

@@ -78,7 +78,7 @@ impl Storage {
     }
 
     /// See [`rota_store::Store::scan`]. It sees every write that has been acknowledged.
-    pub(crate) async fn scan(
+    pub async fn scan(
         &self,
         prefix: Vec<u8>,
         from: Vec<u8>,

@@ -23,7 +23,11 @@ const CPU_CHOICES: [u64; 3] = [1000, 100, 1];
 impl Submitter {
     /// Stores the job that runs the command, held, unless one has been stored for the same event.
     /// `has_room` says whether its user may have one more waiting.
-    pub(crate) async fn notify(&self, notification: &Notification, has_room: bool) -> Result<(), Failure> {
+    pub(crate) async fn notify(
+        &self,
+        notification: &Notification,
+        has_room: bool,
+    ) -> Result<(), Failure> {
         let Notification { event, subject, owner, .. } = notification;
         let about = describe(subject);
         let identity = format!("{about} {event} {}", occasion(notification));
@@ -33,7 +37,11 @@ impl Submitter {
         }
         if !has_room {
             let most = limits::WAITING_NOTIFICATIONS;
-            return Err(failure!(Refused, "{most} --notify commands of {} wait already", owner.user));
+            return Err(failure!(
+                Refused,
+                "{most} --notify commands of {} wait already",
+                owner.user
+            ));
         }
         let hook = match subject {
             Subject::Job(job) => self.hook_of(job.id).await?,
@@ -58,7 +66,8 @@ impl Submitter {
             spec.tags.insert(tags::ABOUT.into(), job.id.to_string());
         }
         let submission = Submission { spec, command, ..Submission::default() };
-        let mut job = NewJob::batch(owner, self.settings.clock.wall(), submission, TaskSet::counted(1));
+        let mut job =
+            NewJob::batch(owner, self.settings.clock.wall(), submission, TaskSet::counted(1));
         job.record.is_notification = true;
         self.store(owner, vec![job], key).await?;
         Ok(())
@@ -84,10 +93,12 @@ impl Submitter {
 
     async fn admit_command(&self, notification: &Notification) -> Result<JobSpec, Failure> {
         let admit = async |cpu_milli| {
-            let mut spec = Box::new(JobSpec { pool: notification.pool.clone(), ..JobSpec::default() });
+            let mut spec =
+                Box::new(JobSpec { pool: notification.pool.clone(), ..JobSpec::default() });
             spec.shape.resources.amount.cpu_milli = cpu_milli;
             let owner = notification.owner.clone();
-            request(&self.scheduler, |reply| ToScheduler::Admit(owner, JobKind::Batch, spec, reply)).await?
+            request(&self.scheduler, |reply| ToScheduler::Admit(owner, JobKind::Batch, spec, reply))
+                .await?
         };
         let [larger @ .., least] = CPU_CHOICES;
         for cpu_milli in larger {
@@ -104,7 +115,12 @@ impl Submitter {
         let command = self.storage.get::<Command>(keys::of_job(keys::COMMANDS, job)).await?;
         let (Some(record), Some(mut command)) = (record, command) else { return Ok(None) };
         if let Some(env) = record.env {
-            command.env = Environment(self.storage.blob(env).await?.map_err(|loss| Failure::new(Code::Refused, loss.message))?);
+            command.env = Environment(
+                self.storage
+                    .blob(env)
+                    .await?
+                    .map_err(|loss| Failure::new(Code::Refused, loss.message))?,
+            );
         }
         Ok(record.spec.notify.map(|line| command.hook(&line)))
     }
@@ -139,7 +155,10 @@ fn telling_of(subject: &Subject) -> Vec<ByteString> {
             format!("ROTA_JOB_ID={}", job.id),
             format!("ROTA_JOB_NAME={}", job.name.replace('\0', "")),
             format!("ROTA_JOB_STATE={}", job.state),
-            format!("ROTA_EXIT_CODE={}", job.exit_code.map(|code| code.to_string()).unwrap_or_default()),
+            format!(
+                "ROTA_EXIT_CODE={}",
+                job.exit_code.map(|code| code.to_string()).unwrap_or_default()
+            ),
         ]),
         Subject::Reservation(view) => {
             words.push(format!("ROTA_RESERVATION_ID={}", view.id.unwrap_or_default()));

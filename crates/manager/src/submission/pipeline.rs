@@ -1,11 +1,11 @@
 //! Submitting the jobs of a pipeline together.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use rota_lifecycle::registry::{NewJob, blob_id};
 use rota_model::config::PlanningAgent;
-use rota_model::job::{Command, validate_snapshot};
+use rota_model::job::{Command, PipelineMail, validate_snapshot};
 use rota_model::pipeline::{Pipeline, PipelineJob};
 use rota_model::reservation::ReservationRequest;
 use rota_model::{JobId, ReservationId, Timestamp};
@@ -73,6 +73,7 @@ impl Submitter {
             places.insert(step.name(), jobs.len());
             jobs.push(job);
         }
+        share_mail(&mut jobs);
         let mut admitted = AdmittedPipeline {
             name: pipeline.name.clone(),
             jobs,
@@ -153,6 +154,23 @@ impl AdmittedPipeline {
     pub(crate) fn wait_for(&mut self, others: &[JobId]) {
         for job in &mut self.jobs[..self.level_sizes[0]] {
             job.record.spec.after_any.extend(others);
+        }
+    }
+}
+
+/// Has the jobs that ask for the same mail get one message between them.
+fn share_mail(jobs: &mut [NewJob]) {
+    let mut askers = BTreeMap::<_, Vec<u32>>::new();
+    for (job, place) in jobs.iter().zip(0..) {
+        if let Some(mail) = &job.record.spec.mail {
+            askers.entry((mail.to.clone(), mail.on.clone())).or_default().push(place);
+        }
+    }
+    let count = jobs.len() as u32;
+    for places in askers.into_values().filter(|places| places.len() > 1) {
+        for &place in &places {
+            let mail = jobs[place as usize].record.spec.mail.as_mut().expect("it asks for mail");
+            mail.pipeline = Some(PipelineMail { jobs: count, place, first_asker: places[0] });
         }
     }
 }

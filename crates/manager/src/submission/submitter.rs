@@ -63,6 +63,9 @@ impl Submitter {
     ) -> Result<Option<ReservationRequest>, Failure> {
         let spec = &mut job.record.spec;
         match (spec.reservation, spec.deadline) {
+            (Some(id), Some(_)) if spec.is_part => {
+                self.check_reservation(caller, id).await.map(|()| None)
+            }
             (Some(_), Some(_)) => Err(failure!(
                 Invalid,
                 "--deadline makes its own reservation; leave out --reservation"
@@ -111,6 +114,10 @@ impl Submitter {
         if let Some(sandbox) = job.spec.sandbox.take() {
             // Whatever the client left out, no node may be given what it would ignore.
             job.spec.set_sandbox(*sandbox);
+        }
+        if let Some(mail) = &mut job.spec.mail {
+            // Only the manager may say that a job is part of a pipeline.
+            mail.pipeline = None;
         }
         let spec = Box::new(job.spec);
         let admit = |reply| ToScheduler::Admit(caller.clone(), JobKind::Batch, spec, reply);

@@ -179,7 +179,7 @@ fn an_old_job_expires_with_all_its_records_and_its_id_is_not_reused() {
         // A read that fails must not leave its tasks' records behind.
         rota.disk.faults().failing_reads = (3, b"t/");
         rota.until(async || rota.call_as(ADMIN, GetJob { job }).await.is_err()).await;
-        let lasting_tables = [b"m/", b"n/", b"u/"];
+        let lasting_tables = [b"m/", b"n/", b"u/", b"h/"];
         let is_the_clusters =
             |key: &Vec<u8>| lasting_tables.iter().any(|table| key.starts_with(*table));
         rota.until(async || rota.disk.keys().iter().all(is_the_clusters)).await;

@@ -67,8 +67,13 @@ fn more_memory_counts_only_for_the_attempts_that_had_it() {
         let sizes: Vec<_> =
             rota.tasks(job).await.iter().map(|task| task.memory_mib.unwrap()).collect();
         assert_eq!(sizes, [100, 100, 1000, 100]);
-        let usage =
-            rota.call(Usage { from: Timestamp(0), to: rota.now() + Duration::from_secs(1) }).await;
+        let usage = rota
+            .call(Usage {
+                from: Timestamp(0),
+                to: rota.now() + Duration::from_secs(1),
+                ..Usage::default()
+            })
+            .await;
         let expected = 100.0 * (3.0 * 10.0 + 5.3) + 1000.0 * 10.0;
         assert!((usage[0].memory_requested_mib_s - expected).abs() < 20.0, "{usage:?}");
     });

@@ -35,7 +35,11 @@ fn two_asks(time_limit: Option<Duration>) -> FromFramework {
 }
 
 /// Holds grants 0 and 1, and runs `script` on the first.
-async fn busy_session(rota: &Harness, script: &str, time_limit: Option<Duration>) -> Attached {
+pub(super) async fn busy_session(
+    rota: &Harness,
+    script: &str,
+    time_limit: Option<Duration>,
+) -> Attached {
     let (link, mut pushes) = attach(rota, Some(Start::default()), &[]).await.unwrap();
     assert!(matches!(pushes.recv().await, Some(ToFramework::Attached { .. })));
     link.deliver(two_asks(time_limit));

@@ -69,7 +69,10 @@ fn a_task_is_split_between_months_alike_before_and_after_its_job_is_dropped() {
 
         for _ in 0..2 {
             let by_month = summary(&rota.usage(&[UsageKey::Month, UsageKey::User]).await);
-            assert_eq!(by_month, ["2027-01/ann/ 1 100", "2027-01/bob/ 2 100", "2027-02/ann/ 1 200"]);
+            assert_eq!(
+                by_month,
+                ["2027-01/ann/ 1 100", "2027-01/bob/ 2 100", "2027-02/ann/ 1 200"]
+            );
             let by_pool = summary(&rota.usage(&[UsageKey::Pool]).await);
             assert_eq!(by_pool, ["//ann 1 300", "//default 2 100"]);
             let edges = [0, 100, 3700].map(|seconds| start + Duration::from_secs(seconds)).into();

@@ -55,7 +55,8 @@ impl StoredUsage {
         storage: &Storage,
     ) -> Self {
         if let Some(mut stored) = stored {
-            stored.archived = jobs.map(|job| job.id).filter(|id| stored.archived.contains(id)).collect();
+            stored.archived =
+                jobs.map(|job| job.id).filter(|id| stored.archived.contains(id)).collect();
             return stored;
         }
         let has_dropped_jobs = (jobs.len() as u64) < last_job.0;
@@ -187,7 +188,8 @@ impl UsagePeers {
     /// Reads the scheduler's meters, and stores those readings with the others.
     async fn store_readings(&self, mut readings: Vec<Reading>) {
         // It fails only as the manager stops.
-        readings.extend(request(&self.scheduler, ToScheduler::ReadMeters).await.unwrap_or_default());
+        readings
+            .extend(request(&self.scheduler, ToScheduler::ReadMeters).await.unwrap_or_default());
         if readings.is_empty() {
             return;
         }
@@ -203,7 +205,9 @@ impl UsagePeers {
         let now = self.clock.wall();
         let mut additions = Additions::default();
         for &job in jobs {
-            let Some(charge) = self.storage.job_record(job).await?.map(Charge::of) else { continue };
+            let Some(charge) = self.storage.job_record(job).await?.map(Charge::of) else {
+                continue;
+            };
             let add = |task: TaskRecord| {
                 let stretch = task.status.finished_at.and(charge.stretch_of(&task, now));
                 if let Some(stretch) = stretch {

@@ -61,7 +61,13 @@ impl Charge {
         let believed = |time: Timestamp| {
             time.max(self.submitted_at.before(CLOCK_ERROR)).min(now + CLOCK_ERROR)
         };
-        Some(Stretch { start: believed(start), end: believed(end.max(start)), began: 1, carried: 0, sums })
+        Some(Stretch {
+            start: believed(start),
+            end: believed(end.max(start)),
+            began: 1,
+            carried: 0,
+            sums,
+        })
     }
 }
 

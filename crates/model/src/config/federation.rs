@@ -93,6 +93,22 @@ impl FederationPolicy {
         Ok(())
     }
 
+    /// How far free room counts against weight.
+    pub fn alpha(&self) -> f64 {
+        self.headroom_alpha.unwrap_or(if self.weights.is_some() { 0.0 } else { 1.0 })
+    }
+
+    /// Whether an admin's weights say where whole jobs go, however busy the members are.
+    pub fn has_fixed_homes(&self) -> bool {
+        let is_weighted = self.for_routing().is_some() && self.router != Router::Load;
+        is_weighted && (self.routing_weights.is_some() || self.alpha() == 0.0)
+    }
+
+    /// Whether an array's tasks go wherever there is room, and weights only rule members out.
+    pub fn splits_by_room_alone(&self) -> bool {
+        self.splitter != Splitter::Home && self.alpha() == 1.0
+    }
+
     pub fn for_routing(&self) -> Option<&Weights> {
         self.routing_weights.as_ref().or(self.weights.as_ref())
     }

@@ -177,6 +177,15 @@ impl Config {
         set.or((!is_admin).then_some(limits::WAITING_JOBS))
     }
 
+    /// Whether anything bounds the CPUs or the memory of a user's jobs in a pool.
+    pub fn limits_cpu_or_memory(&self, user: &Name, pool: &Name) -> bool {
+        let binds = |bound: Bound| bound.cpus.is_some() || bound.memory.is_some();
+        let limits = |pool: &PoolConfig| {
+            binds(pool.max) || binds(pool.max_per_user) || pool.max_memory.is_some()
+        };
+        self.lineage(pool).any(limits) || self.users.get(user).is_some_and(|user| binds(user.max))
+    }
+
     /// The settings of a pool and of those above it, nearest first.
     fn lineage(&self, pool: &str) -> impl Iterator<Item = &PoolConfig> {
         let names = std::iter::successors(Some(pool), |name| Some(name.rsplit_once('.')?.0));

@@ -10,8 +10,8 @@ use super::list::ListSource;
 use super::mail::Mail;
 use super::sandbox::Sandbox;
 use crate::ask::{Gang, Shape};
+use crate::mpi::Mpi;
 use crate::reservation::IdOrName;
-use crate::step::Mpi;
 use crate::units::Milli;
 use crate::{Amount, JobId, Name, ReservationId, TaskSet, Timestamp};
 
@@ -53,6 +53,11 @@ pub struct JobSpec {
     #[doc(hidden)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_task_ids: bool,
+    /// It is some of the tasks of a router's job, which owns its deadline's reservation, and has yet
+    /// to copy its results.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_part: bool,
     /// How often a task that fails is run again.
     pub retries: u32,
     /// A task that runs out of memory runs again with this many times as much.
@@ -169,6 +174,7 @@ impl Default for JobSpec {
             after_any: Vec::new(),
             conditions: None,
             has_task_ids: false,
+            is_part: false,
             retries: 0,
             retry_mem: None,
             notify: None,

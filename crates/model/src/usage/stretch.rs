@@ -135,8 +135,10 @@ mod tests {
         for from in 0..14 {
             for to in from + 1..15 {
                 let total = |stretches: &[Stretch]| {
-                    let parts = stretches.iter().filter_map(|one| one.within(time(4 * from)..time(4 * to)));
-                    parts.fold((0, 0.0), |(tasks, cpu), (more, sums)| (tasks + more, cpu + sums.cpu))
+                    let parts =
+                        stretches.iter().filter_map(|one| one.within(time(4 * from)..time(4 * to)));
+                    parts
+                        .fold((0, 0.0), |(tasks, cpu), (more, sums)| (tasks + more, cpu + sums.cpu))
                 };
                 let (exact, kept) = (total(&tasks), total(&hours));
                 assert_eq!(exact.0, kept.0, "hours {from} to {to}");

@@ -109,7 +109,8 @@ impl Cluster {
     fn node_from(&mut self, offer: NodeOffer) -> Node {
         let devices = vec![WHOLE_GPU as i32; (offer.total.amount.gpu_milli / WHOLE_GPU) as usize];
         Node {
-            total: Room::of(&offer.total, 1, &devices, |name| self.counters.id(name)).on_node(&offer.spec),
+            total: Room::of(&offer.total, 1, &devices, |name| self.counters.id(name))
+                .on_node(&offer.spec),
             calendar: self.calendars.id(&Subject::Node(offer.spec.name.clone())),
             spec: offer.spec,
             ends: offer.ends,

@@ -13,6 +13,20 @@ pub trait Call: Serialize + DeserializeOwned + Send + 'static {
     type Reply: Serialize + DeserializeOwned + Send + 'static;
 }
 
+/// The calls that may change something, so that their caller must be told if an answer is lost.
+#[rustfmt::skip]
+const CHANGES: [&str; 26] = [
+    "Submit", "SubmitPipeline", "Control", "ControlJobs", "UpdateJob", "Retry", "RetryTasks",
+    "SendInput", "StartStep", "StartRanks", "ControlStep", "GiveBack", "ReleaseParts",
+    "Reserve", "CancelReservation", "AddSchedule", "ChangeSchedule", "RunSchedule",
+    "ChangeNode", "ReportFault", "SetSafeMode", "ReloadConfig", "Shutdown",
+    "Invite", "IssueToken", "RevokeCredential",
+];
+
+pub fn is_change<C: Call>() -> bool {
+    CHANGES.contains(&C::NAME)
+}
+
 /// The frame that carries a call.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rota_model::graph::GraphJob;
 use rota_model::job::{JobChange, Submission};
 use rota_model::pipeline::Pipeline;
 use rota_model::report::{FailureGroup, JobPreview, JobReport};
@@ -20,6 +21,10 @@ calls! {
 
     /// Gives a job with its command, its history and the causes of its failures.
     DescribeJob { job: JobId } -> JobReport;
+
+    /// Gives a job with the rest of its pipeline's run and all that those wait for, in order of
+    /// id. Of a large graph it gives the 200 jobs nearest to this one.
+    GetJobGraph { job: JobId } -> Vec<GraphJob>;
 
     /// Groups a job's failed tasks by cause, the most frequent first.
     ListFailures { job: JobId } -> Vec<FailureGroup>;

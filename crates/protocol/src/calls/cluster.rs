@@ -2,6 +2,7 @@
 
 use rota_model::config::Slots;
 use rota_model::provider::ProviderView;
+use rota_model::usage::UsageKey;
 use rota_model::view::{NodeView, PoolView, ResourcesView, TaskCounts};
 use rota_model::{Epoch, JobId, Name, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -43,7 +44,20 @@ calls! {
     Shutdown { kill: bool } -> ();
 
     /// Sums what each user asked for and used in each pool, over a span of time.
-    Usage { from: Timestamp, to: Timestamp } -> Vec<UsageRow>;
+    Usage {
+        from: Timestamp,
+        to: Timestamp,
+        /// What each row is for. Empty is each user and pool.
+        by: Vec<UsageKey>,
+        /// The zone in which months begin. Unset, it is UTC.
+        tz: Option<String>,
+        user: Option<Name>,
+        /// With the pools below it.
+        pool: Option<Name>,
+    } -> Vec<UsageRow>;
+
+    /// The same for each period between the edges. The answer may be a little old.
+    UsageOverTime { edges: Vec<Timestamp> } -> Vec<Vec<UsageRow>>;
 }
 
 /// An operator's order for a node.
@@ -71,6 +85,8 @@ pub struct Status {
     pub nodes: NodeCounts,
     /// What the nodes that are up have in all.
     pub capacity: ResourcesView,
+    /// What the draining nodes have besides. They take no new work, but may still run some.
+    pub draining_capacity: ResourcesView,
     pub jobs: TaskCounts,
 }
 
@@ -86,6 +102,8 @@ pub struct ManagerStatus {
     pub recovering: bool,
     pub addresses: Vec<String>,
     pub web_url: Option<String>,
+    /// Set if an earlier release has dropped jobs, whose use before this time is not known.
+    pub usage_since: Option<Timestamp>,
 }
 
 /// How many nodes are in each state.
@@ -104,6 +122,9 @@ pub struct NodeCounts {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct UsageRow {
+    /// Such as `2027-03`, if the rows are by month.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub month: Option<String>,
     pub user: Name,
     pub pool: Name,
     pub tasks: u64,

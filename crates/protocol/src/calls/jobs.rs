@@ -143,7 +143,7 @@ pub enum Event {
     },
     Task {
         job: JobId,
-        task: TaskView,
+        task: Box<TaskView>,
     },
     Node {
         node: Name,

@@ -12,7 +12,7 @@ mod reservations;
 mod steps;
 
 pub use access::*;
-pub use call::{Call, Request, Response};
+pub use call::{Call, Request, Response, is_change};
 pub use changes::*;
 pub use cluster::*;
 pub use federation::*;

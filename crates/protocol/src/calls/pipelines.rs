@@ -1,7 +1,7 @@
 //! Calls about pipelines, and the schedules that run them.
 
 use rota_model::pipeline::Pipeline;
-use rota_model::schedule::{ScheduleView, Timetable};
+use rota_model::schedule::{ScheduleDetails, ScheduleView, ScheduledRun, Timetable};
 use rota_model::{JobId, ScheduleId, Timestamp};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -23,6 +23,12 @@ calls! {
 
     /// Lists the schedules.
     ListSchedules {} -> Vec<ScheduleView>;
+
+    /// Gives a schedule with its jobs and its next runs.
+    GetSchedule { id: ScheduleId } -> ScheduleDetails;
+
+    /// Submits one more run of a schedule now.
+    RunSchedule { id: ScheduleId, nonce: Option<Uuid> } -> ScheduledRun;
 
     /// Pauses, resumes or removes a schedule.
     ChangeSchedule { id: ScheduleId, change: ScheduleChange } -> ();

@@ -56,10 +56,21 @@ pub(super) async fn show_node(visitor: Visitor, name: Path<Name>) -> Answer<Node
     view_of(&visitor, &name).await
 }
 
+/// The query that says why a node is taken out of use.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Why {
+    reason: Option<String>,
+}
+
 /// As `rota node drain`
-#[utoipa::path(post, path = "/api/v1/nodes/{name}/drain", params(("name" = String, Path)))]
-pub(super) async fn drain_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
-    change_node(&visitor, &name, NodeChange::Drain { reason: None }).await
+#[utoipa::path(post, path = "/api/v1/nodes/{name}/drain", params(("name" = String, Path), Why))]
+pub(super) async fn drain_node(
+    visitor: Visitor,
+    name: Path<Name>,
+    why: Query<Why>,
+) -> Answer<NodeView> {
+    change_node(&visitor, &name, NodeChange::Drain { reason: why.into_inner().reason }).await
 }
 
 /// As `rota node resume`
@@ -69,9 +80,13 @@ pub(super) async fn resume_node(visitor: Visitor, name: Path<Name>) -> Answer<No
 }
 
 /// As `rota node ban`
-#[utoipa::path(post, path = "/api/v1/nodes/{name}/ban", params(("name" = String, Path)))]
-pub(super) async fn ban_node(visitor: Visitor, name: Path<Name>) -> Answer<NodeView> {
-    change_node(&visitor, &name, NodeChange::Ban { reason: None }).await
+#[utoipa::path(post, path = "/api/v1/nodes/{name}/ban", params(("name" = String, Path), Why))]
+pub(super) async fn ban_node(
+    visitor: Visitor,
+    name: Path<Name>,
+    why: Query<Why>,
+) -> Answer<NodeView> {
+    change_node(&visitor, &name, NodeChange::Ban { reason: why.into_inner().reason }).await
 }
 
 /// As `rota providers`
@@ -118,14 +133,27 @@ pub(super) struct Period {
     from: Option<Timestamp>,
     #[param(value_type = Option<String>, format = DateTime)]
     to: Option<Timestamp>,
+    /// What each row is for: any of `user`, `pool` and `month`, joined by commas.
+    #[param(pattern = "^(user|pool|month)(,(user|pool|month))*$")]
+    by: Option<String>,
+    /// The zone in which months begin. Without it, UTC.
+    tz: Option<String>,
+    #[param(value_type = Option<String>)]
+    user: Option<Name>,
+    #[param(value_type = Option<String>)]
+    pool: Option<Name>,
 }
 
 /// As `rota usage`
 #[utoipa::path(get, path = "/api/v1/usage", params(Period))]
 pub(super) async fn show_usage(visitor: Visitor, period: Query<Period>) -> Answer<Vec<UsageRow>> {
-    let from = period.from.unwrap_or_default();
-    let to = period.to.unwrap_or(Timestamp::NEVER);
-    Ok(Json(visitor.call(Usage { from, to }).await?))
+    let Period { from, to, by, tz, user, pool } = period.into_inner();
+    let from = from.unwrap_or_default();
+    let to = to.unwrap_or(Timestamp::NEVER);
+    let keys = by.iter().flat_map(|keys| keys.split(','));
+    let by = keys.map(str::parse).collect::<Result<_, _>>();
+    let by = by.map_err(|error| failure!(Invalid, "`by` is not valid: {error}"))?;
+    Ok(Json(visitor.call(Usage { from, to, by, tz, user, pool }).await?))
 }
 
 /// The query that keeps a stream of events to one job.

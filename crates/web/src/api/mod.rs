@@ -10,7 +10,9 @@ mod input;
 mod jobs;
 mod live;
 mod new_job;
+mod output;
 mod reservations;
+mod schedules;
 mod schemas;
 
 use std::collections::HashMap;
@@ -21,9 +23,10 @@ use actix_web::web::{self, ServiceConfig};
 use actix_web::{HttpResponse, Route};
 use rota_model::efficiency::Efficiency;
 use rota_model::live::{JobUse, NodeUse};
-use rota_model::report::{JobPreview, JobReport};
 use rota_model::provider::ProviderView;
+use rota_model::report::{JobPreview, JobReport};
 use rota_model::reservation::ReservationView;
+use rota_model::schedule::{ScheduleDetails, ScheduleView, ScheduledRun};
 use rota_model::view::{Explanation, JobView, NodeView, PoolView, TaskView};
 use rota_protocol::Failure;
 use rota_protocol::calls::{Status, UsageRow};
@@ -62,6 +65,7 @@ operations! {
     changes::release_jobs,
     jobs::list_tasks,
     jobs::read_log,
+    output::download_output,
     live::show_efficiency,
     live::list_use,
     live::measure_node,
@@ -82,6 +86,13 @@ operations! {
     reservations::update_reservation,
     reservations::cancel_reservation,
     reservations::add_maintenance,
+    schedules::list_schedules,
+    schedules::add_schedule,
+    schedules::show_schedule,
+    schedules::remove_schedule,
+    schedules::pause_schedule,
+    schedules::resume_schedule,
+    schedules::run_schedule,
 }
 
 /// The types that operations take and give. Those that they contain are described too.
@@ -91,24 +102,12 @@ type Bodies = (
     new_job::NewJob,
     reservations::NewReservation,
     reservations::NewMaintenance,
+    schedules::NewSchedule,
 );
-type Answers = (
-    JobView,
-    JobReport,
-    JobPreview,
-    TaskView,
-    Explanation,
-    Status,
-    NodeView,
-    NodeUse,
-    JobUse,
-    Efficiency,
-    PoolView,
-    ProviderView,
-    UsageRow,
-    ReservationView,
-    Failure,
-);
+type Answers = (JobAnswers, ClusterAnswers, PlanAnswers, Failure);
+type JobAnswers = (JobView, JobReport, JobPreview, TaskView, Explanation, JobUse, Efficiency);
+type ClusterAnswers = (Status, NodeView, NodeUse, PoolView, ProviderView, UsageRow);
+type PlanAnswers = (ReservationView, ScheduleView, ScheduleDetails, ScheduledRun);
 
 pub(crate) fn install(config: &mut ServiceConfig, body_bytes: usize) {
     input::configure(config, body_bytes);

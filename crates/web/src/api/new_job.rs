@@ -8,6 +8,7 @@ use rota_model::job::{
     Sandbox, Submission,
 };
 use rota_model::reservation::IdOrName;
+use rota_model::step::Mpi;
 use rota_model::units::Milli;
 use rota_model::{Amount, Invalid, JobId, Name, Resources, Timestamp, invalid, text};
 use schemars::JsonSchema;
@@ -53,6 +54,8 @@ pub(super) struct NewJob {
     list_at_start: Option<NewListSource>,
     max_running: Option<u32>,
     gang: Option<u32>,
+    per_node: Option<u32>,
+    mpi: Mpi,
     after: Vec<JobId>,
     after_any: Vec<JobId>,
     after_fail: Vec<JobId>,
@@ -123,7 +126,8 @@ impl NewJob {
             array: self.array.map(|indexes| indexes.parse()).transpose()?,
             list_at_start: self.list_at_start.map(|source| Box::new(source.into())),
             max_running: self.max_running,
-            gang: self.gang.map(|size| Gang { size, per_node: None }),
+            gang: self.gang.map(|size| Gang { size, per_node: self.per_node }),
+            mpi: self.mpi,
             after: self.after,
             after_any: self.after_any,
             retries: self.retries,

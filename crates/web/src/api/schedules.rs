@@ -3,7 +3,9 @@
 use actix_web::HttpRequest;
 use actix_web::web::{self, Path};
 use rota_model::pipeline::{Pipeline, PipelineJob};
-use rota_model::schedule::{Missed, Overlap, ScheduleDetails, ScheduleView, ScheduledRun, Timetable};
+use rota_model::schedule::{
+    Missed, Overlap, ScheduleDetails, ScheduleView, ScheduledRun, Timetable,
+};
 use rota_model::{Invalid, ScheduleId, invalid};
 use rota_protocol::calls::{
     AddSchedule, ChangeSchedule, GetSchedule, ListSchedules, RunSchedule, ScheduleChange,
@@ -43,13 +45,19 @@ pub(super) async fn add_schedule(
 
 /// Show a schedule, with its jobs and its next and latest runs
 #[utoipa::path(get, path = "/api/v1/schedules/{id}", params(("id" = u64, Path)))]
-pub(super) async fn show_schedule(visitor: Visitor, id: Path<ScheduleId>) -> Answer<ScheduleDetails> {
+pub(super) async fn show_schedule(
+    visitor: Visitor,
+    id: Path<ScheduleId>,
+) -> Answer<ScheduleDetails> {
     Ok(Json(visitor.call(GetSchedule { id: *id }).await?))
 }
 
 /// Forget it; the answer is how it stood
 #[utoipa::path(delete, path = "/api/v1/schedules/{id}", params(("id" = u64, Path)))]
-pub(super) async fn remove_schedule(visitor: Visitor, id: Path<ScheduleId>) -> Answer<ScheduleDetails> {
+pub(super) async fn remove_schedule(
+    visitor: Visitor,
+    id: Path<ScheduleId>,
+) -> Answer<ScheduleDetails> {
     let details = visitor.call(GetSchedule { id: *id }).await?;
     visitor.call(ChangeSchedule { id: *id, change: ScheduleChange::Remove }).await?;
     Ok(Json(details))
@@ -57,13 +65,19 @@ pub(super) async fn remove_schedule(visitor: Visitor, id: Path<ScheduleId>) -> A
 
 /// As `rota schedule pause`
 #[utoipa::path(post, path = "/api/v1/schedules/{id}/pause", params(("id" = u64, Path)))]
-pub(super) async fn pause_schedule(visitor: Visitor, id: Path<ScheduleId>) -> Answer<ScheduleDetails> {
+pub(super) async fn pause_schedule(
+    visitor: Visitor,
+    id: Path<ScheduleId>,
+) -> Answer<ScheduleDetails> {
     change(&visitor, *id, ScheduleChange::Pause).await
 }
 
 /// As `rota schedule resume`
 #[utoipa::path(post, path = "/api/v1/schedules/{id}/resume", params(("id" = u64, Path)))]
-pub(super) async fn resume_schedule(visitor: Visitor, id: Path<ScheduleId>) -> Answer<ScheduleDetails> {
+pub(super) async fn resume_schedule(
+    visitor: Visitor,
+    id: Path<ScheduleId>,
+) -> Answer<ScheduleDetails> {
     change(&visitor, *id, ScheduleChange::Resume).await
 }
 
@@ -85,7 +99,11 @@ pub(super) async fn run_schedule(
     Ok(Json(visitor.call(RunSchedule { id: *id, nonce }).await?))
 }
 
-async fn change(visitor: &Visitor, id: ScheduleId, change: ScheduleChange) -> Answer<ScheduleDetails> {
+async fn change(
+    visitor: &Visitor,
+    id: ScheduleId,
+    change: ScheduleChange,
+) -> Answer<ScheduleDetails> {
     visitor.call(ChangeSchedule { id, change }).await?;
     Ok(Json(visitor.call(GetSchedule { id }).await?))
 }
@@ -134,7 +152,11 @@ impl NewSchedule {
         let Self { name, cron, tz, by, missed, overlap, jobs } = self;
         let timetable = Timetable { cron, tz: tz.unwrap_or("UTC".to_owned()), by, missed, overlap };
         let jobs = jobs.into_iter().map(NewPipelineJob::into_job).collect::<Result<_, _>>()?;
-        Ok(AddSchedule { timetable, pipeline: Pipeline { name, jobs, snapshot: None }, nonce: None })
+        Ok(AddSchedule {
+            timetable,
+            pipeline: Pipeline { name, jobs, snapshot: None },
+            nonce: None,
+        })
     }
 }
 
@@ -143,7 +165,9 @@ impl NewPipelineJob {
         let Self { job, after, after_any, after_fail, after_each } = self;
         let job = job.into_submission(None)?;
         if job.spec.parents().next().is_some() {
-            return Err(invalid!("a schedule's jobs wait for each other by name; put `after` beside `job`"));
+            return Err(invalid!(
+                "a schedule's jobs wait for each other by name; put `after` beside `job`"
+            ));
         }
         Ok(PipelineJob { job, after, after_any, after_fail, after_each })
     }

@@ -12,7 +12,8 @@ use super::kit::table::{Paged, Row, table};
 use super::kit::{Answer, Page, Request, address};
 
 const ROWS: usize = 100;
-const HEADINGS: [&str; 6] = ["Pool or user", "Weight", "Use against share", "Uses", "Share", "Wants"];
+const HEADINGS: [&str; 6] =
+    ["Pool or user", "Weight", "Use against share", "Uses", "Share", "Wants"];
 
 #[derive(Deserialize)]
 struct Selection {

@@ -113,10 +113,12 @@ fn accounts(spans: &[Vec<UsageRow>], selection: &Selection) -> Vec<Account> {
             let (granted_s, used_s) = selection.of.seconds_in(row);
             account.granted[span] += granted_s / SECONDS_PER_HOUR;
             account.total += granted_s / SECONDS_PER_HOUR;
-            account.used = used_s.map(|used_s| account.used.unwrap_or(0.0) + used_s / SECONDS_PER_HOUR);
+            account.used =
+                used_s.map(|used_s| account.used.unwrap_or(0.0) + used_s / SECONDS_PER_HOUR);
         }
     }
-    let mut accounts: Vec<_> = by_name.into_values().filter(|account| account.total > 0.0).collect();
+    let mut accounts: Vec<_> =
+        by_name.into_values().filter(|account| account.total > 0.0).collect();
     accounts.sort_by(|first, second| second.total.total_cmp(&first.total));
     accounts
 }
@@ -217,7 +219,9 @@ impl Resource {
         match self {
             Self::Cpus => (row.cpu_requested_s, Some(row.cpu_used_s)),
             Self::Gpus => (row.gpu_requested_s, None),
-            Self::Memory => (in_gib(row.memory_requested_mib_s), Some(in_gib(row.memory_used_mib_s))),
+            Self::Memory => {
+                (in_gib(row.memory_requested_mib_s), Some(in_gib(row.memory_used_mib_s)))
+            }
         }
     }
 }

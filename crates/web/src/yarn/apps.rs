@@ -1,12 +1,12 @@
-//! Listing, showing and killing applications.
+//! Listing, showing, changing and killing applications.
 
 use std::ops::RangeInclusive;
 
 use actix_web::HttpResponse;
 use rota_model::JobId;
-use rota_model::job::Priority;
+use rota_model::job::{JobChange, Priority};
 use rota_model::view::{JobView, State};
-use rota_protocol::calls::{Action, Control, GetJob, ListJobs};
+use rota_protocol::calls::{Action, Control, GetJob, ListJobs, UpdateJob};
 use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
 use serde_json::{Value, json};
 
@@ -68,20 +68,32 @@ pub(super) async fn show_field(request: Request) -> Reply {
     ok(json!({ field: app[field] }))
 }
 
-/// The only change is to kill it. A request for what is already so is accepted.
+/// A request for what is already so is accepted.
 pub(super) async fn change_field(request: Request) -> Reply {
     let field = request.parameter("field").unwrap_or_default();
     let job = find(&request).await?;
-    if field == "state" && request.body["state"] == "KILLED" {
-        return kill(&request.visitor, job.id).await;
+    let wanted = &request.body[field];
+    if describe(&request.visitor, &job)[field] == *wanted {
+        return ok(request.body);
     }
-    if describe(&request.visitor, &job)[field] != request.body[field] {
-        return Err(failure!(
-            Refused,
-            "an application can be KILLED, but cannot be given another {field}; submit it again"
-        ));
+    let mut change = JobChange::default();
+    match field {
+        "state" if wanted == "KILLED" => return kill(&request.visitor, job.id).await,
+        "state" => return Err(failure!(Invalid, "an application's state can only be made KILLED")),
+        "queue" => {
+            let queue =
+                wanted.as_str().ok_or_else(|| failure!(Invalid, "`queue` must be a name"))?;
+            change.pool = Some(pool_of_queue(queue));
+        }
+        _ => {
+            let number = values::number(&request.body, field)?;
+            let number = number.ok_or_else(|| failure!(Invalid, "`priority` must be a number"))?;
+            change.priority = Some(PRIORITIES[(number as usize).min(PRIORITIES.len() - 1)]);
+        }
     }
-    ok(request.body)
+    request.visitor.call(UpdateJob { job: job.id, change, dry_run: false }).await?;
+    let changed = request.visitor.call(GetJob { job: job.id }).await?;
+    ok(json!({ field: describe(&request.visitor, &changed)[field] }))
 }
 
 async fn kill(visitor: &Visitor, job: JobId) -> Reply {

@@ -11,7 +11,7 @@ use rota_protocol::handshake::{Caller, Role};
 use rota_scheduler::calendar::SurveyRequest;
 use rota_store::Change;
 
-use crate::messages::{Notification, Subject, ToScheduler};
+use crate::messages::{Notification, Subject, ToNotifier, ToScheduler};
 use crate::request::request;
 use crate::settings::Settings;
 use crate::store::{Storage, keys, put};
@@ -21,7 +21,7 @@ pub(crate) struct PlannerPeers {
     pub(crate) settings: Settings,
     pub(crate) storage: Storage,
     pub(crate) scheduler: Recipient<ToScheduler>,
-    pub(crate) notifier: Recipient<Notification>,
+    pub(crate) notifier: Recipient<ToNotifier>,
 }
 
 impl PlannerPeers {
@@ -86,13 +86,15 @@ impl PlannerPeers {
             rota_plan::Role::Admin => Role::Admin,
             rota_plan::Role::User => Role::User,
         };
-        self.notifier.do_send(Notification {
+        let notification = Notification {
             event: notice.event,
             message: Some(notice.message),
             subject: Subject::Reservation(Box::new(notice.view)),
             owner: Caller::vouched(notice.owner.user, role),
+            pool: None,
             hook: Some(notice.hook),
-        });
+        };
+        self.notifier.do_send(ToNotifier::Event(Box::new(notification), None));
     }
 }
 

@@ -5,13 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use rota_model::schedule::ScheduleView;
+use rota_model::schedule::{ScheduleView, ScheduledRun};
 use rota_model::{ScheduleId, limits};
-use rota_protocol::calls::{AddSchedule, ChangeSchedule};
+use rota_protocol::calls::{AddSchedule, ChangeSchedule, RunSchedule};
 use rota_protocol::handshake::Caller;
 use rota_protocol::{Failure, failure};
 
-use super::schedule::{Schedule, SchedulePeers};
+use super::peers::SchedulePeers;
+use super::schedule::Schedule;
 use crate::messages::ToSchedules;
 use crate::request::Outcome;
 use crate::store::{Storage, keys};
@@ -49,6 +50,10 @@ impl Handler<ToSchedules> for ScheduleActor {
             ToSchedules::List(reply) => {
                 reply.send(self.schedules.values().map(|schedule| schedule.view.clone()).collect());
             }
+            ToSchedules::Get(id, reply) => {
+                reply.send(self.find(id).map(|found| found.view.clone()))
+            }
+            ToSchedules::Run(caller, call, reply) => self.run_by_hand(&caller, call, reply, ctx),
             ToSchedules::Change(caller, call, reply) => self.change(caller, call, reply, ctx),
         }
     }
@@ -80,6 +85,12 @@ impl ScheduleActor {
             let most = limits::SCHEDULES;
             return reply
                 .send(Err(failure!(Refused, "there are {most} schedules already; remove one")));
+        }
+        let own = self.schedules.values().filter(|schedule| schedule.view.user == caller.user);
+        if own.count() >= limits::USER_SCHEDULES {
+            let (user, most) = (&caller.user, limits::USER_SCHEDULES);
+            return reply
+                .send(Err(failure!(Refused, "{user} has {most} schedules already; remove one")));
         }
         let peers = self.peers.clone();
         let id = ScheduleId(self.last_id.0 + 1);
@@ -118,10 +129,32 @@ impl ScheduleActor {
         }));
     }
 
-    fn find_own(&self, caller: &Caller, id: ScheduleId) -> Result<&Schedule, Failure> {
-        let Some(schedule) = self.schedules.get(&id) else {
-            return Err(failure!(NotFound, "there is no schedule {id}; see `rota schedule list`"));
+    fn run_by_hand(
+        &mut self,
+        caller: &Caller,
+        call: RunSchedule,
+        reply: Outcome<ScheduledRun>,
+        ctx: &mut Context<Self>,
+    ) {
+        let mut schedule = match self.find_own(caller, call.id) {
+            Ok(schedule) => schedule.clone(),
+            Err(refusal) => return reply.send(Err(refusal)),
         };
+        let peers = self.peers.clone();
+        let ran = async move { (schedule.run_by_hand(&peers, call.nonce).await, schedule) };
+        ctx.wait(ran.into_actor(self).map(|(run, schedule), actor, _| {
+            actor.schedules.insert(schedule.view.id, schedule);
+            reply.send(run);
+        }));
+    }
+
+    fn find(&self, id: ScheduleId) -> Result<&Schedule, Failure> {
+        let unknown = || failure!(NotFound, "there is no schedule {id}; see `rota schedule list`");
+        self.schedules.get(&id).ok_or_else(unknown)
+    }
+
+    fn find_own(&self, caller: &Caller, id: ScheduleId) -> Result<&Schedule, Failure> {
+        let schedule = self.find(id)?;
         caller.may_act_on(format_args!("schedule {id}"), &schedule.view.user)?;
         Ok(schedule)
     }

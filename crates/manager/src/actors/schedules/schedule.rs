@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use actix::Recipient;
 use rota_lifecycle::registry::key_digest;
 use rota_model::pipeline::Pipeline;
 use rota_model::schedule::{Calendar, Missed, Overlap, RunOutcome, ScheduleView, ScheduledRun};
@@ -13,12 +12,14 @@ use rota_protocol::handshake::{Basis, Caller};
 use rota_protocol::{Code, Failure, failure};
 use rota_store::Change;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::clock::Clock;
-use crate::messages::{Maker, Notification, Subject, ToAccess, ToDirectory};
+use super::peers::{MINUTE, SchedulePeers};
+use crate::clock::zone_named;
+use crate::messages::{Maker, Notification, Subject, ToAccess, ToDirectory, ToNotifier};
 use crate::request::request;
-use crate::store::{Storage, keys, put};
-use crate::submission::{AdmittedPipeline, Submitter};
+use crate::store::{keys, put};
+use crate::submission::AdmittedPipeline;
 use crate::tags;
 
 /// A run that starts within this of its time is not a missed one.
@@ -26,15 +27,7 @@ const PUNCTUAL: Duration = Duration::from_secs(5 * 60);
 /// How often a booking that was refused is tried again.
 const BOOKING_PERIOD: Duration = Duration::from_secs(5 * 60);
 const RUNS_KEPT: usize = 10;
-
-/// What schedules use of the rest of the manager.
-pub(crate) struct SchedulePeers {
-    pub(crate) access: Recipient<ToAccess>,
-    pub(crate) clock: Clock,
-    pub(crate) storage: Storage,
-    pub(crate) submitter: Submitter,
-    pub(crate) directory: Recipient<ToDirectory>,
-}
+const OVERLAPPED: &str = "the run before had not ended";
 
 /// A schedule as it is stored. Its pipeline is a record of its own.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,7 +38,7 @@ pub(super) struct Schedule {
     #[serde(default)]
     basis: Basis,
     /// Of the call that added it, by which a repeat of that is known.
-    nonce: Option<uuid::Uuid>,
+    nonce: Option<Uuid>,
     /// The jobs of the last run that was submitted.
     last_jobs: Vec<JobId>,
     /// When next to try to book the coming run.
@@ -54,6 +47,9 @@ pub(super) struct Schedule {
     /// A step has failed, and the next try must wait until then.
     #[serde(skip)]
     pub(super) not_before: Timestamp,
+    /// Why the run that is due has had to wait, if that was its user's allowance.
+    #[serde(skip)]
+    held_back: Option<String>,
 }
 
 impl Schedule {
@@ -79,6 +75,7 @@ impl Schedule {
             last_jobs: Vec::new(),
             next_booking: Timestamp::default(),
             not_before: Timestamp::default(),
+            held_back: None,
         };
         schedule.move_to(schedule.calendar()?.after(peers.clock.wall()));
         schedule.admit_and_book(peers, &call.pipeline).await?;
@@ -132,13 +129,9 @@ impl Schedule {
 
     /// Does what is due, and stores that.
     pub(super) async fn advance(&mut self, peers: &SchedulePeers) -> Result<(), Failure> {
-        let stored = peers.storage.get(keys::numbered(keys::PIPELINES, self.view.id.0)).await?;
-        let pipeline: Pipeline =
-            stored.ok_or_else(|| failure!(Unavailable, "the store has lost its pipeline"))?;
-        let maker = Maker { basis: self.basis, ..Maker::from(&self.owner) };
-        match request(&peers.access, |reply| ToAccess::Check(maker, reply)).await? {
-            Ok(owner) => self.owner = owner,
-            Err(_) => return self.pause_for_want_of_rights(peers).await,
+        let pipeline = self.pipeline(peers).await?;
+        if self.check_rights(peers).await?.is_err() {
+            return self.pause_for_want_of_rights(peers).await;
         }
         let now = peers.clock.wall();
         if now < self.view.next_run {
@@ -146,6 +139,46 @@ impl Schedule {
         } else {
             self.run(peers, &pipeline, now).await
         }
+    }
+
+    /// Submits one more run, which has no deadline and leaves the calendar's runs as they are.
+    pub(super) async fn run_by_hand(
+        &mut self,
+        peers: &SchedulePeers,
+        nonce: Option<Uuid>,
+    ) -> Result<ScheduledRun, Failure> {
+        let pipeline = self.pipeline(peers).await?;
+        self.check_rights(peers).await??;
+        let name = format!("{} {}", self.view.id, nonce.unwrap_or_else(Uuid::new_v4));
+        let key = key_digest(&self.owner.user, "schedule", name.as_bytes());
+        let now = peers.clock.wall();
+        let run_from = |first| ScheduledRun { by_hand: true, ..submitted(now, first, &pipeline) };
+        if let Some(first) = peers.submitter.submitted_before(Some(key)).await? {
+            return Ok(run_from(first));
+        }
+        peers.take_allowance(&self.owner.user, pipeline.jobs.len())?;
+        let Some(admitted) = self.admit_run(peers, &pipeline).await? else {
+            return Err(failure!(Refused, "{OVERLAPPED}; wait for that, or cancel it"));
+        };
+        let run = run_from(peers.submitter.store(&self.owner, admitted.jobs, Some(key)).await?);
+        self.remember(run.clone());
+        peers.storage.persist(vec![self.record()]).await;
+        Ok(run)
+    }
+
+    async fn pipeline(&self, peers: &SchedulePeers) -> Result<Pipeline, Failure> {
+        let stored = peers.storage.get(keys::numbered(keys::PIPELINES, self.view.id.0)).await?;
+        stored.ok_or_else(|| failure!(Unavailable, "the store has lost its pipeline"))
+    }
+
+    /// Takes up its owner's present rights. The inner error says that those have ended.
+    async fn check_rights(
+        &mut self,
+        peers: &SchedulePeers,
+    ) -> Result<Result<(), Failure>, Failure> {
+        let maker = Maker { basis: self.basis, ..Maker::from(&self.owner) };
+        let checked = request(&peers.access, |reply| ToAccess::Check(maker, reply)).await?;
+        Ok(checked.map(|owner| self.owner = owner))
     }
 
     /// Its `--notify` command is not run, since that too would act for the owner.
@@ -182,60 +215,85 @@ impl Schedule {
     ) -> Result<(), Failure> {
         let calendar = self.calendar()?;
         let due_at = self.view.next_run;
-        let runs =
-            std::iter::successors(Some(calendar.after(due_at)), |&run| Some(calendar.after(run)));
-        let later_run_due = runs.take_while(|&run| run <= now).last();
+        let later_runs = calendar.runs_from(Some(calendar.after(due_at)));
+        let later_run_due = later_runs.take_while(|&run| run <= now).last();
         let is_too_late =
             self.view.timetable.missed == Missed::Skip && now.since(due_at) > PUNCTUAL;
 
-        let submitted = |first: JobId| ScheduledRun {
-            due_at,
-            outcome: RunOutcome::Submitted,
-            jobs: (first.0..).take(pipeline.jobs.len()).map(JobId).collect(),
-            message: None,
-        };
         let skipped = |outcome, cause: &str| ScheduledRun {
             due_at,
             outcome,
-            jobs: Vec::new(),
             message: Some(cause.to_owned()),
+            ..ScheduledRun::default()
         };
         let run = match peers.submitter.submitted_before(Some(self.key())).await? {
-            Some(first) => submitted(first),
-            None if later_run_due.is_some() || is_too_late => {
-                skipped(RunOutcome::Missed, "no manager was running")
-            }
-            None => match self.submit(peers, pipeline).await {
-                Ok(Some(first)) => submitted(first),
-                Ok(None) => skipped(RunOutcome::Overlapped, "the run before had not ended"),
-                Err(failure) if failure.code == Code::Unavailable => return Err(failure),
-                Err(refusal) => skipped(RunOutcome::Refused, &refusal.message),
+            Some(first) => submitted(due_at, first, pipeline),
+            None if later_run_due.is_some() || is_too_late => match &self.held_back {
+                Some(cause) => skipped(RunOutcome::Refused, cause),
+                None => skipped(RunOutcome::Missed, "no manager was running"),
             },
+            None => {
+                if let Err(refusal) = peers.take_allowance(&self.owner.user, pipeline.jobs.len()) {
+                    self.view.message = Some(refusal.message.clone());
+                    self.held_back = Some(refusal.message);
+                    self.not_before = now + MINUTE;
+                    return Ok(());
+                }
+                match self.submit(peers, pipeline).await {
+                    Ok(Some(first)) => submitted(due_at, first, pipeline),
+                    Ok(None) => skipped(RunOutcome::Overlapped, OVERLAPPED),
+                    Err(failure) if failure.code == Code::Unavailable => return Err(failure),
+                    Err(refusal) => skipped(RunOutcome::Refused, &refusal.message),
+                }
+            }
         };
 
         if run.jobs.is_empty() {
             self.view.message.clone_from(&run.message);
             self.report(peers, pipeline, "run-skipped").await?;
             self.cancel_booking(peers).await;
-        } else {
+        }
+        self.remember(run);
+        self.move_to(later_run_due.unwrap_or_else(|| calendar.after(due_at)));
+        peers.storage.persist(vec![self.record()]).await;
+        Ok(())
+    }
+
+    fn remember(&mut self, run: ScheduledRun) {
+        if !run.jobs.is_empty() {
             self.last_jobs.clone_from(&run.jobs);
         }
         self.view.runs.push(run);
         if self.view.runs.len() > RUNS_KEPT {
             self.view.runs.remove(0);
         }
-        self.move_to(later_run_due.unwrap_or_else(|| calendar.after(due_at)));
-        peers.storage.persist(vec![self.record()]).await;
-        Ok(())
     }
 
-    /// Gives the run's first job, or `None` if it gives way to the run before. A run whose
-    /// deadline cannot be promised still runs.
+    /// Gives the first job of the run that is due, or `None` if it gives way to the run before. A
+    /// run whose deadline cannot be promised still runs.
     async fn submit(
         &mut self,
         peers: &SchedulePeers,
         pipeline: &Pipeline,
     ) -> Result<Option<JobId>, Failure> {
+        let Some(mut admitted) = self.admit_run(peers, pipeline).await? else { return Ok(None) };
+        if let Some(deadline) = self.calendar()?.deadline(self.view.next_run) {
+            if let Err(refusal) = self.book(peers, &admitted).await {
+                self.view.message = Some(refusal.message);
+                self.report(peers, pipeline, "deadline-at-risk").await?;
+            }
+            admitted.set_deadline(deadline, self.view.reservation);
+        }
+        let first = peers.submitter.store(&self.owner, admitted.jobs, Some(self.key())).await?;
+        Ok(Some(first))
+    }
+
+    /// The jobs of a new run, or `None` if it gives way to the run before.
+    async fn admit_run(
+        &self,
+        peers: &SchedulePeers,
+        pipeline: &Pipeline,
+    ) -> Result<Option<AdmittedPipeline>, Failure> {
         let mut unfinished = Vec::new();
         for &job in &self.last_jobs {
             let view = request(&peers.directory, |reply| ToDirectory::Job(job, reply)).await?;
@@ -247,19 +305,11 @@ impl Schedule {
             return Ok(None);
         }
         let mut admitted = peers.submitter.admit_pipeline(&self.owner, pipeline).await?;
-        if let Some(deadline) = self.calendar()?.deadline(self.view.next_run) {
-            if let Err(refusal) = self.book(peers, &admitted).await {
-                self.view.message = Some(refusal.message);
-                self.report(peers, pipeline, "deadline-at-risk").await?;
-            }
-            admitted.set_deadline(deadline, self.view.reservation);
-        }
         admitted.tag(tags::SCHEDULE, &self.view.id.to_string());
         if self.view.timetable.overlap == Overlap::Wait {
             admitted.wait_for(&unfinished);
         }
-        let first = peers.submitter.store(&self.owner, admitted.jobs, Some(self.key())).await?;
-        Ok(Some(first))
+        Ok(Some(admitted))
     }
 
     async fn admit_and_book(
@@ -308,9 +358,11 @@ impl Schedule {
             message: self.view.message.clone(),
             subject: Subject::Schedule(Box::new(self.view.clone())),
             owner: self.owner.clone(),
+            pool: pipeline.jobs[0].job.spec.pool.clone(),
             hook: Some(hook),
         };
-        peers.submitter.notify(&notification).await
+        request(&peers.notifier, |reply| ToNotifier::Event(Box::new(notification), Some(reply)))
+            .await
     }
 
     fn move_to(&mut self, next_run: Timestamp) {
@@ -318,13 +370,11 @@ impl Schedule {
         self.view.reservation = None;
         self.view.message = None;
         self.next_booking = Timestamp::default();
+        self.held_back = None;
     }
 
     fn calendar(&self) -> Result<Calendar, Failure> {
-        let name = &self.view.timetable.tz;
-        let zone = jiff::tz::TimeZone::get(name).map_err(|_| {
-            failure!(Invalid, "there is no time zone {name:?}; write one such as Europe/Berlin")
-        })?;
+        let zone = zone_named(&self.view.timetable.tz)?;
         Ok(Calendar::new(&self.view.timetable, zone)?)
     }
 
@@ -337,4 +387,10 @@ impl Schedule {
     fn record(&self) -> Change {
         put(keys::numbered(keys::SCHEDULES, self.view.id.0), self)
     }
+}
+
+/// A run whose jobs have the ids from `first` on.
+fn submitted(due_at: Timestamp, first: JobId, pipeline: &Pipeline) -> ScheduledRun {
+    let jobs = (first.0..).take(pipeline.jobs.len()).map(JobId).collect();
+    ScheduledRun { due_at, outcome: RunOutcome::Submitted, jobs, ..ScheduledRun::default() }
 }

@@ -208,7 +208,10 @@ impl Ledger {
         }
         let (place, last) = *own.last().unwrap_or_else(|| panic!("{name} succeeded and never ran"));
         assert_eq!(last.tag.attempt, task.attempt, "{name}");
-        assert_eq!(task.memory_mib, Some(last.amount.memory_mib), "{name}");
+        // A leader is launched with all that its gang has on its node.
+        if !spec.leader_only {
+            assert_eq!(task.memory_mib, Some(last.amount.memory_mib), "{name}");
+        }
         if let Some(&(_, launches_by_then)) = expected.results.get(&task.index) {
             assert!(place < launches_by_then, "{name} ran after it was seen to have ended");
         }

@@ -24,7 +24,7 @@ function rest() {
 export function guardForms() {
   if (quietMs() > 0) rest();
   document.addEventListener("click", (event) => {
-    const isOnButton = event.target instanceof Element && event.target.closest("form button");
+    const isOnButton = event.target instanceof Element && event.target.closest("form button, a.button");
     if (isOnButton && event.detail > 1) event.preventDefault();
   });
   document.addEventListener("submit", (event) => {

@@ -99,7 +99,8 @@ impl Form {
     }
 
     fn change_from(&self, old: &Self, viewer: &Viewer) -> Result<JobChange, Invalid> {
-        let edited = |text: fn(&Self) -> &str| if text(self) == text(old) { "" } else { text(self) };
+        let edited =
+            |text: fn(&Self) -> &str| if text(self) == text(old) { "" } else { text(self) };
         let memory = optional::<Mib>("Memory", edited(|form| &form.memory))?;
         let time_limit = optional::<Span>("Time limit", edited(|form| &form.time))?;
         Ok(JobChange {

@@ -51,7 +51,8 @@ pub(super) fn graph(jobs: &[GraphJob], current: JobId) -> Markup {
             @for one in jobs { (job_box(one, corner(one.job.id), box_width, current)) }
         } }
     };
-    let pipeline = jobs.iter().find(|one| one.job.id == current).and_then(|one| one.job.pipeline.as_ref());
+    let pipeline =
+        jobs.iter().find(|one| one.job.id == current).and_then(|one| one.job.pipeline.as_ref());
     let title = pipeline.map_or("What it waits for".to_owned(), |name| format!("Pipeline {name}"));
     card("graph", title, drawing)
 }
@@ -61,7 +62,11 @@ fn lay_out(jobs: &[GraphJob]) -> HashMap<JobId, Spot> {
     let mut spots = HashMap::<JobId, Spot>::new();
     let mut first_free_rows = Vec::new();
     for one in jobs {
-        let last_parent = one.after.iter().map(|parent| spots[parent]).min_by_key(|spot| (usize::MAX - spot.column, spot.row));
+        let last_parent = one
+            .after
+            .iter()
+            .map(|parent| spots[parent])
+            .min_by_key(|spot| (usize::MAX - spot.column, spot.row));
         let column = last_parent.map_or(0, |spot| spot.column + 1);
         first_free_rows.resize(first_free_rows.len().max(column + 1), 0);
         let row = first_free_rows[column].max(last_parent.map_or(0, |spot| spot.row));
@@ -77,7 +82,8 @@ fn arrow((from_x, from_top): (usize, usize), (to_x, to_top): (usize, usize)) -> 
     let to_y = to_top + BOX_HEIGHT / 2;
     let bend = to_x - COLUMN_GAP / 2;
     let start_of_bend = to_x - COLUMN_GAP;
-    let line = format!("M{from_x},{from_y}H{start_of_bend}C{bend},{from_y} {bend},{to_y} {to_x},{to_y}");
+    let line =
+        format!("M{from_x},{from_y}H{start_of_bend}C{bend},{from_y} {bend},{to_y} {to_x},{to_y}");
     html! { path d={ (line) "l-6,-4m6,4l-6,4" } {} }
 }
 

@@ -97,7 +97,8 @@ fn state_card(viewer: &Viewer, job: &JobView, why: &Explanation) -> Markup {
 
 fn facts_card(viewer: &Viewer, report: &JobReport) -> Markup {
     let job = &report.job;
-    let search = |field, name| html! { a href=(address("/jobs", [(field, name)])) { (name) } };
+    let search =
+        |field, name: &str| html! { a href=(address("/jobs", [(field, name)])) { (name) } };
     let reservation = job.reservation.map(|id| html! { a href=(reservation_path(id)) { (id) } });
     let code = |text: String| html! { code { (text) } };
     let facts = html! {

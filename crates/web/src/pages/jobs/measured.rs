@@ -36,7 +36,8 @@ pub(super) async fn cards(viewer: &Viewer, job: &JobView) -> Markup {
         let link = html! { a href={ (job_path(job.id)) "/use" } { "Measure its tasks" } };
         return card("use", "Use against what it asked for", link);
     }
-    let (now, so_far) = tokio::join!(Viewer::briefly(use_now(viewer, job)), use_so_far(viewer, job));
+    let (now, so_far) =
+        tokio::join!(Viewer::briefly(use_now(viewer, job)), use_so_far(viewer, job));
     let excuse = |failure: Failure| card("use", "Use", html! { p.sentence { (failure) "." } });
     html! { (now.unwrap_or_else(excuse)) (so_far.unwrap_or_else(excuse)) }
 }
@@ -45,7 +46,8 @@ async fn use_now(viewer: &Viewer, job: &JobView) -> Result<Markup, Failure> {
     if job.tasks.running == 0 {
         return Ok(html! {});
     }
-    let Some(JobUse { running, asked, used, .. }) = viewer.call(ListUse { job: Some(job.id) }).await?.pop()
+    let Some(JobUse { running, asked, used, .. }) =
+        viewer.call(ListUse { job: Some(job.id) }).await?.pop()
     else {
         return Ok(html! {});
     };
@@ -56,7 +58,8 @@ async fn use_now(viewer: &Viewer, job: &JobView) -> Result<Markup, Failure> {
             (fact_if("GPUs now", used.gpu_percent.map(|busy| gpus(busy, used.gpu_memory_mib))))
         }
     };
-    let title = html! { "Use against what it asked for" @if running > 1 { ", over " (running) " tasks" } };
+    let title =
+        html! { "Use against what it asked for" @if running > 1 { ", over " (running) " tasks" } };
     Ok(card("use-now", title, facts))
 }
 
@@ -71,7 +74,9 @@ async fn use_so_far(viewer: &Viewer, job: &JobView) -> Result<Markup, Failure> {
 fn efficiency_card(ended: &Efficiency) -> Markup {
     let longest = span(ended.longest_s);
     let time = match ended.time_limit_s {
-        Some(limit) => meter(percent(ended.longest_s, limit), format!("{longest} of {}", span(limit))),
+        Some(limit) => {
+            meter(percent(ended.longest_s, limit), format!("{longest} of {}", span(limit)))
+        }
         None => html! { (longest) ", with no limit" },
     };
     let facts = html! {
@@ -102,6 +107,7 @@ pub(crate) fn memory(used_mib: u64, asked_mib: u64) -> Markup {
 }
 
 fn gpus(busy_percent: u32, memory_mib: Option<u64>) -> Markup {
-    let words = html! { (busy_percent) "% busy" @if let Some(mib) = memory_mib { ", " (size(mib)) } };
+    let words =
+        html! { (busy_percent) "% busy" @if let Some(mib) = memory_mib { ", " (size(mib)) } };
     meter(f64::from(busy_percent.min(100)), words)
 }

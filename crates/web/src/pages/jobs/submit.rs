@@ -113,7 +113,8 @@ impl Form {
             return Err(invalid!("Commands: there are none; type what the job is to run"));
         }
         let mut markers = self.script.lines().filter_map(|line| line.split_whitespace().next());
-        let is_directive = |word: &&str| DIRECTIVES.iter().any(|one| word.eq_ignore_ascii_case(one));
+        let is_directive =
+            |word: &&str| DIRECTIVES.iter().any(|one| word.eq_ignore_ascii_case(one));
         if let Some(marker) = markers.find(is_directive) {
             return Err(invalid!(
                 "Commands: {marker} lines are not read here; put their options in the fields, or \

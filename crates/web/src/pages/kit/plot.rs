@@ -32,7 +32,8 @@ pub(crate) fn time_axis(viewer: &Viewer, track: &Range<i64>) -> Markup {
         let left = place(tick.timestamp().as_millisecond(), track);
         if (LABEL_MARGIN..100.0 - LABEL_MARGIN).contains(&left) {
             let is_midnight = tick.time() == jiff::civil::Time::midnight();
-            labels.push((left, tick.strftime(if is_midnight { "%b %-d" } else { "%R" }).to_string()));
+            labels
+                .push((left, tick.strftime(if is_midnight { "%b %-d" } else { "%R" }).to_string()));
         }
         next = tick.checked_add(step).ok();
     }
@@ -129,7 +130,11 @@ pub(crate) fn figure(number: f64) -> String {
 fn round_up(number: f64) -> f64 {
     let number = number.max(0.001);
     let power = 10_f64.powf(number.log10().floor());
-    [1.0, 2.0, 5.0].map(|factor| factor * power).into_iter().find(|&top| top >= number).unwrap_or(10.0 * power)
+    [1.0, 2.0, 5.0]
+        .map(|factor| factor * power)
+        .into_iter()
+        .find(|&top| top >= number)
+        .unwrap_or(10.0 * power)
 }
 
 /// Both axes of `drawing` run from 0 to 100.

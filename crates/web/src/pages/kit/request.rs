@@ -1,11 +1,10 @@
 //! From an HTTP request to a page's handler, and from its answer to a response.
 
-use std::collections::BTreeMap;
-
 use actix_web::http::header;
 use actix_web::web::Bytes;
 use actix_web::{HttpRequest, HttpResponse, Route};
 use maud::html;
+use percent_encoding::percent_decode_str;
 use rota_protocol::{Code, Failure, failure};
 use serde::de::DeserializeOwned;
 
@@ -30,10 +29,6 @@ impl Request {
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         serde_urlencoded::from_str(&self.fields)
             .map_err(|error| failure!(Invalid, "the address or the form is wrong: {error}"))
-    }
-
-    pub(crate) fn is_post(&self) -> bool {
-        !self.http.method().is_safe()
     }
 
     pub(crate) fn is_refresh(&self) -> bool {
@@ -70,7 +65,8 @@ async fn read_request(
 ) -> Result<Request, Failure> {
     let viewer = Viewer::of(http).await?;
     let form = form.map_err(|error| failure!(Invalid, "cannot take the form ({error})"))?;
-    let in_path: BTreeMap<String, String> = http.match_info().load().unwrap_or_default();
+    let decoded = |(name, text)| (name, percent_decode_str(text).decode_utf8_lossy());
+    let in_path: Vec<_> = http.match_info().iter().map(decoded).collect();
     let in_path = serde_urlencoded::to_string(in_path).unwrap_or_default();
     let fields = format!("{in_path}&{}&{}", http.query_string(), String::from_utf8_lossy(&form));
     Ok(Request { viewer, http: http.clone(), fields })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix_web::HttpRequest;
-use jiff::Zoned;
+use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use rota_manager::Serve;
@@ -64,7 +64,10 @@ impl Viewer {
             plan.users.iter().any(|user| user == self.user() || user == "*")
         };
         let mut pools_plans = config.pools.values().filter_map(|pool| pool.reservations.as_ref());
-        self.is_admin() || self.is_at_router() || admits(&config.reservations) || pools_plans.any(admits)
+        self.is_admin()
+            || self.is_at_router()
+            || admits(&config.reservations)
+            || pools_plans.any(admits)
     }
 
     pub(crate) fn is_at_router(&self) -> bool {
@@ -79,8 +82,8 @@ impl Viewer {
         self.zone.iana_name().unwrap_or("UTC")
     }
 
-    pub(crate) fn local(&self, time: Timestamp) -> Zoned {
-        jiff::Timestamp::from(time).to_zoned(self.zone.clone())
+    pub(crate) fn local(&self, time: Timestamp) -> ZonedDateTime {
+        jiff::Timestamp::from(time).to_zoned_datetime(self.zone.clone())
     }
 
     /// A time with its zone, and with its date unless that is today.

@@ -71,7 +71,8 @@ async fn all_nodes(viewer: &Viewer) -> Result<Vec<NodeView>, Failure> {
     let mut nodes = Pages::<NodeView>::default();
     while nodes.has_more() {
         let after = nodes.rows().last().map(|node| node.name.clone());
-        nodes.add(viewer.call(ListNodes { after, limit: PAGE_ROWS, ..ListNodes::default() }).await?);
+        nodes
+            .add(viewer.call(ListNodes { after, limit: PAGE_ROWS, ..ListNodes::default() }).await?);
     }
     Ok(nodes.into_rows())
 }

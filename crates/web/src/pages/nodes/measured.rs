@@ -39,7 +39,9 @@ pub(super) async fn tasks_card(
             maybe(Some(task.asked.gpus).filter(|gpus| gpus.0 > 0).map(|gpus| gpus.to_string())),
         ];
         // A task may hold several grants on one node.
-        let repeats = paged.rows[..place].iter().filter(|other| (other.job, other.task) == (task.job, task.task));
+        let repeats = paged.rows[..place]
+            .iter()
+            .filter(|other| (other.job, other.task) == (task.job, task.task));
         Row { id: format!("task-{}-{}-{}", task.job, task.task, repeats.count()), cells }
     };
     let body = html! {

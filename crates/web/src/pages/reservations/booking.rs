@@ -111,7 +111,11 @@ impl<'a> Draft<'a> {
                 button.primary { @if is_alternative { "Book this instead" } @else { "Book it" } }
             }
         };
-        let title = if is_alternative { "With a later deadline, it would go here" } else { "It would go here" };
+        let title = if is_alternative {
+            "With a later deadline, it would go here"
+        } else {
+            "It would go here"
+        };
         card("preview", title, body)
     }
 

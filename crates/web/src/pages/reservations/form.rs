@@ -37,7 +37,8 @@ impl Form {
     pub(super) fn of(request: &ReservationRequest, viewer: &Viewer) -> Self {
         let stage = request.stages.first().copied().unwrap_or_default();
         let Amount { cpu_milli, memory_mib, gpu_milli } = stage.container;
-        let labels = request.constraints.iter().take(1).flat_map(|constraints| &constraints.require);
+        let labels =
+            request.constraints.iter().take(1).flat_map(|constraints| &constraints.require);
         let labels = labels.filter(|(name, _)| !is_own_label(name));
         let labels: Vec<_> = labels.map(|(name, value)| format!("{name}={value}")).collect();
         let is_ahead = request.arrival > viewer.now();

@@ -15,9 +15,15 @@ use crate::pages::kit::table::{Paged, Row, table};
 use crate::pages::kit::{Answer, Page, Request, Viewer, address, reservation_path};
 
 const ROWS: usize = 50;
-const LENGTHS: [(&str, &str); 5] =
-    [("", "all that is booked"), ("6h", "6 hours"), ("1d", "a day"), ("7d", "a week"), ("28d", "4 weeks")];
-const KINDS: [(&str, &str); 2] = [("", "live and dropped"), ("all", "all, with those that are over")];
+const LENGTHS: [(&str, &str); 5] = [
+    ("", "all that is booked"),
+    ("6h", "6 hours"),
+    ("1d", "a day"),
+    ("7d", "a week"),
+    ("28d", "4 weeks"),
+];
+const KINDS: [(&str, &str); 2] =
+    [("", "live and dropped"), ("all", "all, with those that are over")];
 
 /// The form as it was filled in, and the pages of the list and of the timeline.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -41,10 +47,13 @@ pub(crate) async fn show(request: &Request) -> Result<Answer, Failure> {
             && filled(&filter.user).is_none_or(|user| view.user == user)
     });
     // Those in trouble come first, so that they are not lost on a later page.
-    views.sort_by_key(|view| (!is_dropped(view), !view.at_risk, !view.is_live(), view.start, view.id));
+    views.sort_by_key(|view| {
+        (!is_dropped(view), !view.at_risk, !view.is_live(), view.start, view.id)
+    });
 
     let timeline = Timeline::new(viewer.now(), &views, length);
-    let page_of_nodes = |page| address("/reservations", Filter { nodes_page: Some(page), ..filter.clone() });
+    let page_of_nodes =
+        |page| address("/reservations", Filter { nodes_page: Some(page), ..filter.clone() });
     let body = html! {
         p.actions {
             @if viewer.may_reserve() { a.button.primary href="/reservations/new" { "Reserve" } }
@@ -90,7 +99,8 @@ fn is_dropped(view: &ReservationView) -> bool {
 fn listed(viewer: &Viewer, views: &[ReservationView], filter: &Filter) -> Markup {
     let paged = Paged::of(views, filter.page, ROWS);
     let headings = ["Reservation", "User", "State", "Begins", "Ends", "Holds", "Note"];
-    let page_of_list = |page| address("/reservations", Filter { page: Some(page), ..filter.clone() });
+    let page_of_list =
+        |page| address("/reservations", Filter { page: Some(page), ..filter.clone() });
     html! {
         (table("Reservations", headings, paged.rows.iter().map(|view| row(viewer, view))))
         (paged.links("reservations", page_of_list))

@@ -74,7 +74,9 @@ async fn reserve(
         name: form.reason.trim().to_owned(),
         arrival: viewer.edited_time(&form.from, old.arrival)?,
         deadline: viewer.edited_time(&form.to, old.deadline)?,
-        purpose: Purpose::Maintenance { nodes: if nodes == [ALL_NODES] { Vec::new() } else { nodes } },
+        purpose: Purpose::Maintenance {
+            nodes: if nodes == [ALL_NODES] { Vec::new() } else { nodes },
+        },
         ..old
     };
     let replaces = existing.map(|existing| existing.id);

@@ -86,8 +86,9 @@ impl Application<'_> {
             return Ok(None);
         }
         let call = Reserve { nonce, ..self.call(terms.arrival, terms.deadline) };
-        let is_as_shown =
-            |view: &ReservationView| view.accepted && digest(view, self.viewer.now()) == terms.shown;
+        let is_as_shown = |view: &ReservationView| {
+            view.accepted && digest(view, self.viewer.now()) == terms.shown
+        };
         let trial = self.viewer.call(Reserve { dry_run: true, ..call.clone() }).await?;
         // A form that is sent a second time gets the reservation that it made the first time.
         if trial.id.is_some() || !is_as_shown(&trial) {
@@ -119,7 +120,8 @@ impl Application<'_> {
         arrival: Timestamp,
         deadline: Timestamp,
     ) -> Result<Result<Offer, Box<ReservationView>>, Failure> {
-        let view = self.viewer.call(Reserve { dry_run: true, ..self.call(arrival, deadline) }).await?;
+        let view =
+            self.viewer.call(Reserve { dry_run: true, ..self.call(arrival, deadline) }).await?;
         if !view.accepted {
             return Ok(Err(Box::new(view)));
         }

@@ -36,7 +36,11 @@ impl Existing {
     pub(super) async fn own(request: &Request) -> Result<Option<Self>, Failure> {
         let chosen = Self::chosen(request).await?;
         if let Some(Self { id, view, .. }) = &chosen {
-            request.viewer.visitor.caller.may_act_on(format_args!("reservation {id}"), &view.user)?;
+            request
+                .viewer
+                .visitor
+                .caller
+                .may_act_on(format_args!("reservation {id}"), &view.user)?;
         }
         Ok(chosen)
     }

@@ -42,7 +42,11 @@ pub(crate) struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     /// With no `length`, it is long enough for all of them.
-    pub(crate) fn new(now: Timestamp, views: &'a [ReservationView], length: Option<Duration>) -> Self {
+    pub(crate) fn new(
+        now: Timestamp,
+        views: &'a [ReservationView],
+        length: Option<Duration>,
+    ) -> Self {
         let live = || views.iter().filter(|view| view.is_live());
         let last_shown = |view: &ReservationView| {
             let repeats_until = view.period_s.map(|_| now + LENGTH_WITH_REPEATS);
@@ -113,8 +117,11 @@ impl<'a> Timeline<'a> {
             let (Some(first), Some(last)) = (stretches.first(), stretches.last()) else { continue };
             let left = place(first.start, &self.track).min(100.0 - LABEL_PERCENT);
             let extent = left..place(last.end, &self.track).max(left + LABEL_PERCENT);
-            let is_clear = |(other, _): &(Range<f64>, _)| other.end <= extent.start || extent.end <= other.start;
-            let lane = lanes.iter().position(|lane| lane.iter().all(is_clear)).unwrap_or(lanes.len());
+            let is_clear = |(other, _): &(Range<f64>, _)| {
+                other.end <= extent.start || extent.end <= other.start
+            };
+            let lane =
+                lanes.iter().position(|lane| lane.iter().all(is_clear)).unwrap_or(lanes.len());
             if lane == MOST_LANES {
                 left_out += 1;
                 continue;
@@ -146,7 +153,8 @@ impl Stay<'_> {
         if period.is_some_and(|period| period <= finest) {
             return vec![Range { start: self.times.start.max(track.start), end: track.end }];
         }
-        let mut shift = period.map_or(0, |period| (track.start - self.times.end).max(0) / period * period);
+        let mut shift =
+            period.map_or(0, |period| (track.start - self.times.end).max(0) / period * period);
         let mut all = Vec::new();
         while self.times.start + shift < track.end {
             for stretch in &once {
@@ -205,7 +213,11 @@ mod tests {
     use super::*;
 
     fn stretches(period_s: Option<f64>, on_node: Range<i64>, track: Range<i64>) -> Vec<Range<i64>> {
-        let run = |start, end| RunView { start: Timestamp(start), end: Timestamp(end), ..RunView::default() };
+        let run = |start, end| RunView {
+            start: Timestamp(start),
+            end: Timestamp(end),
+            ..RunView::default()
+        };
         let allocation = vec![run(0, 100), run(100, 200), run(300, 400)];
         let view = ReservationView { allocation, period_s, ..ReservationView::default() };
         Stay { view: &view, times: on_node }.stretches(&track)
