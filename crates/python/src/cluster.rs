@@ -1,22 +1,24 @@
 //! The calls behind `rota.submit` and its handles. Views go to Python as the JSON of `--json`.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use rota_client::Client;
 use rota_client::home::Home;
 use rota_model::view::State;
-use rota_model::{JobId, TaskIndex, invalid};
+use rota_model::{JobId, TaskIndex, TaskSet, invalid};
 use rota_protocol::agent::LogName;
 use rota_protocol::calls::{
     Action, Control, GetStatus, LastJob, ListJobs, ListTasks, Ping, ReadLog, WaitForJob,
 };
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::{Code, Failure, failure};
+use rota_submit::{RetryOptions, UpdateOptions};
 use serde::Serialize;
 
 use crate::errors::exception;
-use crate::options::Draft;
+use crate::options::{Draft, parse};
 use crate::waiting::wait_for;
 
 /// The manager that the `rota` command would have used when this was made.
@@ -146,6 +148,26 @@ impl Cluster {
         let action: Action =
             serde_json::from_str(action).map_err(|error| exception(invalid!("{error}")))?;
         self.with_client(py, async |client| client.call(Control { job, task, action }).await)
+    }
+
+    /// Gives how many tasks will run again.
+    fn retry(
+        &self,
+        py: Python<'_>,
+        job: u64,
+        task: Option<TaskIndex>,
+        options: Vec<OsString>,
+    ) -> PyResult<u64> {
+        let retry = parse::<RetryOptions>(options)?.call(JobId(job), TaskSet::of(task.into_iter()));
+        self.with_client(py, async |client| client.call(retry).await)
+    }
+
+    fn update(&self, py: Python<'_>, job: u64, options: Vec<OsString>) -> PyResult<()> {
+        let options = parse::<UpdateOptions>(options)?;
+        self.with_client(py, async |client| {
+            let update = options.call(JobId(job), client).await?;
+            client.call(update).await
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use clap::{ArgAction, Args, Command, FromArgMatches};
 use pyo3::prelude::*;
 use rota_model::{Invalid, invalid};
-use rota_submit::{JobOptions, Program};
+use rota_submit::{JobOptions, Program, RetryOptions, UpdateOptions};
 
 use crate::errors::exception;
 
@@ -16,6 +16,8 @@ use crate::errors::exception;
 pub(crate) fn option_kinds(command: &str) -> PyResult<BTreeMap<String, &'static str>> {
     let parser = match command {
         "submit" => parser::<JobOptions>(),
+        "update" => parser::<UpdateOptions>(),
+        "retry" => parser::<RetryOptions>(),
         _ => return Err(exception(invalid!("{command} has no options"))),
     };
     let mut kinds = BTreeMap::new();
