@@ -71,7 +71,22 @@ pub(super) fn read(options: &Options, job: &Inherited) -> Result<StepSpec, Inval
     spec.time_limit = options.read("time", units::time)?.flatten();
     count_ranks(options, job, &mut spec)?;
     size_ranks(options, job, &mut spec)?;
+    share_cpus_if_unsized(job, &mut spec);
     Ok(spec)
+}
+
+/// Where a site gives each job whole nodes, scripts ask only for nodes, and size their steps freely.
+/// Here such a job has one CPU on each.
+fn share_cpus_if_unsized(job: &Inherited, spec: &mut StepSpec) {
+    let is_unsized = job.layout.tasks_are_implied && job.layout.cpus_per_task.is_none();
+    let has = job.layout.cpus_per_member * u64::from(job.nodes);
+    let needs = u64::from(spec.ranks) * u64::from(spec.cpus_per_rank);
+    if is_unsized && needs > has && !spec.overcommits {
+        eprintln!(
+            "rota: the step needs {needs} CPUs, and shares the job's {has}; give sbatch --exclusive, or -n and -c"
+        );
+        spec.overcommits = true;
+    }
 }
 
 fn count_ranks(options: &Options, job: &Inherited, spec: &mut StepSpec) -> Result<(), Invalid> {
