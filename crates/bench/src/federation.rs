@@ -58,16 +58,16 @@ async fn on_one_cluster(unit_s: f64) -> anyhow::Result<Duration> {
         agents.push((own.spawn(&format!("agent {options}"))?, own));
     }
     await_nodes(&home).await?;
-    let elapsed = run_workload(&home, [&home; 3], unit_s).await;
+    let elapsed = run_workload(&home, &home, [&home; 3], unit_s).await;
     home.run("down --kill")?;
     elapsed
 }
 
 async fn through_a_router(unit_s: f64) -> anyhow::Result<Duration> {
     let setup = Setup::behind_router(&NODES.map(|(name, cpus, _)| (name, cpus)))?;
-    await_nodes(&setup.front).await?;
+    await_nodes(setup.server_home()).await?;
     let members = std::array::from_fn(|index| &setup.members[index]);
-    run_workload(&setup.front, members, unit_s).await
+    run_workload(&setup.front, setup.server_home(), members, unit_s).await
 }
 
 async fn await_nodes(home: &Sandbox) -> anyhow::Result<()> {
@@ -77,9 +77,11 @@ async fn await_nodes(home: &Sandbox) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `owners` has the home in which each node's own work is submitted.
+/// The jobs are submitted in `front`, to the manager or router of `server`. Each node's own work is
+/// submitted in its home among `owners`.
 async fn run_workload(
     front: &Sandbox,
+    server: &Sandbox,
     owners: [&Sandbox; 3],
     unit_s: f64,
 ) -> anyhow::Result<Duration> {
@@ -94,13 +96,13 @@ async fn run_workload(
             front.run(&format!("submit {options} --chdir / -- sleep {}", units * unit_s))?;
         }
     }
-    for home in owners.into_iter().chain([front]) {
+    for home in owners.into_iter().chain([server]) {
         while !home.client().jobs(&[State::Pending, State::Running], 1).await?.is_empty() {
             tokio::time::sleep(POLL_PERIOD).await;
         }
     }
     let elapsed = began.elapsed();
-    let jobs = front.client().call(GetStatus {}).await?.jobs;
+    let jobs = server.client().call(GetStatus {}).await?.jobs;
     ensure!(jobs.failed + jobs.cancelled == 0, "some jobs did not succeed");
     Ok(elapsed)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use rota_client::Client;
 use rota_protocol::calls::GetStatus;
 use rota_protocol::endpoint::Endpoint;
@@ -52,6 +52,7 @@ impl Sandbox {
     /// Runs a `rota` command that must succeed, and returns how long it took.
     pub(crate) fn run(&self, arguments: &str) -> anyhow::Result<Duration> {
         run_timed(&mut self.command(arguments))
+            .with_context(|| format!("`rota {arguments}` failed"))
     }
 
     /// Starts a daemon, which is killed when its handle is dropped.

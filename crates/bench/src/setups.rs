@@ -18,7 +18,7 @@ pub(crate) struct Setup {
     /// The home in which a user's commands run.
     pub(crate) front: Sandbox,
     pub(crate) members: Vec<Sandbox>,
-    _router_home: Option<Sandbox>,
+    router_home: Option<Sandbox>,
     /// The manager or the router that `front` talks to.
     server: Child,
     _agent: Option<Child>,
@@ -33,7 +33,7 @@ impl Setup {
         let agent = front.spawn("agent --cpus 2 --allow-root")?;
         await_answer(&front)
             .with_context(|| format!("no manager came to lead in etcd at {urls}"))?;
-        Ok(Self { front, members: Vec::new(), _router_home: None, server, _agent: Some(agent) })
+        Ok(Self { front, members: Vec::new(), router_home: None, server, _agent: Some(agent) })
     }
 
     /// A router whose members each have one node, of this name and these CPUs. The user is `daemon`,
@@ -57,7 +57,12 @@ impl Setup {
 
         let front = Sandbox::new()?;
         front.run(&format!("login {}", router.ticket("--user daemon")?))?;
-        Ok(Self { front, members, _router_home: Some(router), server, _agent: None })
+        Ok(Self { front, members, router_home: Some(router), server, _agent: None })
+    }
+
+    /// The home of the manager or the router that `front` talks to.
+    pub(crate) fn server_home(&self) -> &Sandbox {
+        self.router_home.as_ref().unwrap_or(&self.front)
     }
 
     pub(crate) fn server_pid(&self) -> u32 {

@@ -125,7 +125,7 @@ pub async fn run(options: Options) -> anyhow::Result<[Vec<Sample>; 4]> {
         samples.push(Sample::of(&home)?);
     }
     home.run("down --kill")?;
-    faulty.home.run("down --kill")?;
+    faulty.home.run("down")?;
     let stopped = Instant::now();
     while let Some(pid) = home.processes().into_iter().chain(faulty.home.processes()).next() {
         ensure!(stopped.elapsed() < COMMAND_TIME, "process {pid} was left behind");
