@@ -40,6 +40,7 @@ pub(super) async fn serve(mut node: SimulatedNode, failing: JobId) -> Result<(),
                     let exit = Exit {
                         code: Some(1),
                         cpu_s: Some(0.0),
+                        max_rss_mib: Some(1),
                         started_at: now,
                         finished_at: now,
                         ..Exit::default()
