@@ -36,6 +36,10 @@ pub fn variables(
     if matches!(protocols, Mpi::Auto | Mpi::Pmi) {
         variables.extend([("PMI_PORT", format!("127.0.0.1:{port}")), ("PMI_ID", rank.to_string())]);
     }
+    // MPICH 5 refuses to guess when it is offered both. Earlier releases have this as their default.
+    if protocols == Mpi::Auto {
+        variables.push(("MPIR_CVAR_PMI_VERSION", "1".to_owned()));
+    }
     // Programs that do not use MPI also take these to mean that they are part of an MPI job.
     if protocols == Mpi::Pmi {
         variables.extend([("PMI_RANK", rank.to_string()), ("PMI_SIZE", size.to_string())]);
@@ -63,4 +67,29 @@ pub(crate) const PMIX_SERVER_NAME: &str = "rota-server";
 /// A node's name for PMIx, which would cut it off at a dot.
 pub(crate) fn pmix_host(node: &str) -> String {
     node.replace(['.', ';', '[', ']'], "-")
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_protocol::step::MPI_VARIABLES;
+
+    use super::*;
+
+    fn names(protocols: Mpi) -> Vec<&'static str> {
+        let address = Address { world: "1.0".to_owned(), node: "n1".into(), port: 7000 };
+        variables(protocols, &address, 0, 2).into_iter().map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn mpich_is_told_which_protocol_to_speak_only_if_it_is_offered_two() {
+        assert!(names(Mpi::Auto).contains(&"MPIR_CVAR_PMI_VERSION"));
+        assert!(!names(Mpi::Pmix).contains(&"MPIR_CVAR_PMI_VERSION"));
+    }
+
+    #[test]
+    fn what_a_rank_submits_inherits_none_of_its_variables() {
+        for name in [Mpi::Auto, Mpi::Pmi, Mpi::Pmix].into_iter().flat_map(names) {
+            assert!(MPI_VARIABLES.contains(&name), "{name}");
+        }
+    }
 }

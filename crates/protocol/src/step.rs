@@ -154,8 +154,9 @@ pub struct MpiTag {
 pub const MPI_MARKER: &str = "ROTA_MPI";
 
 /// The variables that lead a rank to its world. Nothing that the rank submits may inherit them.
-pub const MPI_VARIABLES: [&str; 19] = [
+pub const MPI_VARIABLES: [&str; 20] = [
     MPI_MARKER,
+    "MPIR_CVAR_PMI_VERSION",
     "OMPI_MCA_schizo",
     "PMI_PORT",
     "PMI_ID",
