@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rota_model::Name;
 use rota_protocol::Wire;
 use rota_protocol::handshake::Hello;
@@ -50,13 +52,24 @@ pub async fn serve_tls(manager: Manager, listener: TcpListener) -> io::Result<()
                 _ = is_cut_off => return Ok(()),
             };
             match manager.admit(&hello).await {
-                Ok(Admission { caller, mut revoked }) => tokio::select! {
-                    ended = converse(&manager, wire, hello, Ok(caller)) => ended,
-                    _ = revoked.changed() => Ok(()),
-                },
+                Ok(admission) => converse_until_revoked(&manager, wire, hello, admission).await,
                 Err(refusal) => converse(&manager, wire, hello, Err(refusal)).await,
             }
         });
+    }
+}
+
+async fn converse_until_revoked(
+    manager: &Manager,
+    wire: Wire,
+    hello: Hello,
+    Admission { caller, mut revoked }: Admission,
+) -> io::Result<()> {
+    let mut conversation = pin!(converse(manager, wire, hello, Ok(caller)));
+    tokio::select! {
+        ended = &mut conversation => ended,
+        // One last turn sends what was queued before, such as the word that a node has left.
+        _ = revoked.changed() => conversation.now_or_never().unwrap_or(Ok(())),
     }
 }
 
