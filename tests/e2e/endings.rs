@@ -209,8 +209,9 @@ fn close_the_terminal_of(rota: &Rota, line: &str) {
     fcntl(&ends.master, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
     let device = nix::unistd::ttyname(&ends.slave).unwrap();
     let mut keyboard = File::from(ends.master);
-    let mut client = rota
-        .background(&format!("exec setsid --ctty --wait {line} <>{0} >{0} 2>&1", device.display()));
+    // The tests themselves may run under nohup.
+    let start = "exec env --default-signal=HUP setsid --ctty --wait";
+    let mut client = rota.background(&format!("{start} {line} <>{0} >{0} 2>&1", device.display()));
     keyboard.write_all(b"echo $((6 * 7))nd; sleep 600\n").unwrap();
     let mut screen = Vec::new();
     while !String::from_utf8_lossy(&screen).contains("42nd") {

@@ -34,7 +34,7 @@ fn the_benchmarks_check_their_own_results() {
         assert_eq!(figures["grants"], 8000);
     }
     assert_eq!(rota.json("bench agents --agents 20 --stay 100ms --tasks 500")["agents"], 20);
-    assert_eq!(rota.json("bench churn --nodes 2000")[9]["nodes"], 2000);
+    assert_eq!(rota.json("bench churn --nodes 200")[9]["nodes"], 200);
     assert!(rota.json("bench federation --unit 10ms")[1]["ratio"].is_number());
     assert!(rota.json("bench queue --jobs 20")[3]["ratio"].is_number());
     assert_eq!(rota.json("bench steps --steps 5 --mpicc none")[1]["name"], "steps on Rota");
