@@ -38,7 +38,7 @@ fn the_benchmarks_check_their_own_results() {
     assert!(rota.json("bench federation --unit 10ms")[1]["ratio"].is_number());
     assert!(rota.json("bench queue --jobs 20")[3]["ratio"].is_number());
     assert_eq!(rota.json("bench steps --steps 5 --mpicc none")[1]["name"], "steps on Rota");
-    assert!(rota.json("bench web --nodes 5 --jobs 20")["/jobs/20"].is_number());
+    assert!(rota.json("bench web --nodes 5 --jobs 20")["/jobs/1/use"].is_number());
     assert!(rota.json("bench soak --for 1s")[0][0]["memory_mib"].is_number());
     assert_eq!(
         rota.rows("bench neighbours --waiting 10 --runs 2 --only small")[2]["flood"],

@@ -62,10 +62,13 @@ impl Submitter {
         validate_snapshot(pipeline.snapshot.as_ref())?;
         let snapshot = pipeline.snapshot.as_ref().map(|content| (blob_id(content), content));
 
+        // The jobs of one run are known by this time, which they share.
+        let submitted_at = self.settings.clock.wall();
         let mut jobs = Vec::new();
         let mut places = HashMap::new();
         for step in levels.iter().flatten() {
             let mut job = self.admit_step(caller, step).await?;
+            job.record.submitted_at = submitted_at;
             job.siblings.extend(step.parents().map(|(parent, need)| (places[parent], need)));
             if let Some((id, content)) = snapshot {
                 job.share_snapshot(id, content.clone());

@@ -1,17 +1,24 @@
 //! Running a job's unsuccessful tasks again: all of them, or some, and with other limits.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 use rota_model::report::FailureGroup;
 use rota_model::units::{Mib, Span};
 use rota_model::view::JobView;
 use rota_model::{Invalid, JobId, Timestamp};
-use rota_protocol::Failure;
 use rota_protocol::calls::RetryTasks;
+use rota_protocol::{Code, Failure};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use super::shared::{name_of, own_job};
 use crate::pages::kit::form::{button, empty_or, field, hidden, optional, select, typed};
 use crate::pages::kit::{Answer, Page, Request, Viewer, address, job_path};
+
+/// How long a refused retry waits to see whether it was a repeat.
+const STORING_TIME: Duration = Duration::from_secs(2);
+const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// The form as it was typed, so that it can be shown again.
 #[derive(Default, Serialize, Deserialize)]
@@ -59,13 +66,16 @@ pub(crate) async fn retry(request: &Request) -> Result<Answer, Failure> {
         Ok(call) => request.viewer.call(call).await,
         Err(invalid) => Err(invalid.into()),
     };
-    match retried {
-        // A repeat is refused if it comes while the first is being stored.
-        Err(failure) if !is_repeat(&own_job(request).await?) => {
-            Ok(page(&request.viewer, &job, &form, Some(&failure)))
+    let Err(failure) = retried else { return Ok(Answer::Redirect(job_path(job.id))) };
+    // A repeat is refused if it comes while the first is being stored, which then soon shows.
+    let began = Instant::now();
+    while failure.code == Code::Refused && began.elapsed() < STORING_TIME {
+        if is_repeat(&own_job(request).await?) {
+            return Ok(Answer::Redirect(job_path(job.id)));
         }
-        _ => Ok(Answer::Redirect(job_path(job.id))),
+        sleep(POLL_PERIOD).await;
     }
+    Ok(page(&request.viewer, &job, &form, Some(&failure)))
 }
 
 fn page(viewer: &Viewer, job: &JobView, form: &Form, failure: Option<&Failure>) -> Answer {
