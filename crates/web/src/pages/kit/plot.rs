@@ -116,7 +116,8 @@ pub(crate) fn stacked_plot(
 /// A measured number, to three figures or so.
 pub(crate) fn figure(number: f64) -> String {
     let decimals = match number {
-        ..0.0005 => 0,
+        // An empty sum is -0.0, which would be printed with its sign.
+        ..0.0005 => return "0".to_owned(),
         ..0.1 => 3,
         ..10.0 => 2,
         ..100.0 => 1,
