@@ -6,9 +6,12 @@ use crate::support::{Background, Rota, until};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/mpi/sum.c");
 /// What an MPI needs to run as root, with only loopback, and with two nodes on one machine.
+///
+/// MPICH 4.0 is kept to shared memory. Over UCX's TCP it often hangs in `MPI_Finalize`, under its own
+/// `mpirun` too: <https://github.com/pmodels/mpich/pull/6596>.
 const SETTINGS: &str = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=lo \
-    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1 UCX_TLS=tcp,self HYDRA_IFACE=lo";
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1 UCX_TLS=posix,self HYDRA_IFACE=lo";
 /// MPICH's `mpirun` resolves the names of nodes, so these are names of loopback.
 const NODES: [&str; 2] = ["127.0.0.1", "127.0.0.2"];
 

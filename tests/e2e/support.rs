@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -18,6 +19,8 @@ pub(crate) const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/
 /// The folder beside the checkout, with the traces and the cases that are not the project's own.
 pub(crate) const SHARED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared");
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The longest that one command may take. A browser's errands take a few minutes on a busy machine.
+const COMMAND_LIMIT: Duration = Duration::from_secs(15 * 60);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// One test's folder, in which its commands run. Every process that they start ends with it.
@@ -85,8 +88,16 @@ impl Rota {
         command
     }
 
+    /// Runs a line to its end. One that hangs fails its own test, so that the others still report.
+    #[track_caller]
     pub(crate) fn run(&self, line: &str) -> Ran {
-        let output = self.command(line).output().unwrap();
+        let mut command = self.command(line);
+        let (sender, ended) = mpsc::channel();
+        std::thread::spawn(move || sender.send(command.output()));
+        let Ok(output) = ended.recv_timeout(COMMAND_LIMIT) else {
+            panic!("{line}\nstill runs after {COMMAND_LIMIT:?}, among {:#?}", self.processes());
+        };
+        let output = output.unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Ran {
             code: output.status.code().unwrap_or(-1),
