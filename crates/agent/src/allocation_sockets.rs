@@ -79,7 +79,11 @@ async fn accept(listener: UnixListener, node: Name, manager: watch::Receiver<End
         }
         let counted = count.clone();
         let joined = pass_on(stream, Uid::from_raw(uid), node.clone(), manager.borrow().clone());
-        tokio::spawn(async move { (joined.await, counted).0 });
+        tokio::spawn(async move {
+            // A task whose connection fails sees that for itself.
+            _ = joined.await;
+            drop(counted);
+        });
     }
 }
 

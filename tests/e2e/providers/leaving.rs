@@ -64,6 +64,17 @@ fn a_sigterm_to_every_process_of_a_node_costs_no_retry_and_counts_no_false_succe
 }
 
 #[test]
+fn a_node_that_leaves_removes_its_copies_of_sent_folders() {
+    let rota = manager("");
+    let job = rota.ok("mkdir code; touch code/file; rota submit --send code -- pwd");
+    let mut agent = rota.join("brief", "--idle-exit 2s");
+    assert_eq!(agent.code(), 0);
+    let copy = rota.ok(&format!("rota logs {job}"));
+    assert!(copy.starts_with('/'), "{copy}");
+    assert!(!std::path::Path::new(&copy).exists());
+}
+
+#[test]
 fn output_outlives_its_node_within_the_limits() {
     let rota = manager("keep_output = '2M'");
     let small = rota.ok("rota submit -- sh -c 'echo out; echo err >&2'");

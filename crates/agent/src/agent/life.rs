@@ -15,7 +15,7 @@ use super::redial::redial_pauses;
 use super::state::{Agent, FIRST_HEARTBEAT, Options, Parting};
 use crate::allocation_sockets::AllocationSockets;
 use crate::gauge::Gauge;
-use crate::keeper_link::{self};
+use crate::keeper_link;
 use crate::mpi::Worlds;
 use crate::node_scripts::{Health, PrologEpilog};
 use crate::stay::{Due, Stay, clear_keeper};
@@ -52,6 +52,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         clear_keeper(folder, &agent.greeting(), agent.settings.kill_grace).await?;
     }
     keeper_link::wait_until_gone(folder).await;
+    agent.folders().remove_copies();
     match (ended, stay.reason()) {
         (Err(error), None) => return Err(error),
         (_, reason) => {

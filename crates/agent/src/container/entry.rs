@@ -12,8 +12,8 @@ use rota_model::job::{Mount, Sandbox};
 use super::plan::{Bind, Plan};
 use super::runtimes::Runtimes;
 use super::{apptainer, bubblewrap};
+use crate::keeper_link::OWN_PROGRAM;
 
-const OWN_PROGRAM: &str = "/proc/self/exe";
 /// Where Rota's own binary is inside, for a Slurm script, which that binary starts.
 const OWN_PROGRAM_INSIDE: &str = "/.rota/rota";
 

@@ -25,6 +25,7 @@ mod launch;
 mod offers;
 mod output;
 mod processes;
+mod public_folder;
 mod recipients;
 mod serve;
 mod shutdown;

@@ -48,9 +48,11 @@ impl PrologEpilog {
         let mut variables = BTreeMap::new();
         for file in fs::read_dir(&folder)? {
             let path = file?.path();
-            match Document::<(AllocationId, Variables)>::from_bytes(fs::read(&path)?.into()).read()
-            {
-                Ok((id, owed)) => drop(variables.insert(id, owed)),
+            let note = Document::<(AllocationId, Variables)>::from_bytes(fs::read(&path)?.into());
+            match note.read() {
+                Ok((id, owed)) => {
+                    variables.insert(id, owed);
+                }
                 // The agent died as it wrote the file, which is before the prolog began.
                 Err(_) => fs::remove_file(path)?,
             }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -47,10 +47,9 @@ impl Folders {
         self.copies.join(format!("{}-{job}", self.cluster.simple()))
     }
 
-    /// Whether the folder of copies is the agent's. In a shared temporary folder, someone else may have made it first.
+    /// Whether the folder of copies is the agent's. Someone else may have made it first.
     fn is_own(&self) -> bool {
-        let found = self.copies.symlink_metadata();
-        found.is_ok_and(|folder| folder.is_dir() && folder.uid() == geteuid().as_raw())
+        machine::is_own_folder(&self.copies)
     }
 
     pub(super) fn has_archive(&self, snapshot: BlobId) -> bool {
@@ -114,6 +113,15 @@ impl Folders {
             return Err(io::Error::other(message));
         }
         fs::set_permissions(&self.copies, Permissions::from_mode(COPIES_MODE))
+    }
+
+    /// For a node that has left, since no later agent will come to expire them.
+    pub(crate) fn remove_copies(&self) {
+        if self.is_own()
+            && let Err(error) = fs::remove_dir_all(&self.copies)
+        {
+            tracing::warn!(%error, "cannot remove {}", self.copies.display());
+        }
     }
 
     /// Removes the archives and copies that have not been used for a while, but no `active` job's.

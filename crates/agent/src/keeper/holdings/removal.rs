@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-/// Anyone may pass through such a folder, and only the keeper may list it or write to it.
-pub(super) const OPEN_MODE: u32 = 0o711;
+use crate::keeper::public_folder::OPEN_MODE;
+
 pub(super) const PRIVATE_MODE: u32 = 0o700;
 /// The name of the task's own folder within the keeper's.
 const FOLDER: &str = "scratch";

@@ -3,12 +3,13 @@
 //! They are all in one folder of the keeper's, and each lies in a parent of its own that its task
 //! cannot write to. A link in the keeper's folder leads the next keeper to them, should this one die.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::removal::{OPEN_MODE, PRIVATE_MODE, Removal};
+use super::removal::{PRIVATE_MODE, Removal};
+use crate::keeper::public_folder::PublicFolder;
 use crate::machine::{self, is_own_folder};
 
 /// In the keeper's folder, followed by the name of the folder that it leads to.
@@ -17,14 +18,8 @@ const LINK_PREFIX: &str = "scratch-of-";
 /// Makes scratch folders.
 pub(super) struct Scratch {
     keeper_folder: PathBuf,
-    base: Option<Base>,
+    base: Option<PublicFolder>,
     made: u64,
-}
-
-struct Base {
-    path: PathBuf,
-    /// systemd-tmpfiles removes old files from `/tmp`, but not from a folder that is locked.
-    _lock: File,
 }
 
 impl Scratch {
@@ -53,27 +48,27 @@ impl Scratch {
 
     /// It is made when it is first needed, and again if it is gone or is wanted elsewhere.
     fn base(&mut self, within: Option<&Path>) -> io::Result<&Path> {
-        let is_usable = |base: &Base| {
-            is_own_folder(&base.path) && within.is_none_or(|within| base.path.starts_with(within))
+        let is_usable = |base: &PublicFolder| {
+            base.exists() && within.is_none_or(|within| base.path().starts_with(within))
         };
         let base = match self.base.take().filter(is_usable) {
             Some(base) => base,
             None => self.new_base(within)?,
         };
-        Ok(&self.base.insert(base).path)
+        Ok(self.base.insert(base).path())
     }
 
-    fn new_base(&self, within: Option<&Path>) -> io::Result<Base> {
-        let folder = tempfile::Builder::new()
-            .prefix("rota-scratch-")
-            .permissions(Permissions::from_mode(OPEN_MODE))
-            .tempdir_in(within.map_or_else(machine::public_temp_folder, Path::to_owned))?;
-        let lock = File::open(folder.path())?;
-        // Not every file system has such locks, and only the tidying of old files is at stake.
-        _ = lock.try_lock();
-        let name = folder.path().file_name().unwrap_or_default().display();
-        symlink(folder.path(), self.keeper_folder.join(format!("{LINK_PREFIX}{name}")))?;
-        Ok(Base { path: folder.keep(), _lock: lock })
+    fn new_base(&self, within: Option<&Path>) -> io::Result<PublicFolder> {
+        let parent = within.map_or_else(machine::public_temp_folder, Path::to_owned);
+        let base = PublicFolder::make(&parent, "rota-scratch-")?;
+        let name = base.path().file_name().unwrap_or_default().display();
+        let link = self.keeper_folder.join(format!("{LINK_PREFIX}{name}"));
+        if let Err(error) = symlink(base.path(), link) {
+            // With no link, no keeper would ever remove it.
+            _ = fs::remove_dir(base.path());
+            return Err(error);
+        }
+        Ok(base)
     }
 
     fn links(&self) -> Vec<PathBuf> {

@@ -291,9 +291,10 @@ fn move_to(source: RawFd, target: RawFd) -> Result<(), Errno> {
     Errno::result(unsafe { libc::close(source) }).map(drop)
 }
 
-/// The keeper ignores SIGPIPE and handles SIGCHLD. Every other signal has its default action.
+/// The keeper ignores SIGPIPE, and handles SIGCHLD and on a transient node SIGTERM. Every other signal
+/// has its default action.
 fn restore_signals() -> Result<(), Errno> {
-    for signal in [libc::SIGPIPE, libc::SIGCHLD] {
+    for signal in [libc::SIGPIPE, libc::SIGCHLD, libc::SIGTERM] {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }

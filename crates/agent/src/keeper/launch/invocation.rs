@@ -8,14 +8,12 @@ use rota_model::job::{Command, Sandbox};
 use rota_protocol::agent::Launch;
 
 use crate::container::Entry;
-use crate::keeper_link::Greeting;
+use crate::keeper_link::{Greeting, OWN_PROGRAM};
 
 /// Where a program is looked for if the task has no `PATH`.
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 /// Stands for the task's entry in an argument.
 const PLACEHOLDER: &[u8] = b"{}";
-/// How a client names the keeper's own binary, to have it run before the user's command.
-const OWN_PROGRAM: &[u8] = b"/proc/self/exe";
 
 /// Whether the keeper's own binary runs first, as it does for Slurm's scripts and steps.
 pub(super) fn is_wrapped(command: &Command) -> bool {
@@ -23,7 +21,7 @@ pub(super) fn is_wrapped(command: &Command) -> bool {
         Some(script) => rota_model::text::interpreter(script).next(),
         None => command.argv.first().map(|program| &program[..]),
     };
-    program == Some(OWN_PROGRAM)
+    program == Some(OWN_PROGRAM.as_bytes())
 }
 
 /// The script as its author wrote it, if there is one. A wrapper's `#!` line comes before that.

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rota_model::{ByteString, JobId};
 
 use super::account::Account;
+use crate::keeper::public_folder::{OPEN_MODE, PublicFolder};
 use crate::machine::{self, is_own_folder};
 
 /// In the keeper's folder: the scripts that run as the keeper's own account.
@@ -24,8 +25,6 @@ const SHARED_LINK: &str = "shared-scripts";
 const FALLBACK_NAME: &str = "script";
 const LONGEST_NAME_BYTES: usize = 255;
 const SCRIPT_MODE: u32 = 0o500;
-/// Anyone may pass through such a folder, and only the keeper may list it.
-const OPEN_FOLDER_MODE: u32 = 0o711;
 const SEALED_FOLDER_MODE: u32 = 0o511;
 
 /// The scripts that are in use on the node.
@@ -37,7 +36,7 @@ pub(super) struct Scripts {
 #[derive(Default)]
 struct State {
     in_use: HashMap<Key, Weak<Script>>,
-    shared: Option<SharedFolder>,
+    shared: Option<PublicFolder>,
     /// Numbers the scripts' folders.
     written: u64,
 }
@@ -48,12 +47,6 @@ struct Key {
     owner: Option<u32>,
     name: OsString,
     content: blake3::Hash,
-}
-
-struct SharedFolder {
-    path: PathBuf,
-    /// systemd-tmpfiles removes old files from `/tmp`, but not from a folder that is locked.
-    _lock: File,
 }
 
 /// One script's file, which is removed when this is dropped.
@@ -137,22 +130,16 @@ impl Scripts {
 
     /// It is made when it is first needed, and again if something has removed it.
     fn shared_folder(&self, state: &mut State) -> io::Result<PathBuf> {
-        if let Some(shared) = state.shared.as_ref().filter(|shared| is_own_folder(&shared.path)) {
-            return Ok(shared.path.clone());
+        if let Some(shared) = state.shared.as_ref().filter(|shared| shared.exists()) {
+            return Ok(shared.path().to_owned());
         }
-        let folder = tempfile::Builder::new()
-            .prefix("rota-scripts-")
-            .permissions(Permissions::from_mode(OPEN_FOLDER_MODE))
-            .tempdir_in(machine::public_temp_folder())?;
-        let lock = File::open(folder.path())?;
-        // Not every file system has such locks, and only the tidying of old files is at stake.
-        _ = lock.try_lock();
-        let path = folder.keep();
+        let shared = PublicFolder::make(&machine::public_temp_folder(), "rota-scripts-")?;
+        let path = shared.path().to_owned();
         let link = self.keeper_folder.join(SHARED_LINK);
         // Without the link, as on a full disk, the folder is merely left behind in the end.
         _ = fs::remove_file(&link);
         _ = std::os::unix::fs::symlink(&path, link);
-        state.shared = Some(SharedFolder { path: path.clone(), _lock: lock });
+        state.shared = Some(shared);
         Ok(path)
     }
 }
@@ -161,7 +148,7 @@ fn write(path: PathBuf, text: &[u8], account: Option<&Account>) -> io::Result<Sc
     // If anything fails, dropping this removes what has been made.
     let script = Script { path };
     let folder = script.path.parent().expect("a script has a folder of its own");
-    DirBuilder::new().recursive(true).mode(OPEN_FOLDER_MODE).create(folder)?;
+    DirBuilder::new().recursive(true).mode(OPEN_MODE).create(folder)?;
     let mut file =
         File::options().write(true).create_new(true).mode(SCRIPT_MODE).open(&script.path)?;
     file.write_all(text)?;
@@ -177,7 +164,7 @@ fn remove_sealed(folder: &Path) {
     if !is_own_folder(folder) {
         return;
     }
-    let removed = fs::set_permissions(folder, Permissions::from_mode(OPEN_FOLDER_MODE))
+    let removed = fs::set_permissions(folder, Permissions::from_mode(OPEN_MODE))
         .and_then(|()| fs::remove_dir_all(folder));
     if let Err(error) = removed {
         tracing::warn!(folder = %folder.display(), %error, "cannot remove a script");
