@@ -3,7 +3,7 @@
 use rota_model::ask::{Locality, Shape};
 use rota_model::{Name, limits};
 
-use crate::keys::{AccountId, ClassKey, DemandKey, PlaceId, SessionKey, ShapeKey};
+use crate::keys::{AccountId, ClassKey, CounterId, DemandKey, PlaceId, SessionKey, ShapeKey};
 use crate::scheduler::Scheduler;
 use crate::state::ask_queue::AskQueue;
 use crate::state::demand::{Demand, DemandClass, Request};
@@ -216,12 +216,29 @@ impl Scheduler {
             self.nodes.places.sweep(named);
         }
         if self.nodes.counters_are_due_for_sweep() {
-            self.nodes.sweep_counters(self.shapes.counters());
+            let in_use = self.counters_in_use();
+            self.nodes.sweep_counters(in_use.into_iter());
         }
         if self.nodes.requirements_are_due_for_sweep() {
             let required = self.shapes.requirements().chain(self.gpu_mix.requirements());
             self.nodes.sweep_requirements(required);
         }
+    }
+
+    /// The named resources whose numbers are kept by a shape, a provider's offer or a calendar.
+    /// The last two may name one that no node has offered yet.
+    fn counters_in_use(&self) -> Vec<CounterId> {
+        let mut in_use: Vec<CounterId> = self.shapes.counters().collect();
+        for offer in &self.offers {
+            in_use.extend(offer.total.counters.iter().map(|&(id, _)| id));
+        }
+        for laid_out in self.allotments.reservations.values() {
+            for allotment in &laid_out.layout.allotments {
+                let names = allotment.container.named.keys();
+                in_use.extend(names.filter_map(|name| self.nodes.known_counter(name)));
+            }
+        }
+        in_use
     }
 
     /// Changes how many units a demand waits for, other than by granting one.

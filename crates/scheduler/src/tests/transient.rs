@@ -1,12 +1,15 @@
 //! Nodes that end, leave and are forgotten, and the nodes that providers offer.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
-use rota_model::Amount;
 use rota_model::ask::Gang;
 use rota_model::job::JobSpec;
+use rota_model::layout::{Allotment, Layout, Part};
 use rota_model::node::NodeSpec;
+use rota_model::{Amount, ReservationId};
 
-use super::cluster::{Cluster, at_second, cpus, lasting};
+use super::cluster::{Cluster, at_second, cpus, lasting, map_slots, request};
 use crate::{Decisions, Lifespan, NodeKey, Request, SessionSpec};
 
 const PROVIDER: &str =
@@ -97,6 +100,46 @@ fn a_job_is_accepted_if_a_provider_could_hold_it() {
     assert_eq!(admit(gang(2)), Ok(()));
     assert!(admit(gang(3)).unwrap_err().contains("provider p has up to 2 node(s) of 4 CPUs"));
     assert!(admit(lasting(cpus(4), 3600)).unwrap_err().contains("--time of at most 59m15s"));
+}
+
+/// Asks for so many different named resources that the unused ones are forgotten.
+fn cause_a_sweep(cluster: &mut Cluster) {
+    for number in 0..3000 {
+        let mut passing = cpus(1);
+        passing.shape.resources.named.insert(format!("licence{number}").into(), 1);
+        let spec = cluster.spec("other");
+        let session = cluster.scheduler.open_session(spec);
+        cluster.scheduler.want(session, &passing, 1);
+        cluster.scheduler.close_session(cluster.now, session);
+    }
+}
+
+#[test]
+fn a_resource_that_only_a_provider_has_is_not_forgotten() {
+    let mut cluster = Cluster::new(&format!("{PROVIDER}resources = {{ map = 2 }}"), &[]);
+    cause_a_sweep(&mut cluster);
+    let mut job = JobSpec { shape: request(map_slots(1)).shape, ..JobSpec::default() };
+    let admitted = cluster.scheduler.admit(&"u".into(), false, &mut job);
+    assert_eq!(admitted.map_err(|refusal| refusal.0), Ok(()));
+}
+
+#[test]
+fn a_resource_that_is_reserved_on_an_absent_node_is_not_forgotten() {
+    let mut cluster = Cluster::new("", &[]);
+    let allotment = Allotment {
+        start: 100_000,
+        end: 200_000,
+        container: map_slots(1),
+        gangs: 1,
+        parts: vec![Part { node: "absent".into(), count: 1, devices: Vec::new() }],
+        ..Allotment::default()
+    };
+    let layout = Layout { allotments: vec![allotment], ..Layout::default() };
+    cluster.scheduler.set_layout(cluster.now, ReservationId(1), Some(Arc::new(layout)));
+    cause_a_sweep(&mut cluster);
+    cluster.scheduler.check_invariants();
+    cluster.scheduler.set_layout(cluster.now, ReservationId(1), None);
+    cluster.scheduler.check_invariants();
 }
 
 #[test]
