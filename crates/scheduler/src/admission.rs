@@ -9,15 +9,16 @@ use rota_model::units::{Mib, Span};
 use rota_model::{Invalid, Name, Resources, invalid};
 
 use crate::explain::binding_part;
+use crate::gangs::{GANG_OF_ONE, gang_fits};
 use crate::keys::{CounterId, NodeKey, PoolId, SessionKey};
+use crate::labels::{Labels, common_labels, has_labels};
 use crate::load::Load;
 use crate::offers::Offer;
 use crate::room::Need;
 use crate::scheduler::Scheduler;
 use crate::state::accounts::User;
-use crate::state::demand::{GANG_OF_ONE, Request, gang_fits};
-use crate::state::nodes::{Labels, has_labels};
-use crate::state::pools::{Pool, common_labels};
+use crate::state::demand::Request;
+use crate::state::pools::Pool;
 
 /// How many pools an error suggests.
 const POOLS_SUGGESTED: usize = 30;

@@ -11,11 +11,11 @@ use rota_model::{Amount, Moment};
 
 use crate::calendar::Subject;
 use crate::keys::{AccountId, ClassKey, DemandKey, NodeKey, SessionKey};
+use crate::labels::Labels;
 use crate::offers::Offer;
 use crate::room::{Need, Room};
 use crate::scheduler::Scheduler;
 use crate::state::demand::Demand;
-use crate::state::nodes::Labels;
 
 /// The most kinds of work in a census. Those that have waited longest are taken.
 const KINDS: usize = 256;

@@ -4,10 +4,10 @@ use rota_model::ask::{Locality, Shape};
 use rota_model::{Name, limits};
 
 use crate::keys::{AccountId, ClassKey, CounterId, DemandKey, PlaceId, SessionKey, ShapeKey};
+use crate::labels::common_labels;
 use crate::scheduler::Scheduler;
 use crate::state::ask_queue::AskQueue;
 use crate::state::demand::{Demand, DemandClass, Request};
-use crate::state::pools::common_labels;
 use crate::state::session::DemandIndex;
 use crate::state::waits::Wait;
 

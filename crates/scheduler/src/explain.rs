@@ -7,12 +7,13 @@ use rota_model::units::{Mib, Milli, Span};
 use rota_model::view::{Explanation, Reason};
 use rota_model::{Amount, JobId, Moment, Resources};
 
+use crate::gangs::{gang_fits, ranks_on_node};
 use crate::keys::{DemandKey, NodeKey, SessionKey};
+use crate::labels::{Labels, has_labels};
 use crate::load::{Load, Scale};
 use crate::order::sortable;
 use crate::scheduler::Scheduler;
-use crate::state::demand::{Demand, gang_fits, ranks_on_node};
-use crate::state::nodes::{Labels, has_labels};
+use crate::state::demand::Demand;
 use crate::state::obstacle::{Gap, Obstacle};
 use crate::state::pools::{Ceiling, CeilingOwner};
 

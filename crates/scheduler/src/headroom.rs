@@ -5,9 +5,10 @@ use rota_model::ask::Gang;
 use rota_model::node::TRUST_LABEL;
 
 use crate::calendar::ceilings_of;
+use crate::gangs::{GANG_OF_ONE, gang_fits};
+use crate::labels::common_labels;
 use crate::scheduler::Scheduler;
-use crate::state::demand::{GANG_OF_ONE, Request, gang_fits};
-use crate::state::pools::common_labels;
+use crate::state::demand::Request;
 
 /// How many units of one request could run at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -8,12 +8,13 @@ use rota_model::Moment;
 use rota_model::ask::Gang;
 use rota_model::config::{Order, Policy};
 
+use crate::gangs::{gang_fits, ranks_on_node};
 use crate::keys::{DemandKey, NodeKey};
 use crate::load::Scale;
 use crate::order::{UNKNOWN_RUN, sortable};
 use crate::room::{Need, Room};
 use crate::scheduler::Scheduler;
-use crate::state::demand::{Demand, gang_fits, ranks_on_node};
+use crate::state::demand::Demand;
 use crate::state::holds::{FirmHolder, HOLDERS, Holder, Holds};
 use crate::state::obstacle::{Gap, Obstacle};
 

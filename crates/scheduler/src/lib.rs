@@ -4,8 +4,8 @@
 //!
 //! The crate has four layers, and each imports only from those before it:
 //!
-//! 1. Values: `keys`, `load`, `room`, `calendar`, `decisions`, `order`, `credit`, `prediction` and
-//!    `shares`.
+//! 1. Values: `keys`, `load`, `room`, `labels`, `gangs`, `calendar`, `decisions`, `order`,
+//!    `credit`, `prediction` and `shares`.
 //! 2. `state`: the tables of nodes, pools, sessions, demands and grants. Each keeps its own
 //!    sums, and none knows the scheduler.
 //! 3. Choosing a node: `packing` and `placement`, and `offers` for the nodes that do not exist yet.
@@ -25,12 +25,14 @@ mod demands;
 mod estimate;
 mod explain;
 mod fairness;
+mod gangs;
 mod gpu_models;
 mod grants;
 mod headroom;
 mod holds;
 mod invariants;
 mod keys;
+mod labels;
 mod learned;
 mod load;
 mod locality;

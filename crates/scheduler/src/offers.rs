@@ -6,8 +6,9 @@ use rota_model::Name;
 use rota_model::config::Config;
 use rota_model::node::NodeSpec;
 
+use crate::labels::{Labels, has_labels};
 use crate::room::{Need, Room};
-use crate::state::nodes::{Labels, Nodes, has_labels};
+use crate::state::nodes::Nodes;
 
 /// What each new node of one provider would be like.
 #[derive(Clone, Debug)]

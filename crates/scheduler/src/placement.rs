@@ -6,11 +6,11 @@ use foldhash::HashSet;
 use rota_model::ask::{Gang, Locality};
 use smallvec::SmallVec;
 
+use crate::gangs::ranks_on_node;
 use crate::keys::{CounterId, NodeKey, PlaceId, RackId, ShapeKey};
 use crate::packing::GpuMix;
 use crate::room::{GpuSet, Room};
 use crate::state::allotments::Allotments;
-use crate::state::demand::ranks_on_node;
 use crate::state::holds::{Holds, Lifetime};
 use crate::state::index::{RoomSummary, flags};
 use crate::state::nodes::Nodes;

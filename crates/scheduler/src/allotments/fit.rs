@@ -9,11 +9,12 @@ use rota_model::{Amount, Moment};
 
 use super::clearing::PERIOD;
 use crate::calendar::{Ceiling, Query, Steps, Subject, ceilings_of};
+use crate::gangs::gang_fits;
 use crate::keys::{AccountId, GrantKey, NodeKey};
 use crate::room::Room;
 use crate::scheduler::Scheduler;
 use crate::state::allotments::{Pin, gone_by};
-use crate::state::demand::{Demand, gang_fits};
+use crate::state::demand::Demand;
 use crate::state::ledger::LedgerEntry;
 use crate::state::session::Session;
 

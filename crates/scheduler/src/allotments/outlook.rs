@@ -9,9 +9,10 @@ use rota_model::{Moment, ReservationId};
 
 use super::fit::millis;
 use crate::calendar::MARGIN;
+use crate::gangs::gang_fits;
 use crate::keys::{NodeKey, SessionKey};
 use crate::scheduler::Scheduler;
-use crate::state::demand::{Demand, gang_fits};
+use crate::state::demand::Demand;
 use crate::state::session::Session;
 
 /// How many times on the calendars are tried for one estimate.

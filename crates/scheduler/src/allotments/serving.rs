@@ -11,12 +11,13 @@ use super::clearing::{Awaited, Limit};
 use super::fit::millis;
 use crate::calendar::{Ceiling, MARGIN, ceilings_of};
 use crate::decisions::Decisions;
+use crate::gangs::ranks_on_node;
 use crate::keys::{DemandKey, NodeKey};
 use crate::placement::{Placement, Placements};
 use crate::room::{GpuSet, Room};
 use crate::scheduler::Scheduler;
 use crate::state::allotments::{OpenKey, OpenPart, Precedence};
-use crate::state::demand::{Demand, ranks_on_node};
+use crate::state::demand::Demand;
 
 /// The working state of one pass over the open allotments.
 struct Round<'a> {

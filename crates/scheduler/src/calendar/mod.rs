@@ -15,7 +15,7 @@ pub use steps::{NO_STEPS, Steps};
 pub use subject::{Ceiling, Subject, ceilings_of, labels_in_pool};
 pub use survey::{Held, Lost, NodeOffer, Survey, SurveyRequest};
 
+pub use crate::gangs::{gang_fits, ranks_on_node};
 pub use crate::keys::CounterId;
+pub use crate::labels::has_labels;
 pub use crate::room::{Need, Room};
-pub use crate::state::demand::{gang_fits, ranks_on_node};
-pub use crate::state::nodes::has_labels;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rota_model::config::{Config, PoolConfig};
 use rota_model::{Amount, Name};
 
-use crate::state::pools::common_labels;
+use crate::labels::common_labels;
 
 /// Something whose room is limited, and can be promised.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

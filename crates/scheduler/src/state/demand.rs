@@ -5,13 +5,11 @@ use std::time::Duration;
 use rota_model::ask::{Gang, Locality, Shape};
 use rota_model::{Moment, Name};
 
+use crate::gangs::GANG_OF_ONE;
 use crate::keys::{AccountId, ClassKey, PlaceId, SessionKey, ShapeKey};
 use crate::state::ask_queue::{AskQueue, PlaceWishes};
 use crate::state::order_tree::VertexId;
 use crate::state::waits::Wait;
-
-/// A lone grant, seen as a gang.
-pub(crate) const GANG_OF_ONE: Gang = Gang { size: 1, per_node: None };
 
 /// What each of a batch job's tasks, or gangs, needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -133,23 +131,4 @@ impl Demand {
         let own = PlaceWishes { prefer: &self.prefer, exclude: &self.class.exclude };
         self.queue.first_wishes().unwrap_or(own)
     }
-}
-
-/// How many of a gang's `left` ranks go on a node that has room for `copies` of them.
-pub fn ranks_on_node(copies: u64, left: u64, gang: Gang) -> u64 {
-    let Some(per_node) = gang.per_node else { return copies.min(left) };
-    let exactly = left.min(per_node.into());
-    if copies < exactly { 0 } else { exactly }
-}
-
-/// Whether a whole gang fits on some nodes, given how many ranks each has room for.
-pub fn gang_fits(gang: Gang, copies_by_node: impl Iterator<Item = u64>) -> bool {
-    let mut left = u64::from(gang.size);
-    for copies in copies_by_node {
-        left -= ranks_on_node(copies, left, gang);
-        if left == 0 {
-            return true;
-        }
-    }
-    false
 }

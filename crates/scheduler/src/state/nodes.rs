@@ -1,15 +1,14 @@
 //! The machines: what each offers, what it has free, and where it stands.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_model::config::{Slots, SlotsConfig};
-use rota_model::node::{GPU_MODEL_LABEL, NAME_LABEL, NodeSpec};
+use rota_model::node::NodeSpec;
 use rota_model::view::ResourcesView;
 use rota_model::{Moment, Name, Resources, limits};
 
-use crate::gpu_models;
 use crate::keys::{CounterId, NodeKey, PlaceId, RackId, RequirementId};
+use crate::labels::{Labels, has_labels};
 use crate::load::Load;
 use crate::room::{GpuSet, Need, Room, WHOLE_GPU, quantity};
 use crate::state::index::{Index, RoomSummary, flags};
@@ -17,9 +16,6 @@ use crate::state::names::Numbering;
 use crate::state::places::Places;
 
 const MILLI_PER_CPU: u64 = 1000;
-
-/// The labels that a node must have. A value may list several that will do, joined by `|`.
-pub(crate) type Labels = BTreeMap<Name, Name>;
 
 /// Every node that the scheduler has been told of, with the indexes that find room on them.
 #[derive(Default)]
@@ -536,15 +532,4 @@ impl NodeState {
         }
         RoomSummary::of_room(&self.free, self.flags | flags::OPEN)
     }
-}
-
-/// Whether a node has all the `required` labels.
-pub fn has_labels(node: &NodeSpec, required: &Labels) -> bool {
-    required.iter().all(|(key, allowed)| {
-        let value = if key == NAME_LABEL { Some(&node.name) } else { node.labels.get(key) };
-        value.is_some_and(|value| match key.as_str() {
-            GPU_MODEL_LABEL => gpu_models::any_suits(value, allowed),
-            _ => allowed.split('|').any(|choice| choice == value),
-        })
-    })
 }

@@ -8,9 +8,10 @@ use rota_model::ask::Shape;
 use slotmap::SlotMap;
 
 use crate::keys::{CounterId, RequirementId, ShapeKey};
+use crate::labels::Labels;
 use crate::load::Load;
 use crate::state::index::RoomSummary;
-use crate::state::nodes::{Fit, Labels, Nodes};
+use crate::state::nodes::{Fit, Nodes};
 
 /// Every pass reads the list of marks, so it is kept short. A shape with no mark is searched for again.
 const MOST_MARKED: usize = 1024;

@@ -5,6 +5,6 @@ mod pool;
 mod table;
 mod usage;
 
-pub(crate) use pool::{Pool, common_labels};
+pub(crate) use pool::Pool;
 pub(crate) use table::Pools;
 pub(crate) use usage::{Ceiling, CeilingOwner};

@@ -6,9 +6,9 @@ use rota_model::config::{Order, PoolConfig};
 
 use crate::credit::Payments;
 use crate::keys::{PoolId, UserId};
+use crate::labels::common_labels;
 use crate::load::{Load, Scale};
 use crate::order::PoolFacts;
-use crate::state::nodes::Labels;
 use crate::state::order_tree::VertexId;
 
 /// In a pool's list of users, this is everyone.
@@ -133,18 +133,4 @@ pub(super) fn inherit(config: &mut PoolConfig, parent: &PoolConfig) {
     config.preempt_after = config.preempt_after.or(parent.preempt_after);
     config.half_life = config.half_life.or(parent.half_life);
     config.preemptable &= parent.preemptable;
-}
-
-/// The labels that a node needs to meet both requirements. Where the two allow no value in common,
-/// the label's value is empty.
-pub(crate) fn common_labels(first: &Labels, second: &Labels) -> Labels {
-    let mut both = second.clone();
-    for (key, values) in first {
-        let is_allowed = |value: &&str| {
-            second.get(key).is_none_or(|others| others.split('|').any(|other| other == *value))
-        };
-        let common: Vec<_> = values.split('|').filter(is_allowed).collect();
-        both.insert(key.clone(), common.join("|").into());
-    }
-    both
 }
