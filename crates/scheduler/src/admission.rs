@@ -1,7 +1,8 @@
-//! What is checked, and filled in, before a job is accepted.
+//! What is checked, and filled in, before a job or a framework's ask is accepted.
 
 use std::time::Duration;
 
+use rota_model::ask::Shape;
 use rota_model::config::DEFAULT_POOL;
 use rota_model::job::JobSpec;
 use rota_model::node::{ANY_IMAGE, IMAGE_OFFER, OFFER_PREFIX};
@@ -67,6 +68,37 @@ impl Scheduler {
     ) -> Result<Name, Invalid> {
         let id = self.choose_pool(user, is_admin, pool)?;
         Ok(self.pools.pools[id].name.clone())
+    }
+
+    /// Holds a framework's ask to its pool's `max_time` and `max_memory`, as a job is held to them.
+    /// Where the pool has such a maximum, an ask that names no time, or no memory, gets the pool's
+    /// default or else that maximum.
+    pub fn admit_shape(&self, session: SessionKey, shape: &mut Shape) -> Result<(), Invalid> {
+        let Some(session) = self.sessions.get(session) else { return Ok(()) };
+        let pool = &self.pools.pools[self.pools.accounts[session.account].pool];
+        let name = &pool.name;
+        if let Some(max) = pool.config.max_time {
+            let default = pool.config.default_time.unwrap_or(max);
+            let asked = Span(*shape.time_limit.get_or_insert(default.0));
+            if asked.0 > max.0 {
+                return Err(invalid!(
+                    "a time limit of {asked} is above the {max} that pool {name} allows"
+                ));
+            }
+        }
+        if let Some(max) = pool.config.max_memory {
+            let memory_mib = &mut shape.resources.amount.memory_mib;
+            if *memory_mib == 0 {
+                *memory_mib = pool.config.default_memory.unwrap_or(max).0;
+            }
+            let asked = Mib(*memory_mib);
+            if asked.0 > max.0 {
+                return Err(invalid!(
+                    "{asked} of memory is above the {max} that pool {name} allows"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Whether a node that takes work, other than these, is large enough for one of the request's grants.
