@@ -8,7 +8,7 @@ use crate::keys::{DemandKey, GrantKey, SessionKey};
 use crate::scheduler::Scheduler;
 use crate::state::demand::DemandClass;
 use crate::state::holds::HOLDERS;
-use crate::state::session::{AskState, SessionSpec};
+use crate::state::session::SessionSpec;
 
 /// A new time limit for all of a batch job's grants, each counted from when it was made.
 #[derive(Clone, Copy, Debug)]
@@ -82,12 +82,7 @@ impl Scheduler {
 
     /// In order, since decisions must not depend on a map's.
     fn grants_of(&self, key: SessionKey) -> Vec<GrantKey> {
-        let mut grants = Vec::new();
-        for state in self.sessions[key].asks.values() {
-            if let AskState::Granted(grant) = *state {
-                grants.push(grant);
-            }
-        }
+        let mut grants: Vec<GrantKey> = self.sessions[key].grants().collect();
         grants.sort_unstable();
         grants
     }

@@ -15,7 +15,7 @@ use crate::order::sortable;
 use crate::scheduler::Scheduler;
 use crate::state::demand::Demand;
 use crate::state::obstacle::{Gap, Obstacle};
-use crate::state::pools::{Ceiling, CeilingOwner};
+use crate::state::pools::{CeilingOwner, PassedCeiling};
 
 /// No time limit is worth suggesting for a shorter gap.
 const SHORTEST_USEFUL_GAP: Duration = Duration::from_secs(1);
@@ -256,7 +256,7 @@ impl Scheduler {
     }
 
     fn describe_lack_of_time(&self, now: Moment, demand: &Demand) -> Words {
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         let too_soon = usable.filter(|&node| !self.outlasts(node, demand, now));
         let last_end = too_soon.map(|node| self.nodes.lifespan(node).ends).max().unwrap_or(now);
         let left = Span::secs(last_end.since(now).as_secs());
@@ -270,7 +270,8 @@ impl Scheduler {
     fn describe_limit(&self, demand: &Demand) -> Words {
         let user = &self.session(demand).spec.user;
         let more = self.unit_load(demand);
-        let Some(Ceiling { owner, limit, used }) = self.pools.ceiling_passed(demand.account, more)
+        let Some(PassedCeiling { owner, limit, used }) =
+            self.pools.ceiling_passed(demand.account, more)
         else {
             let pool = self.pools.job_limit_reached(demand.account).expect("some limit stops it");
             let pool = &self.pools.pools[pool];
@@ -341,7 +342,7 @@ impl Scheduler {
     fn nearest_to_fitting(&self, demand: &Demand) -> Option<NodeKey> {
         let load = self.shape(demand).load;
         let scale = Scale::of(load);
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         usable.min_by_key(|&node| {
             sortable(scale.dominant(load.excess_over(self.nodes.free(node).load())))
         })

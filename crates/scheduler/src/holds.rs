@@ -301,10 +301,15 @@ impl Scheduler {
             && !self.nodes.is_among(node, &demand.class.exclude)
     }
 
+    /// The nodes that the demand [could use](Self::could_use).
+    pub(crate) fn usable_nodes(&self, demand: &Demand) -> impl Iterator<Item = NodeKey> {
+        self.nodes.keys().filter(move |&node| self.could_use(demand, node))
+    }
+
     /// Whether one unit of the demand would fit if the open nodes were empty.
     pub(crate) fn could_ever_fit(&self, now: Moment, demand: &Demand) -> bool {
         let need = self.need(demand);
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         let usable = usable.filter(|&node| self.outlasts(node, demand, now));
         gang_fits(demand.gang(), usable.map(|node| self.nodes.total(node).copies(need)))
     }

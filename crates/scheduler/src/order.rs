@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use rota_model::config::Order;
 use rota_model::job::Priority;
+use rota_model::units::MILLI_PER_UNIT;
 use rota_model::{JobId, Moment};
 
 use crate::credit::Turn;
 
-const MILLI_PER_CPU: u64 = 1000;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
 /// A job of one CPU lets shorter ones pass for this many times its expected run time.
@@ -128,7 +128,7 @@ pub(crate) fn patience_ms(
     let guessed = time_limit.map(|limit| limit.min(UNKNOWN_RUN));
     let expected = predicted.or(guessed).unwrap_or_default();
     // Rounded, so that a user's jobs of much the same width keep the order in which they came.
-    let cpus = cpu_milli.div_ceil(MILLI_PER_CPU).next_power_of_two() as f64;
+    let cpus = cpu_milli.div_ceil(MILLI_PER_UNIT).next_power_of_two() as f64;
     (expected.as_millis() as f64 * PATIENCE * cpus.sqrt()) as i64
 }
 

@@ -205,10 +205,15 @@ impl Room {
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         let mut difference = self.clone();
         difference.subtract(other);
-        difference.cpu_milli == 0
-            && difference.memory_mib == 0
-            && difference.counters.iter().all(|&(_, count)| count == 0)
-            && difference.devices.iter().all(|&free| free == 0)
+        difference.is_nothing()
+    }
+
+    /// Whether every resource is zero.
+    pub(crate) fn is_nothing(&self) -> bool {
+        self.cpu_milli == 0
+            && self.memory_mib == 0
+            && self.counters.iter().all(|&(_, count)| count == 0)
+            && self.devices.iter().all(|&part| part == 0)
     }
 
     /// The built-in resources, with any that is negative given as zero.

@@ -11,7 +11,8 @@ use rota_scheduler::calendar::{
     CalendarId, Calendars, CounterId, Held, MARGIN, NodeOffer, Room, Steps, Subject,
 };
 
-const WHOLE_GPU: u64 = 1000;
+/// One GPU device, in the thousandths in which GPUs are counted.
+pub(super) const WHOLE_GPU: u64 = 1000;
 
 /// What running work holds on each calendar.
 pub(crate) type HeldSums = BTreeMap<CalendarId, Steps>;

@@ -10,11 +10,9 @@ use rota_scheduler::calendar::{
     CalendarId, Ceiling, Need, ceilings_of, has_labels, labels_in_pool,
 };
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, WHOLE_GPU};
 use crate::reservation::Piece;
 use crate::time::millis;
-
-const WHOLE_GPU: u64 = 1000;
 
 /// One request, in the terms in which nodes are tested against it.
 pub(crate) struct Wants {
@@ -142,8 +140,8 @@ pub(crate) fn check_constraints(request: &ReservationRequest) -> Result<(), Inva
     if request.period.is_some() && request.purpose != Purpose::Room {
         return Err(invalid!("only a reservation of room may repeat; leave out the period"));
     }
-    let gpus = request.stages.iter().map(|stage| stage.container.gpu_milli);
-    if gpus.into_iter().any(|gpu_milli| gpu_milli > WHOLE_GPU && gpu_milli % WHOLE_GPU != 0) {
+    let mut gpus = request.stages.iter().map(|stage| stage.container.gpu_milli);
+    if gpus.any(|gpu_milli| gpu_milli > WHOLE_GPU && gpu_milli % WHOLE_GPU != 0) {
         return Err(invalid!("a container has a part of one GPU, or whole ones; round the number"));
     }
     let mut places = 0;

@@ -142,7 +142,7 @@ impl Scheduler {
             let if_empty = self.nodes.total(node).copies(self.need(demand));
             if_empty.min(self.copies_beside_reservations(now, demand, node))
         };
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         gang_fits(demand.gang(), usable.map(copies_on)) || !self.could_ever_fit(now, demand)
     }
 

@@ -15,7 +15,6 @@ use crate::scheduler::Scheduler;
 use crate::state::allotments::{
     Cover, Early, LAUNCH_ALLOWANCE, OpenKey, Precedence, Stopping, gone_by,
 };
-use crate::state::session::AskState;
 
 impl Scheduler {
     /// Covers each grant that lies within an open allotment. A deadline's other grants are pinned if
@@ -58,13 +57,9 @@ impl Scheduler {
     /// the most work done are the first to be kept.
     fn uncovered_units(&self, id: ReservationId) -> Vec<Vec<GrantKey>> {
         let Some(guarantee) = self.guarantees.all.get(&id) else { return Vec::new() };
-        let mut grants = Vec::new();
+        let mut grants: Vec<GrantKey> = Vec::new();
         for &session in &guarantee.sessions {
-            for state in self.sessions[session].asks.values() {
-                if let AskState::Granted(grant) = *state {
-                    grants.push(grant);
-                }
-            }
+            grants.extend(self.sessions[session].grants());
         }
         // A gang's ranks have consecutive asks.
         grants.sort_by_key(|&grant| (self.ledger[grant].demand, self.ledger[grant].ask));
@@ -109,7 +104,7 @@ impl Scheduler {
         };
         let demand = self.demand_of(unit[0]);
         let amount = self.shape(demand).load.amount().times(unit.len() as u64);
-        let before = now..key.start - self.allotments.layout(key.id).guard;
+        let before = now..self.allotments.guard_start(key);
         let fits = rooms.iter().all(has_room)
             && self.fits_under_ceilings(now, before, demand.account, amount);
         fits.then_some(parts)
@@ -141,7 +136,7 @@ impl Scheduler {
         open.covered += 1;
         self.allotments.lingering.remove(&grant);
         self.allotments.covers.insert(grant, Cover { open: key, part, end: open.end });
-        let until = key.start - self.allotments.layout(key.id).guard;
+        let until = self.allotments.guard_start(key);
         if now < until {
             let early = Early { room, account: self.demand_of(grant).account, until };
             self.allotments.early.insert((self.ledger[grant].node, grant), early);

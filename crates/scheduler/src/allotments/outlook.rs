@@ -65,7 +65,7 @@ impl Scheduler {
     }
 
     fn has_free_room_for(&self, demand: &Demand) -> bool {
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         gang_fits(demand.gang(), usable.map(|node| self.nodes.free(node).copies(self.need(demand))))
     }
 
@@ -204,8 +204,7 @@ impl Scheduler {
             Some(span) => span.end - span.start,
             None => self.cluster_grace() + MARGIN,
         };
-        let usable: Vec<NodeKey> =
-            self.nodes.keys().filter(|&node| self.could_use(demand, node)).collect();
+        let usable: Vec<NodeKey> = self.usable_nodes(demand).collect();
         let amount = self.unit_load(demand).amount();
         let mut start = self.allotments.wall(from);
         for _ in 0..MOST_TRIES {
@@ -240,7 +239,7 @@ impl Scheduler {
         let soon = wall..wall + self.cluster_grace() + MARGIN;
         let span = self.span_to_check(now, demand).unwrap_or(soon);
         let need = self.need(demand);
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         let with_room: Vec<NodeKey> =
             usable.filter(|&node| self.nodes.free(node).fits(need)).collect();
         let copies_on = |&node: &NodeKey| self.nodes.free(node).copies(need);
@@ -258,7 +257,7 @@ impl Scheduler {
             return None;
         }
 
-        let mut usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let mut usable = self.usable_nodes(demand);
         let maintenance = usable.find_map(|node| {
             let calendar = self.allotments.calendar_of(&self.nodes, node)?;
             self.allotments.calendars.maintenance_in(calendar, span.clone())

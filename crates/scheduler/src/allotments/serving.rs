@@ -79,7 +79,7 @@ impl Scheduler {
         // A task that is slow to stop delays its own reservation, and no other.
         let slow: BTreeSet<ReservationId> = self.allotments.lingering.values().copied().collect();
         keys.sort_by_cached_key(|key| {
-            let is_ahead_of_its_time = now < key.start - self.allotments.layout(key.id).guard;
+            let is_ahead_of_its_time = now < self.allotments.guard_start(key);
             (is_ahead_of_its_time, key.precedence, slow.contains(&key.id))
         });
         for key in keys {
@@ -352,7 +352,7 @@ impl Scheduler {
         node: NodeKey,
         room: &Room,
     ) -> bool {
-        let before = now..key.start - self.allotments.layout(key.id).guard;
+        let before = now..self.allotments.guard_start(key);
         let unreserved = self.allotments.unreserved(&self.nodes, node, now, before);
         unreserved.is_none_or(|unreserved| unreserved.covers(room))
     }
@@ -400,7 +400,7 @@ impl Scheduler {
     fn is_free(&self, now: i64, key: OpenKey, demand: &Demand, fitting: &Fitting) -> bool {
         let parts = &self.allotments.open[&key].parts;
         let unit = self.unit_load(demand);
-        let before = now..key.start - self.allotments.layout(key.id).guard;
+        let before = now..self.allotments.guard_start(key);
         let is_free_on = |(&part, room): (&usize, &Room)| {
             let node = parts[part].node;
             self.nodes.free(node).covers(room) && self.is_free_until_start(now, key, node, room)

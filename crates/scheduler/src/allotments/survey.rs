@@ -141,7 +141,7 @@ impl Scheduler {
             let node = self.ledger[grant].node;
             let account = self.demand_of(grant).account;
             let room = self.room_of(grant);
-            let in_calendars_from = cover.open.start - self.allotments.layout(cover.open.id).guard;
+            let in_calendars_from = self.allotments.guard_start(cover.open);
             self.hold(&mut held, Some(node), account, &room, now..in_calendars_from, true);
             if self.allotments.allotment(cover.open).pool.as_ref()
                 != Some(&self.pools.pool_of(account).name)

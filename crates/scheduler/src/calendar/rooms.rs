@@ -52,13 +52,6 @@ impl Room {
         &self.devices
     }
 
-    pub(crate) fn is_nothing(&self) -> bool {
-        self.cpu_milli == 0
-            && self.memory_mib == 0
-            && self.counters.iter().all(|&(_, count)| count == 0)
-            && self.devices.iter().all(|&part| part == 0)
-    }
-
     /// Whether it has as much as `wanted` of each resource that is wanted at all.
     pub fn covers(&self, wanted: &Self) -> bool {
         !self.lacks_some_of(wanted, wanted)

@@ -169,6 +169,11 @@ impl Allotments {
         &self.layout(key.id).allotments[key.index]
     }
 
+    /// When the allotment's guard begins. From then on the calendars have its room.
+    pub(crate) fn guard_start(&self, key: OpenKey) -> i64 {
+        key.start - self.layout(key.id).guard
+    }
+
     /// The keys of one reservation's open allotments.
     pub(crate) fn open_of(&self, id: ReservationId) -> impl Iterator<Item = OpenKey> {
         self.open.keys().copied().filter(move |key| key.id == id)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rota_model::config::{Slots, SlotsConfig};
 use rota_model::node::NodeSpec;
+use rota_model::units::MILLI_PER_UNIT;
 use rota_model::view::ResourcesView;
 use rota_model::{Moment, Name, Resources, limits};
 
@@ -14,8 +15,6 @@ use crate::room::{GpuSet, Need, Room, WHOLE_GPU, quantity};
 use crate::state::index::{Index, RoomSummary, flags};
 use crate::state::names::Numbering;
 use crate::state::places::Places;
-
-const MILLI_PER_CPU: u64 = 1000;
 
 /// Every node that the scheduler has been told of, with the indexes that find room on them.
 #[derive(Default)]
@@ -190,7 +189,7 @@ impl Nodes {
         table: &SlotsConfig,
     ) -> Room {
         let amount = spec.resources.amount;
-        let cpus = amount.cpu_milli.div_ceil(MILLI_PER_CPU);
+        let cpus = amount.cpu_milli.div_ceil(MILLI_PER_UNIT);
         let mut slots = table.offered(cpus).unwrap_or_default();
         slots.extend(spec.resources.named.clone());
         for (kind, count) in &mut slots {

@@ -83,6 +83,14 @@ impl DemandIndex {
 }
 
 impl Session {
+    /// Its grants, in no fixed order. Sort them before any decision depends on that.
+    pub(crate) fn grants(&self) -> impl Iterator<Item = GrantKey> {
+        self.asks.values().filter_map(|state| match *state {
+            AskState::Granted(grant) => Some(grant),
+            AskState::Waiting(_) => None,
+        })
+    }
+
     /// The id for a batch job's next grant.
     #[inline]
     pub(crate) fn take_ask_id(&mut self) -> u64 {

@@ -7,4 +7,4 @@ mod usage;
 
 pub(crate) use pool::Pool;
 pub(crate) use table::Pools;
-pub(crate) use usage::{Ceiling, CeilingOwner};
+pub(crate) use usage::{CeilingOwner, PassedCeiling};

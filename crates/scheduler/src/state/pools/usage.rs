@@ -9,13 +9,13 @@ use crate::state::pools::table::Pools;
 
 /// A limit that one more unit would pass.
 #[derive(Clone, Copy)]
-pub(crate) struct Ceiling {
+pub(crate) struct PassedCeiling {
     pub(crate) owner: CeilingOwner,
     pub(crate) limit: Load,
     pub(crate) used: Load,
 }
 
-/// Whose limit a [`Ceiling`] is.
+/// Whose limit a [`PassedCeiling`] is.
 #[derive(Clone, Copy)]
 pub(crate) enum CeilingOwner {
     /// A pool's `max`.
@@ -29,7 +29,7 @@ pub(crate) enum CeilingOwner {
 impl Pools {
     /// The first limit that the account would pass by taking `more`.
     #[inline]
-    pub(crate) fn ceiling_passed(&self, id: AccountId, more: Load) -> Option<Ceiling> {
+    pub(crate) fn ceiling_passed(&self, id: AccountId, more: Load) -> Option<PassedCeiling> {
         if !self.any_has_max && !self.any_limits_users {
             return None;
         }
@@ -38,12 +38,16 @@ impl Pools {
             let pool = &self.pools[pool_id];
             if !(pool.used + more).fits_in(pool.max) {
                 let owner = CeilingOwner::Pool(pool_id);
-                return Some(Ceiling { owner, limit: pool.max, used: pool.used });
+                return Some(PassedCeiling { owner, limit: pool.max, used: pool.used });
             }
             if let Some(limit) = pool.max_per_user {
                 let used = pool.used_by.get(&account.user).copied().unwrap_or_default();
                 if !(used + more).fits_in(limit) {
-                    return Some(Ceiling { owner: CeilingOwner::EachUserOf(pool_id), limit, used });
+                    return Some(PassedCeiling {
+                        owner: CeilingOwner::EachUserOf(pool_id),
+                        limit,
+                        used,
+                    });
                 }
             }
         }
@@ -52,7 +56,7 @@ impl Pools {
         }
         let user = &self.users[account.user_id];
         let limit = user.max.filter(|&limit| !(user.used + more).fits_in(limit))?;
-        Some(Ceiling { owner: CeilingOwner::User, limit, used: user.used })
+        Some(PassedCeiling { owner: CeilingOwner::User, limit, used: user.used })
     }
 
     /// The first pool whose `max_running_per_user` lets the account start no more jobs.
