@@ -68,7 +68,8 @@ impl Aligned<'_> {
         Some(allocation)
     }
 
-    /// The last of the `unplaced` stages gets its duration, and its weight's part of the slack.
+    /// The end of `window` that the last of the `unplaced` stages may use: its duration, and a part
+    /// of the slack in proportion to its work.
     fn window_of_last(
         &self,
         unplaced: &[Work],

@@ -172,7 +172,7 @@ impl Booking {
         times.into_iter().unzip()
     }
 
-    /// A dry run has no id.
+    /// The booking as users see it. `id` is `None` for a dry run.
     pub(crate) fn view(&self, id: Option<ReservationId>, now: Timestamp) -> ReservationView {
         let amounts = &self.reservation.allocation.amounts;
         let state = match self.closed {

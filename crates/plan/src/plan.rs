@@ -123,7 +123,8 @@ impl Plan {
         self.periodic().filter_map(Reservation::period).chain(another)
     }
 
-    /// Planning writes out each repeat within `length` milliseconds, so their number is limited.
+    /// Refuses a plan whose shortest period would repeat too often in `length` milliseconds, since
+    /// planning writes out each repeat.
     pub fn check_repeats(&self, length: i64, another_period: Option<i64>) -> Result<(), Invalid> {
         let Some(shortest) = self.periods(another_period).min() else { return Ok(()) };
         let repeats = length / shortest.max(1);

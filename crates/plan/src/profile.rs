@@ -114,7 +114,7 @@ impl Profile {
         self.update(run.span(), |held| held + run.amount);
     }
 
-    /// The run must have been added.
+    /// Takes back a run that was added.
     pub(crate) fn subtract(&mut self, run: Run) {
         self.update(run.span(), |held| {
             assert!(run.amount.fits_in(held), "{} is taken from {held}", run.amount);

@@ -66,7 +66,8 @@ fn first_reason(search: &Search<'_>, problem: &Problem) -> RefusalReason {
     RefusalReason::AverageQuota
 }
 
-/// The first answer of `end_within` as the window doubles, so that a near one is found cheaply.
+/// Doubles the problem's window, up to `last`, until `end_within` places it, and returns when that
+/// placement ends. So a near deadline is found cheaply.
 pub(crate) fn earliest_deadline(
     problem: &Problem,
     last: i64,
@@ -86,8 +87,8 @@ pub(crate) fn earliest_deadline(
     }
 }
 
-/// A problem that cannot be placed by this time cannot be placed at all: it leaves time to run its
-/// gangs one by one, after the plan's reservations and `busy_until`.
+/// The latest deadline worth trying: what cannot be placed by then cannot be placed at all. It
+/// leaves time to run the gangs one by one, after the plan's reservations and `busy_until`.
 pub(crate) fn last_useful_deadline(
     search: &Search<'_>,
     now: i64,

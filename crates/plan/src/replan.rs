@@ -130,8 +130,8 @@ impl Reservation {
 
     /// The request less the gangs that have had their time; with a period, its next whole window.
     ///
-    /// `lost` has a group for each of a deadline's containers that must run again, and that none of
-    /// its present or later times was for.
+    /// `lost` adds a deadline's containers that must run again, and have no time booked from `now`
+    /// on. Each entry is one container's group.
     pub(crate) fn what_remains(&self, now: i64, lost: &[u32]) -> Option<ReservationRequest> {
         let whole = self.request.as_ref()?;
         let mut request = whole.clone();

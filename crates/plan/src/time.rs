@@ -14,7 +14,7 @@ pub(crate) fn millis(duration: Duration) -> i64 {
     duration.as_millis().min(LONGEST) as i64
 }
 
-/// A negative length is zero.
+/// Milliseconds as a duration. A negative length becomes zero.
 pub(crate) fn duration(millis: i64) -> Duration {
     Duration::from_millis(millis.max(0) as u64)
 }

@@ -232,7 +232,7 @@ impl Scheduler {
         })
     }
 
-    /// Sets what the job needs beside the node that comes nearest to it.
+    /// Describes what the job needs, and what the node that comes nearest to it has.
     fn describe_misfit(&self, job: &JobSpec, labels: &Labels) -> String {
         let resources = &job.shape.resources;
         let largest = self.nodes_allowed(&job.exclude, labels).max_by_key(|&node| {
@@ -334,7 +334,7 @@ fn apply_time_limits(pool: &Pool, job: &mut JobSpec) -> Result<(), Invalid> {
     }
 }
 
-/// The same for memory.
+/// Gives the job the pool's default memory if it names none, and holds it to the pool's maximum.
 fn apply_memory_limits(pool: &Pool, job: &mut JobSpec) -> Result<(), Invalid> {
     let asked = &mut job.shape.resources.amount.memory_mib;
     if *asked == 0 {

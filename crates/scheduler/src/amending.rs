@@ -80,7 +80,8 @@ impl Scheduler {
         outcome
     }
 
-    /// In order, since decisions must not depend on a map's.
+    /// The session's grants. They are sorted, since decisions must not depend on a hash map's
+    /// order.
     fn grants_of(&self, key: SessionKey) -> Vec<GrantKey> {
         let mut grants: Vec<GrantKey> = self.sessions[key].grants().collect();
         grants.sort_unstable();
@@ -124,7 +125,8 @@ impl Scheduler {
         opening.and_then(|opening| opening.start).unwrap_or(Moment::NEVER)
     }
 
-    /// `grants` are all of the session's.
+    /// Gives the session's demands these time limits, and updates the ends and the pins of
+    /// `grants`, which must be all that it has.
     fn set_time_limits(
         &mut self,
         key: SessionKey,

@@ -137,7 +137,8 @@ impl Scheduler {
         kinds.into_iter().collect()
     }
 
-    /// Whose work a provider's nodes take is not in the configuration, so that is not tested here.
+    /// Whether a new node of some provider could run one of the demand's grants. The trust label is
+    /// left out, since the configuration does not say whose work those nodes take.
     fn fits_an_offer(&self, demand: &Demand) -> bool {
         let mut labels = self.shape(demand).asked.require.clone();
         labels.remove(TRUST_LABEL);

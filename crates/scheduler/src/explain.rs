@@ -303,7 +303,8 @@ impl Scheduler {
         Words::advising(message, advice)
     }
 
-    /// Asking for less is advised only if something smaller would fit now.
+    /// Says what room is free, and when enough will be. It advises asking for less only if
+    /// something smaller would fit now.
     fn describe_lack_of_room(&self, now: Moment, key: DemandKey) -> Words {
         let demand = &self.demands[key];
         let (room, less_would_fit) = match demand.class.gang {
@@ -371,7 +372,8 @@ fn advise_gap(now: Moment, gap: Gap, demand: &Demand) -> Option<String> {
         .then(|| format!("a --time of at most {longest} would let it run now, in the gap"))
 }
 
-/// The part of `of` in the first resource where `wanted` passes `limit`, in words.
+/// Finds the first resource in which `wanted` passes `limit`, and says how much of that resource
+/// `of` has: for example "4 GPUs".
 pub(crate) fn binding_part(wanted: Load, limit: Load, of: Load) -> String {
     let excess = wanted.excess_over(limit);
     if excess.cpu_milli == 0 && excess.memory_mib > 0 {

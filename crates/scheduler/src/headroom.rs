@@ -20,7 +20,8 @@ pub struct Headroom {
 }
 
 impl Scheduler {
-    /// It reads every node. Nodes that take no work are left out, and ceilings are allowed for.
+    /// How many units of the request the user could run at once in the pool, within its ceilings
+    /// and on the nodes that take work. It reads every node.
     pub fn headroom(&self, user: &Name, pool: &Name, request: &Request) -> Headroom {
         let Some(id) = self.pools.find(pool) else { return Headroom::default() };
         let labels = common_labels(&request.shape.require, &self.pools.pools[id].config.require);

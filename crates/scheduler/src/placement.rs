@@ -125,7 +125,8 @@ impl Search<'_> {
         nodes.find(|&node| self.is_usable(node) && self.is_under_cap(node))
     }
 
-    /// A rack that was asked for by name is as good as a preferred node, and needs no wait.
+    /// A node in a rack that the ask prefers. A rack that it names is tried at once. The rack of a
+    /// node that it names is tried only once `reach` allows.
     fn find_in_preferred_rack(&mut self, reach: Locality) -> Option<NodeKey> {
         self.prefer.iter().find_map(|&place| {
             let place = self.nodes.places.get(place);

@@ -70,7 +70,8 @@ impl Scheduler {
         }
     }
 
-    /// The ids of the session's asks, in order, since decisions must not depend on a map's.
+    /// The ids of the session's asks. They are sorted, since decisions must not depend on a hash
+    /// map's order.
     fn ask_ids(&self, key: SessionKey) -> Vec<AskId> {
         let Some(session) = self.sessions.get(key) else { return Vec::new() };
         let mut ids: Vec<_> = session.asks.keys().copied().collect();

@@ -52,7 +52,7 @@ impl Counters {
         *self.0.entry(name.clone()).or_insert(next)
     }
 
-    /// A name that no node has ever offered has a number that no node has either.
+    /// The number of a named resource. An unknown name gets a number that no node has.
     pub(crate) fn find(&self, name: &Name) -> CounterId {
         self.0.get(name).copied().unwrap_or(CounterId::MAX)
     }

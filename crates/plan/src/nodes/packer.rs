@@ -199,8 +199,8 @@ impl<'a> Packer<'a> {
         Layout { allotments, ..self.wants.blank.clone() }
     }
 
-    /// A deadline has one allotment for each gang, and so has a stage with so many on each node.
-    /// Otherwise the gangs share one.
+    /// The allotments for gangs that were placed together. They share one, unless they are a
+    /// deadline's or their stage sets `per_node`: then each gang has its own.
     fn allotments_for(
         &self,
         stage: usize,

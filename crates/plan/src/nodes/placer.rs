@@ -74,7 +74,8 @@ struct NodeFitter<'a> {
 }
 
 impl Placer<'_> {
-    /// Moves nothing. A deadline ends early enough to lose a node if it can, and else as early as it can.
+    /// Finds times and nodes, and moves no other reservation. A deadline's work is planned to end
+    /// early enough to run again after the loss of a node, or failing that as early as it can.
     pub(crate) fn place(&mut self, problem: &Problem) -> Option<Placement> {
         if self.request.purpose == Purpose::Room {
             return self.place_with(self.search.agent, problem);

@@ -33,7 +33,8 @@ pub(super) struct Change {
 }
 
 impl Books {
-    /// Leaves the books as they were.
+    /// Decides on an application, and leaves the books as they were. The caller stores the change
+    /// and then enters it.
     pub(super) fn decide(
         &mut self,
         now: Timestamp,
@@ -132,7 +133,8 @@ impl Books {
     }
 }
 
-/// A new version of a booking keeps the old one's age, its history and its hook.
+/// The booking for an accepted application. A new version of an `old` one keeps its age, its
+/// history and its hook.
 fn new_booking(
     now: Timestamp,
     application: &Application,

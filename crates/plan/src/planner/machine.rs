@@ -7,7 +7,6 @@ use std::time::Duration;
 use rota_model::config::Config;
 use rota_model::reservation::{ReservationRequest, ReservationState, ReservationView};
 use rota_model::{Amount, ReservationId, Timestamp};
-
 use rota_scheduler::calendar::{Held, SurveyRequest};
 
 use super::admission::{Change, Decision};
@@ -297,7 +296,8 @@ impl Planner {
         effects
     }
 
-    /// What needs to know of running work waits for a survey that has it.
+    /// Fits the bookings to the nodes as they are now. The steps that need `held`, the running
+    /// work, are left for a later tick if this survey lacks it.
     fn repair(&mut self, now: Timestamp, held: Option<&[Held]>, changed: &mut Changed) {
         let may_have_room = self.books.damage.may_have_room;
         if let Some(held) = held {

@@ -19,7 +19,8 @@ use crate::reservation::Allocation;
 const MOST_WINDOWS: usize = 1000;
 
 impl Books {
-    /// Maintenance breaks no promise: what is in its way must move, or it is refused. It changes nothing.
+    /// Places maintenance, and leaves the books as they were. Each reservation in its way must be
+    /// able to move, or the maintenance is refused. The outer error is for a malformed request.
     pub(super) fn place_maintenance(
         &mut self,
         id: ReservationId,

@@ -50,7 +50,8 @@ enum Effort {
 }
 
 impl Books {
-    /// Changes nothing. The outer error is for a malformed request.
+    /// Finds times and nodes for a request, and leaves the books as they were. Other reservations
+    /// may be given other nodes for it. The outer error is for a malformed request.
     pub(super) fn place(
         &mut self,
         placing: Placing<'_>,

@@ -28,7 +28,7 @@ pub(super) type Changed = BTreeSet<ReservationId>;
 const NODES_CHANGED: &str = "its nodes have changed";
 
 impl Books {
-    /// Takes their nodes from the allotments that can no longer have them, and plans again the
+    /// Unplaces the allotments whose nodes are lost or no longer suit them, and plans again the
     /// deadlines that have lost running tasks.
     pub(super) fn assess_damage(&mut self, now: Timestamp, held: &[Held], changed: &mut Changed) {
         let Damage { nodes_lost, lost_grants, .. } = std::mem::take(&mut self.damage);
@@ -91,7 +91,7 @@ impl Books {
         }
     }
 
-    /// Takes their nodes from some of a booking's allotments. `is_chosen` sees each, in order.
+    /// Takes the chosen allotments of a booking off their nodes. `is_chosen` sees each, in order.
     pub(super) fn unplace(
         &mut self,
         id: ReservationId,

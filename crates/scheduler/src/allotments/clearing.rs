@@ -51,6 +51,8 @@ enum Fate {
 }
 
 impl Scheduler {
+    /// Preempts each borrower that must be told now to be gone when its room is needed, and sets
+    /// the alarm for the others.
     pub(super) fn clear_room(
         &mut self,
         now: i64,
@@ -80,7 +82,8 @@ impl Scheduler {
         }
     }
 
-    /// Nodes come before ceilings, since a borrower that leaves a node may free a ceiling too.
+    /// Groups the awaited room by node and by ceiling, each with the grants that use it. Nodes come
+    /// first, since a borrower that leaves a node may free a ceiling too.
     fn contests(&self, awaited: Vec<Awaited>) -> Vec<Contest> {
         let mut nodes: BTreeMap<NodeKey, Contest> = BTreeMap::new();
         let mut ceilings: BTreeMap<Subject, Contest> = BTreeMap::new();

@@ -141,7 +141,8 @@ impl Scheduler {
         parts
     }
 
-    /// The grants that they covered become borrowers, unless other allotments take them in.
+    /// Closes open allotments. The grants that they covered become borrowers, unless other
+    /// allotments take them in.
     fn close(&mut self, keys: &[OpenKey]) {
         let mut covered_any = false;
         for key in keys {

@@ -118,8 +118,8 @@ impl Scheduler {
         open.time_given = open.time_given.saturating_add(limit);
     }
 
-    /// After a restart the turns that an allotment has given are not known, but a grant that it
-    /// covers shows how far through its time it is.
+    /// Counts an allotment's time as given out up to the end of a grant's time limit. After a
+    /// restart that is all there is to go by, since the turns that it gave are not stored.
     fn count_time_passed(&mut self, key: OpenKey, grant: GrantKey) {
         let limit_end =
             self.allotments.wall(self.demand_of(grant).end_if_started(self.ledger[grant].since));

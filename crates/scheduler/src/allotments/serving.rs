@@ -46,7 +46,8 @@ struct Fitting {
 }
 
 impl Scheduler {
-    /// The first step of a pass. [`Self::return_withheld`] must be its last.
+    /// Opens the allotments that are due, grants their room, and withholds or clears what cannot be
+    /// granted yet. It is the first step of a pass, and [`Self::return_withheld`] must be the last.
     pub(crate) fn serve_allotments(
         &mut self,
         moment: Moment,
@@ -112,7 +113,8 @@ impl Scheduler {
         round.waiting.insert(key.id, waiting);
     }
 
-    /// A job that waits for its reservation to begin counts, so that its room is cleared in time.
+    /// The reservation's demands that could use more units. A job that waits for its reservation to
+    /// begin counts too, so that its room is cleared in time.
     fn waiting_demands(&self, id: ReservationId) -> Vec<Waiting> {
         let sessions =
             self.guarantees.all.get(&id).into_iter().flat_map(|guarantee| &guarantee.sessions);
@@ -145,7 +147,8 @@ impl Scheduler {
         }
     }
 
-    /// A deadline's allotment runs one unit at a time, and all of its room is kept for the next.
+    /// Serves a deadline's allotment. It runs one unit at a time, and all of its room is kept for
+    /// the next.
     fn serve_deadline(&mut self, round: &mut Round<'_>, key: OpenKey, waiting: &mut [Waiting]) {
         let group = self.allotments.allotment(key).group;
         let mut is_wanted = false;
@@ -195,7 +198,8 @@ impl Scheduler {
         })
     }
 
-    /// Any other allotment takes as many units as fit, and keeps only the room that they need.
+    /// Serves the allotment of a reservation of room. It takes as many units as fit, and keeps only
+    /// the room that they need.
     fn serve_room(&mut self, round: &mut Round<'_>, key: OpenKey, waiting: &mut [Waiting]) {
         if waiting.is_empty() {
             return;

@@ -52,7 +52,7 @@ struct Repeating {
 struct Maintenance {
     /// With its guard.
     span: Range<i64>,
-    /// None means all.
+    /// If it is empty, every node is included.
     nodes: BTreeSet<Name>,
 }
 

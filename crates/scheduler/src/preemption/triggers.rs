@@ -23,6 +23,7 @@ pub(crate) struct Shortfall {
 }
 
 impl Scheduler {
+    /// Claims room for the guaranteed units that found none, at most once in a [`PERIOD`].
     pub(crate) fn preempt_for_reservations(
         &mut self,
         now: Moment,
@@ -43,6 +44,8 @@ impl Scheduler {
         self.close_claimed_nodes();
     }
 
+    /// Claims room for the accounts that have waited below their shares for `preempt_after`, at most
+    /// once in a [`PERIOD`].
     pub(crate) fn preempt_for_shares(&mut self, now: Moment, decisions: &mut Decisions) {
         if !self.pools.any_preempts {
             return;

@@ -24,8 +24,9 @@ pub(crate) enum Wait {
 /// Every demand that could use a grant.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Waits {
+    /// Those that have not been found to be overdue.
     pub(crate) in_time: ByAge,
-    /// No account is listed with none.
+    /// The overdue demands of each account that has any.
     pub(crate) overdue: BTreeMap<AccountId, ByAge>,
 }
 
