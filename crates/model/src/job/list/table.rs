@@ -19,6 +19,8 @@ const SEPARATORS: [Option<char>; 5] = [Some(','), Some('\t'), Some(';'), Some('|
 const ROWS_SAMPLED: usize = 200;
 /// How the files of Excel and LibreOffice begin: as a zip archive, or as a compound document.
 const WORKBOOK_MARKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
+/// What people call the row of sums at the foot of a sheet.
+const TOTAL_LABELS: [&str; 4] = ["total", "totals", "sum", "grand total"];
 
 /// One way to read a table. Of two, the greater is the likelier.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +35,8 @@ struct Reading {
     separator: Reverse<usize>,
 }
 
-/// The table's rows, for a command with these arguments. What was passed over goes in `cautions`.
+/// The table's rows, for a command with these arguments. What was passed over, or is probably a
+/// mistake, goes in `cautions`.
 pub(super) fn read(
     file: &[u8],
     argv: &[ByteString],
@@ -54,6 +57,7 @@ pub(super) fn read(
     columns.check(argv)?;
 
     let mut entries = Vec::new();
+    let mut last_row = None;
     for row in rows {
         let row = row?;
         check_cells(&row, &header)?;
@@ -62,11 +66,25 @@ pub(super) fn read(
             return Err(invalid!("line {} repeats the header; remove it", row.line));
         }
         entries.push(row_of(cells));
+        last_row = Some(row);
     }
-    if entries.is_empty() {
+    let Some(last_row) = last_row else {
         return Err(invalid!("the table has a header and no rows; it needs one row for each task"));
-    }
+    };
+    cautions.extend(total_caution(&last_row));
     Ok(List::of(Some(&columns), entries))
+}
+
+/// Warns of a last row that looks like the sheet's totals. The row is kept, since it may be data.
+fn total_caution(last_row: &Row) -> Option<String> {
+    let label = last_row.cells.iter().find(|cell| !cell.is_empty())?;
+    if !TOTAL_LABELS.iter().any(|total| label.eq_ignore_ascii_case(total)) {
+        return None;
+    }
+    let line = last_row.line;
+    Some(format!(
+        "line {line} begins with {label:?}, and becomes a task like any other row; remove it if it holds totals"
+    ))
 }
 
 fn decode(file: &[u8], cautions: &mut Vec<String>) -> Result<String, Invalid> {
@@ -210,6 +228,24 @@ mod tests {
             [["Lee, A"], ["Kim"]]
         );
         assert_eq!(tasks("Sample ID,x\nA,1\n", &["{Sample ID}{sample-id}"]).unwrap(), [["AA"]]);
+    }
+
+    #[test]
+    fn a_last_row_of_totals_is_kept_with_a_caution() {
+        for (file, caution) in [
+            ("id,reads\nA,1\nTotal,1\n", Some("line 3 begins with \"Total\"")),
+            ("id;reads\nA;1\n\n; GRAND TOTAL\n;\n", Some("line 4 begins with \"GRAND TOTAL\"")),
+            ("id\nA\nsum", Some("line 3 begins with \"sum\"")),
+            ("id,reads\nTotal,1\nA,1\n", None),
+            ("id,reads\nA,1\nTotal RNA,1\n", None),
+            ("id,kind\nA,x\nB,total\n", None),
+        ] {
+            let mut cautions = Vec::new();
+            let list = read(file.as_bytes(), &["{id}".into()], &mut cautions).unwrap();
+            assert_eq!(list.entries().count(), 2, "{file:?}");
+            let said = cautions.first().and_then(|text| text.split(',').next());
+            assert_eq!(said, caution, "{file:?}");
+        }
     }
 
     #[test]
