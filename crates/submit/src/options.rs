@@ -278,7 +278,7 @@ impl JobOptions {
         Ok(JobSpec {
             name: self.name.unwrap_or(spec.name),
             pool: self.pool.or(spec.pool),
-            priority: self.priority.unwrap_or_default(),
+            priority: self.priority.unwrap_or(spec.priority),
             array: self.array.or(spec.array),
             max_running: self.max_running.or(spec.max_running),
             gang: gang.or(spec.gang),
@@ -293,7 +293,7 @@ impl JobOptions {
             wait_for_node: self.wait_for_node,
             hold: self.hold || spec.hold,
             key: self.key,
-            deadline: self.deadline,
+            deadline: self.deadline.or(spec.deadline),
             warning: warning.or(spec.warning),
             grace: self.grace.map(|grace| grace.0),
             ..spec
@@ -313,5 +313,20 @@ fn in_one_line(error: &clap::Error) -> Invalid {
     match error.get(clap::error::ContextKind::SuggestedArg) {
         Some(similar) => invalid!("{cause} (did you mean {similar}?)"),
         None => Invalid(cause),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_sbatch_lines_set_stays_unless_an_option_replaces_it() {
+        let deadline = Some(Timestamp(1000));
+        let of_script = JobSpec { priority: Priority::Low, deadline, ..JobSpec::default() };
+        assert_eq!(JobOptions::default().apply_to(of_script.clone()).unwrap(), of_script);
+
+        let options = JobOptions::parse(["--priority=high".to_owned()]).unwrap();
+        assert_eq!(options.apply_to(of_script).unwrap().priority, Priority::High);
     }
 }
