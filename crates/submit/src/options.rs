@@ -124,7 +124,7 @@ pub struct JobOptions {
     pub(crate) send: Option<PathBuf>,
     /// A private folder on each node, in TMPDIR and ROTA_SCRATCH, removed when the attempt ends
     #[arg(long)]
-    scratch: bool,
+    pub(crate) scratch: bool,
     /// Run in a container: an unpacked folder, or for Apptainer a file or an address
     #[arg(long, value_name = "REF")]
     image: Option<String>,

@@ -88,6 +88,7 @@ impl PipelineFile {
         let is_turned_off = |key: &str| keys.get(key) == Some(&Value::Boolean(false));
         options.hold &= !is_turned_off("hold");
         options.no_requeue &= !is_turned_off("no-requeue");
+        options.scratch &= !is_turned_off("scratch");
         options.wait_for_node &= !is_turned_off("wait-for-node");
         // At the top of the file, it is for those jobs that have a list.
         let has_a_list = options.each_line.is_some() || options.each_row.is_some();
@@ -210,5 +211,23 @@ fn unquoted(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Datetime(time) => time.to_string(),
         _ => value.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_can_turn_off_a_flag_at_the_top_of_the_file() {
+        let spec = |text: &str| {
+            let file = PipelineFile::parse(text, "p", JobOptions::default()).unwrap();
+            file.pipeline.jobs[0].job.spec.clone()
+        };
+        let job = "[jobs.a]\ncommand = 'true'";
+        for flag in ["hold", "no_requeue", "scratch", "wait_for_node"] {
+            assert_ne!(spec(&format!("{flag} = true\n{job}")), spec(job), "{flag}");
+            assert_eq!(spec(&format!("{flag} = true\n{job}\n{flag} = false")), spec(job), "{flag}");
+        }
     }
 }
