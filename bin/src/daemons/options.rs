@@ -116,8 +116,8 @@ pub(super) struct NodeOptions {
 }
 
 impl NodeOptions {
-    /// These options for another process.
-    pub(super) fn to_arguments(&self) -> Vec<OsString> {
+    /// These options for another process. Paths are absolute, since it may work in another folder.
+    pub(super) fn to_arguments(&self) -> io::Result<Vec<OsString>> {
         let mut arguments = Arguments::default();
         arguments.add_each("name", &self.name);
         arguments.add_each("cpus", self.cpus);
@@ -128,17 +128,17 @@ impl NodeOptions {
         if self.trust_all_users {
             arguments.0.push("--trust-all-users".into());
         }
-        arguments.add_each("cgroup", self.cgroup.as_deref().map(Path::display));
-        arguments.add_each("scratch-dir", self.scratch_dir.as_deref().map(Path::display));
+        arguments.add_path("cgroup", self.cgroup.as_deref())?;
+        arguments.add_path("scratch-dir", self.scratch_dir.as_deref())?;
         arguments.add_pairs("label", &self.label);
         arguments.add_pairs("resource", &self.resource);
         let scripts = &self.scripts;
-        arguments.add_each("health-check", scripts.health_check.as_deref().map(Path::display));
+        arguments.add_path("health-check", scripts.health_check.as_deref())?;
         arguments.add_each("health-every", scripts.health_every);
-        arguments.add_each("prolog", scripts.prolog.as_deref().map(Path::display));
-        arguments.add_each("epilog", scripts.epilog.as_deref().map(Path::display));
+        arguments.add_path("prolog", scripts.prolog.as_deref())?;
+        arguments.add_path("epilog", scripts.epilog.as_deref())?;
         arguments.add_each("script-timeout", scripts.script_timeout);
-        arguments.0
+        Ok(arguments.0)
     }
 }
 
@@ -164,5 +164,18 @@ impl Arguments {
             self.0.push(absolute(path)?.into());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_folder_is_passed_on_as_an_absolute_one() {
+        let options = NodeOptions { scratch_dir: Some("tmp".into()), ..NodeOptions::default() };
+        let folder = std::env::current_dir().unwrap().join("tmp");
+        let expected = [OsString::from("--scratch-dir"), folder.into_os_string()];
+        assert_eq!(options.to_arguments().unwrap(), expected);
     }
 }

@@ -48,7 +48,8 @@ pub(crate) struct Up {
     pub(super) manager: ManagerOptions,
     #[command(flatten)]
     node: NodeOptions,
-    /// A command that needed a cluster started it, so that command's restrictions were not meant for it.
+    /// Set when a command such as `rota run` starts the cluster. The daemons then shed that command's
+    /// restrictions, which were not meant for them.
     #[arg(skip)]
     pub(super) is_automatic: bool,
 }
@@ -88,7 +89,7 @@ impl Up {
             }
             sleep(POLL_PERIOD).await;
         }
-        let mut agent = Daemon::start(home, "agent", self.agent_arguments())?;
+        let mut agent = Daemon::start(home, "agent", self.agent_arguments()?)?;
 
         let stopped = tokio::select! {
             stopped = manager.keep_running() => stopped,
@@ -104,9 +105,9 @@ impl Up {
         stopped
     }
 
-    fn agent_arguments(&self) -> Vec<OsString> {
+    fn agent_arguments(&self) -> io::Result<Vec<OsString>> {
         let mut arguments = vec!["--allow-root".into()];
-        arguments.extend(self.node.to_arguments());
+        arguments.extend(self.node.to_arguments()?);
         // A gang's members on other nodes reach this one where they reach its manager.
         if let Some(bound) = self.manager.listen
             && let Some(first) = listeners::addresses(&self.manager.advertise, bound).first()
@@ -114,7 +115,7 @@ impl Up {
         {
             arguments.push(format!("--address={}", address.ip()).into());
         }
-        arguments
+        Ok(arguments)
     }
 
     /// The name that the agent has taken, or will.
@@ -130,7 +131,7 @@ impl Up {
         let log = File::options().create(true).append(true).open(files::log(home))?;
         let old_log_bytes = log.metadata()?.len() as usize;
         let mut command = own_program(home);
-        command.arg("up").args(self.manager.to_arguments(home)?).args(self.node.to_arguments());
+        command.arg("up").args(self.manager.to_arguments(home)?).args(self.node.to_arguments()?);
         command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         let is_automatic = self.is_automatic;
         let leave_starter = move || {
