@@ -1,6 +1,6 @@
 //! Where a manager can be reached.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -120,6 +120,10 @@ pub(super) fn addresses(advertised: &[String], bound: SocketAddr) -> Vec<String>
 }
 
 fn with_default_port(address: &str, port: u16) -> String {
+    // The last group of a bare IPv6 address would pass for a port.
+    if let Ok(ip) = address.parse::<IpAddr>() {
+        return SocketAddr::new(ip, port).to_string();
+    }
     let has_port = address.rsplit_once(':').is_some_and(|(_, end)| end.parse::<u16>().is_ok());
     if has_port { address.to_owned() } else { format!("{address}:{port}") }
 }
@@ -133,4 +137,23 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     let listening = socket.bind(address).and_then(|()| socket.listen(BACKLOG));
     listening.with_context(|| format!("cannot listen on {address}; choose another port"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_advertised_address_gets_a_port_if_it_has_none() {
+        for (given, whole) in [
+            ("head", "head:7411"),
+            ("head:80", "head:80"),
+            ("192.0.2.1", "192.0.2.1:7411"),
+            ("2001:db8::1", "[2001:db8::1]:7411"),
+            ("[2001:db8::1]", "[2001:db8::1]:7411"),
+            ("[2001:db8::1]:80", "[2001:db8::1]:80"),
+        ] {
+            assert_eq!(with_default_port(given, 7411), whole);
+        }
+    }
 }
