@@ -92,7 +92,11 @@ pub(crate) fn notes(texts: impl IntoIterator<Item = impl Display>) {
 
 /// Whether this failed because the reader of stdout has gone, as `head` does.
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    let cause = match error.downcast_ref::<csv::Error>().map(csv::Error::kind) {
+        Some(csv::ErrorKind::Io(cause)) => Some(cause),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Spells out control characters, so that text cannot move the cursor or forge a row.
@@ -201,4 +205,17 @@ pub(crate) fn elapsed(start: Option<Timestamp>, end: Option<Timestamp>) -> Strin
         }
     };
     or_dash(start.map(|start| as_text(end.unwrap_or_else(now).since(start))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closed_pipe_is_known_behind_the_csv_writer_too() {
+        let closed = || io::Error::from(io::ErrorKind::BrokenPipe);
+        assert!(is_closed_pipe(&anyhow::Error::new(closed())));
+        assert!(is_closed_pipe(&anyhow::Error::new(csv::Error::from(closed()))));
+        assert!(!is_closed_pipe(&anyhow::Error::new(io::Error::other("the disk is full"))));
+    }
 }
