@@ -252,10 +252,10 @@ impl Tasks {
         let fetch = async || {
             let mut pages = TaskPages::new(job, self.target.task, states).measured();
             let mut tasks = pages.fetch_at_least(&mut client, limit).await?;
-            if self.limit.is_none() && pages.has_more() {
+            let has_more = keep_first(&mut tasks, limit) || pages.has_more();
+            if self.limit.is_none() && has_more {
                 output::note("there are more tasks than these; see --limit and --failed");
             }
-            tasks.truncate(limit);
             Ok(tasks)
         };
         let header = [
@@ -264,6 +264,13 @@ impl Tasks {
         ];
         self.listing.show(fetch, |tasks| table(header, tasks.iter().map(task_row))).await
     }
+}
+
+/// Cuts the tasks to the limit, which the last page may have passed. Says whether any were dropped.
+fn keep_first(tasks: &mut Vec<TaskView>, limit: usize) -> bool {
+    let is_past_limit = tasks.len() > limit;
+    tasks.truncate(limit);
+    is_past_limit
 }
 
 fn task_row(task: &TaskView) -> [String; 11] {
@@ -309,4 +316,17 @@ fn explain(id: JobId, why: &Explanation) -> String {
         lines.push(format!("What you can do: {advice}."));
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_past_the_limit_are_known_to_be_dropped() {
+        let mut tasks = vec![TaskView::default(); 3];
+        assert!(!keep_first(&mut tasks, 3));
+        assert!(keep_first(&mut tasks, 2));
+        assert_eq!(tasks.len(), 2);
+    }
 }
