@@ -35,10 +35,10 @@ pub(crate) enum Command {
     /// Run a command inside a running task's allocation
     #[command(after_help = example!("exec --pty 12.3 -- top"))]
     Exec(jobs::Exec),
-    /// Bring a port of a running task's node to this machine's loopback address
+    /// Forward a port on this machine to one on a running task's node
     #[command(after_help = example!("forward 12 8888"))]
     Forward(jobs::Forward),
-    /// Run a pipeline by the calendar
+    /// Run a pipeline at set times, as cron does
     #[command(subcommand, after_help = example!("schedule add --cron '0 1 * * *' --tz Europe/Berlin --by 06:00 --file pipeline.toml"))]
     Schedule(schedules::Schedule),
     /// List jobs that wait or run
@@ -65,10 +65,10 @@ pub(crate) enum Command {
     /// Change jobs that wait or run
     #[command(after_help = example!("update 12 --time 8h"))]
     Update(jobs::Update),
-    /// Stop jobs or tasks
+    /// Cancel jobs or tasks
     #[command(after_help = example!("cancel 12 13.4"))]
     Cancel(jobs::Targets),
-    /// Start no more of these jobs' tasks
+    /// Start no more of these jobs' tasks, until `rota release`
     #[command(after_help = example!("hold 12"))]
     Hold(jobs::Targets),
     /// Let held jobs go on
@@ -100,7 +100,7 @@ pub(crate) enum Command {
     /// Start a supervised manager and agent on this machine
     #[command(after_help = example!("up --detach --listen 0.0.0.0:7411"))]
     Up(daemons::Up),
-    /// Stop this home's daemons on this machine
+    /// Stop the manager and the agent that run on this machine, in this ROTA_HOME
     #[command(after_help = example!("down --kill"))]
     Down(daemons::Down),
     /// Run the manager alone, in the foreground
@@ -146,7 +146,7 @@ pub(crate) enum Command {
     /// Print a bearer token for the REST API
     #[command(after_help = example!("token --expires 30d"))]
     Token(admin::Token),
-    /// Stand in for Slurm's commands
+    /// Install stand-ins for Slurm's commands, such as sbatch and squeue
     #[command(subcommand, after_help = example!("slurm install ~/.local/bin"))]
     Slurm(Slurm),
     /// List or revoke tickets and credentials
@@ -155,16 +155,16 @@ pub(crate) enum Command {
     /// Show, drain, resume, ban, limit or remove a node
     #[command(subcommand, after_help = example!("node drain gpu3 --reason 'new disk'"))]
     Node(admin::Node),
-    /// Check, show or reload the configuration
+    /// Check, show, import or reload the configuration
     #[command(subcommand, after_help = example!("config check rota.toml"))]
     Config(admin::Config),
-    /// Stop granting and expiring, or start again
+    /// Turn safe mode on or off; in it, no task starts and no silent node is given up
     #[command(after_help = example!("safe-mode on"))]
     SafeMode(admin::SafeMode),
     /// Copy the manager's store to a file, while it runs
     #[command(after_help = example!("backup monday.db"))]
     Backup(daemons::Backup),
-    /// Move the cluster's state between SQLite and etcd
+    /// Move the cluster's state between SQLite and etcd, or repair a damaged store
     #[command(subcommand, after_help = example!("store migrate --to etcd --etcd http://127.0.0.1:2379"))]
     Store(daemons::Store),
     /// Write a systemd unit that runs a daemon
@@ -174,7 +174,7 @@ pub(crate) enum Command {
     /// Replay a workload on the real scheduler
     #[command(after_help = example!("simulate log.swf --policy default,easy --report report.html"))]
     Simulate(offline::Simulate),
-    /// Answer one question with the code that a live cluster uses
+    /// Work out shares, reservations or capacity for a cluster that a JSON file describes
     #[command(after_help = example!("what-if shares pools.json"))]
     WhatIf(offline::WhatIf),
     /// Say how many tasks of one size could run at once

@@ -59,13 +59,13 @@ pub(crate) struct Add {
     /// Minute, hour, day, month and weekday, such as "0 1 * * *"
     #[arg(long, value_name = "PATTERN")]
     cron: String,
-    /// Such as Europe/Berlin [default: this machine's]
+    /// The time zone, such as Europe/Berlin [default: this machine's]
     #[arg(long, value_name = "ZONE")]
     tz: Option<String>,
     /// Book each run ahead, to end by this time of day, or within a span such as +5h
     #[arg(long, value_name = "TIME")]
     by: Option<String>,
-    /// A pipeline; see docs/pipelines.md
+    /// The pipeline to run; see docs/pipelines.md
     #[arg(long, value_name = "FILE")]
     file: PathBuf,
     /// A run that was due while there was no manager: `run` the latest late, or `skip` it

@@ -38,6 +38,7 @@ pub(crate) struct Invite {
     /// How many times the ticket may be used
     #[arg(long, value_name = "N", default_value_t = 1)]
     uses: u32,
+    /// How long the ticket is good for
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     expires: Span,
     #[command(flatten)]
@@ -61,6 +62,7 @@ impl Invite {
 /// The arguments of `rota login`.
 #[derive(clap::Args)]
 pub(crate) struct Login {
+    /// A ticket from `rota invite --user NAME`
     ticket: String,
 }
 
@@ -82,7 +84,7 @@ impl Login {
 /// The arguments of `rota credentials`.
 #[derive(clap::Args)]
 pub(crate) struct Credentials {
-    /// Revoke this one, and end its connections
+    /// Revoke the ticket or credential with this id, and end its connections
     #[arg(long, value_name = "ID", conflicts_with = "json")]
     revoke: Option<String>,
     #[command(flatten)]
@@ -124,7 +126,7 @@ fn credential_row(credential: &CredentialView) -> [String; 6] {
 /// The arguments of `rota token`.
 #[derive(clap::Args)]
 pub(crate) struct Token {
-    /// [default: it is good until it is revoked]
+    /// How long the token is good for [default: until it is revoked]
     #[arg(long, value_name = "DURATION")]
     expires: Option<Span>,
     #[command(flatten)]

@@ -18,6 +18,7 @@ pub(crate) enum Node {
     #[command(after_help = example!("node drain gpu3 --reason 'new disk'"))]
     Drain {
         name: Name,
+        /// Why, for `rota nodes` to show
         #[arg(long)]
         reason: Option<String>,
     },
@@ -28,6 +29,7 @@ pub(crate) enum Node {
     #[command(after_help = example!("node ban gpu3 --reason 'bad memory'"))]
     Ban {
         name: Name,
+        /// Why, for `rota nodes` to show
         #[arg(long)]
         reason: Option<String>,
     },
@@ -35,6 +37,7 @@ pub(crate) enum Node {
     #[command(after_help = example!("node limit gpu3 map=4"))]
     Limit {
         name: Name,
+        /// A type of slot, and how many of that type it may fill
         #[arg(value_name = "TYPE=N", value_parser = key_and_value::<u64>, required_unless_present = "reset")]
         limits: Vec<(Name, u64)>,
         /// Go back to the limits in the configuration

@@ -19,13 +19,13 @@ use crate::input::read_config;
 /// What a manager reads, and where it listens.
 #[derive(clap::Args, Default)]
 pub(super) struct ManagerOptions {
-    /// [default: rota.toml in ROTA_HOME, if it is there]
+    /// The configuration file [default: rota.toml in ROTA_HOME, if it is there]
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// Take agents and clients from other machines, over TLS
+    /// Take agents and clients from other machines, over TLS, at an address such as 0.0.0.0:7411
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub(super) listen: Option<SocketAddr>,
-    /// Where tickets say that the manager is [default: --listen, or this machine's name]
+    /// The address that tickets give for the manager [default: --listen, or this machine's name]
     #[arg(long, value_name = "ADDR", requires = "listen")]
     pub(super) advertise: Vec<String>,
     /// Serve the web pages, the REST API and metrics; over HTTPS unless the address is loopback
@@ -80,22 +80,22 @@ pub(super) struct NodeOptions {
     /// The node's name [default: this machine's]
     #[arg(long)]
     pub(super) name: Option<Name>,
-    /// [default: what this process may use]
+    /// The CPUs that the node offers [default: what this process may use]
     #[arg(long, value_name = "N")]
     pub(super) cpus: Option<Milli>,
-    /// [default: what this process may use]
+    /// The memory that it offers [default: what this process may use]
     #[arg(long, value_name = "SIZE")]
     pub(super) mem: Option<Mib>,
-    /// [default: those in CUDA_VISIBLE_DEVICES, or else all that nvidia-smi lists]
+    /// The GPUs that it offers [default: those in CUDA_VISIBLE_DEVICES, or else all that nvidia-smi lists]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=limits::NODE_GPUS))]
     pub(super) gpus: Option<u64>,
-    /// [default: its IPv4 address less the last part]
+    /// The node's rack [default: its IPv4 address less the last part]
     #[arg(long)]
     pub(super) rack: Option<Name>,
     /// A label that jobs can --require
     #[arg(long, value_name = "K=V", value_parser = key_and_value::<Name>)]
     pub(super) label: Vec<(Name, Name)>,
-    /// A named resource, or a type of slot
+    /// A named resource or a type of slot that it offers, such as licence=4
     #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
     pub(super) resource: Vec<(Name, u64)>,
     /// A delegated cgroup v2 folder, below which each task gets its own [default: systemd's, if any]

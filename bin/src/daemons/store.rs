@@ -21,6 +21,7 @@ const CAMPAIGN_PERIOD: Duration = Duration::from_millis(100);
 /// The arguments of `rota backup`.
 #[derive(clap::Args)]
 pub(crate) struct Backup {
+    /// Where to write the copy
     file: PathBuf,
 }
 
@@ -49,6 +50,7 @@ pub(crate) enum Store {
     /// Move a stopped cluster between this home's SQLite file and etcd
     #[command(after_help = example!("store migrate --to etcd --etcd http://127.0.0.1:2379"))]
     Migrate {
+        /// The kind of store to move to
         #[arg(long)]
         to: Kind,
         #[command(flatten)]

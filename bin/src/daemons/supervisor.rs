@@ -41,7 +41,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(5);
 /// The arguments of `rota up`.
 #[derive(clap::Args, Default)]
 pub(crate) struct Up {
-    /// Return when they are ready, and leave them running
+    /// Return once the manager and the agent are ready, and leave them running
     #[arg(short, long)]
     detach: bool,
     #[command(flatten)]

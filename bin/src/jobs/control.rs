@@ -28,7 +28,7 @@ pub(crate) struct Picker {
     /// Only jobs whose whole name fits this, such as 'sweep-*'
     #[arg(long, value_name = "GLOB")]
     pub(crate) name: Option<String>,
-    /// Only jobs in these states
+    /// Only jobs in these states, such as pending or running
     #[arg(long, value_delimiter = ',')]
     pub(crate) state: Vec<State>,
     /// Only this pool's jobs
@@ -100,6 +100,7 @@ impl Refusals {
 /// The arguments of `rota signal`.
 #[derive(clap::Args)]
 pub(crate) struct Signal {
+    /// A job's id, ID.INDEX for one task, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     /// A name such as USR1, or a number

@@ -17,13 +17,13 @@ use crate::{exit, output};
 /// The arguments of `rota exec`.
 #[derive(clap::Args)]
 pub(crate) struct Exec {
-    /// Give it a terminal
+    /// Give the command a terminal
     #[arg(long)]
     pty: bool,
     /// A job, for its first running task, or ID.INDEX
     #[arg(value_name = "ID")]
     target: Target,
-    /// It runs in this folder and environment, and ends at the latest when the task does
+    /// The command; it runs in this folder and environment, and ends at the latest when the task does
     #[arg(required = true, last = true)]
     command: Vec<OsString>,
 }

@@ -27,7 +27,7 @@ pub(crate) struct Forward {
     target: Target,
     /// A port on the loopback address of the task's node
     port: u16,
-    /// The port to open here; 0 is any that is free [default: the same]
+    /// The port to open on this machine; 0 is any that is free [default: the same number]
     #[arg(long, value_name = "PORT")]
     local: Option<u16>,
 }

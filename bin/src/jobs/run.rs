@@ -29,7 +29,7 @@ pub(crate) struct Run {
     /// Begin each line with its task's index
     #[arg(long)]
     tag: bool,
-    /// Give it a terminal, as for a shell
+    /// Give the command a terminal, as an interactive shell needs
     #[arg(long, conflicts_with_all = ["tag", "output", "array", "each_line", "each_row", "gang"])]
     pty: bool,
     #[command(flatten)]

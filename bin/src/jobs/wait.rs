@@ -22,6 +22,7 @@ const LONG_POLL: Duration = Duration::from_secs(30);
 /// The arguments of `rota wait`.
 #[derive(clap::Args)]
 pub(crate) struct Wait {
+    /// Job ids, or `last`
     #[arg(required = true, value_name = "IDS")]
     jobs: Vec<TargetList>,
     /// Give up after this long, and exit 124

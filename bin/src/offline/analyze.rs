@@ -42,7 +42,7 @@ pub(crate) struct Analyze {
     /// No size may be above this
     #[arg(long, value_name = "SIZE")]
     max_alloc: Option<Mib>,
-    /// The machines, in place of the live cluster's
+    /// A file that lists the machines, in place of the live cluster's
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
     #[command(flatten)]

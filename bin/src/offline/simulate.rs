@@ -26,15 +26,15 @@ const HEADER: [&str; 8] = [
 /// The arguments of `rota simulate`.
 #[derive(clap::Args)]
 pub(crate) struct Simulate {
-    /// SWF, SLS, an Alibaba pod list, `sacct -P` or `rota export`; perhaps gzipped
+    /// The workload: SWF, SLS, an Alibaba pod list, `sacct -P` or `rota export`; perhaps gzipped
     trace: PathBuf,
     /// default, fcfs or easy; several are compared [default: the configuration's]
     #[arg(long, value_delimiter = ',')]
     policy: Vec<Policy>,
-    /// Several are compared
+    /// A configuration file; give several to compare them
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// The machines, in place of the trace's own
+    /// A file that lists the machines, in place of the trace's own
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
     /// Write a page of plots
@@ -65,7 +65,7 @@ pub(crate) struct Simulate {
     #[arg(long, value_name = "PERCENT", requires = "nodes", value_parser = clap::value_parser!(u64).range(1..=1000),
         conflicts_with_all = ["policy", "config", "report", "load", "reshuffle", "deadline_every"])]
     pack: Option<u64>,
-    /// For --pack
+    /// The seed of the random order in which --pack offers pods
     #[arg(long, value_name = "N", default_value_t = 42, requires = "pack")]
     seed: u64,
     #[command(flatten)]

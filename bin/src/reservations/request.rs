@@ -21,7 +21,7 @@ pub(super) struct RequestOptions {
     /// A name that can stand for its id
     #[arg(long, value_name = "NAME")]
     name: Option<String>,
-    /// Not before this [default: now]
+    /// The earliest start [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     from: Option<Timestamp>,
     /// The deadline, such as 06:00 or +2h
@@ -30,9 +30,10 @@ pub(super) struct RequestOptions {
     /// Repeat at this period, which must divide 24h
     #[arg(long, value_name = "PERIOD")]
     every: Option<Span>,
+    /// The pool to book in
     #[arg(long, value_name = "NAME")]
     pool: Option<Name>,
-    /// aligned, greedy-early or greedy-late
+    /// How its times are chosen: aligned, greedy-early or greedy-late
     #[arg(long, value_name = "NAME")]
     agent: Option<PlanningAgent>,
     /// A TOML file with several stages; see docs/reservations.md
@@ -44,14 +45,14 @@ pub(super) struct RequestOptions {
 #[derive(clap::Args, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StageOptions {
-    /// For each container [default: 1]
+    /// CPUs for each container, which is one piece of reserved room on one node [default: 1]
     #[arg(long, value_name = "N")]
     cpus: Option<Milli>,
-    /// For each container
+    /// Memory for each container
     #[arg(long, value_name = "SIZE")]
     #[serde(alias = "memory")]
     mem: Option<Mib>,
-    /// For each container
+    /// GPUs for each container
     #[arg(long, value_name = "N")]
     gpus: Option<Milli>,
     /// How many containers [default: 1]

@@ -13,7 +13,7 @@ const LONG_POLL: Duration = Duration::from_secs(30);
 /// The arguments of `rota events`.
 #[derive(clap::Args)]
 pub(crate) struct Events {
-    /// Go on until interrupted, and not only until the next event
+    /// Go on until interrupted; without this, it exits after the first events
     #[arg(short, long)]
     follow: bool,
     /// Print one JSON document a line

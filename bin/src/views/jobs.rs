@@ -90,6 +90,7 @@ fn job_row(job: &JobView) -> [String; 8] {
 /// The arguments of `rota job`.
 #[derive(clap::Args)]
 pub(crate) struct Job {
+    /// A job's id, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     #[command(flatten)]
@@ -230,6 +231,7 @@ fn describe_counts(counts: TaskCounts) -> String {
 /// The arguments of `rota tasks`.
 #[derive(clap::Args)]
 pub(crate) struct Tasks {
+    /// A job's id, ID.INDEX for one task, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     /// Only those that failed
@@ -293,6 +295,7 @@ fn task_row(task: &TaskView) -> [String; 11] {
 /// The arguments of `rota why`.
 #[derive(clap::Args)]
 pub(crate) struct Why {
+    /// A job's id, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     #[command(flatten)]

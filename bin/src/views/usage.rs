@@ -30,7 +30,7 @@ pub(crate) struct Usage {
     /// What each row is for: any of user, pool and month
     #[arg(long, value_name = "KEYS", value_delimiter = ',', default_value = "user,pool")]
     by: Vec<UsageKey>,
-    /// Only this user's
+    /// Only this user's jobs
     #[arg(long)]
     user: Option<Name>,
     /// Only in this pool, and those below it

@@ -17,7 +17,7 @@ use crate::input::parse_time;
 #[derive(clap::Args, Clone, Default)]
 #[group(required = true, multiple = true)]
 pub struct UpdateOptions {
-    /// Each task's limit, also for those that run; +30m adds to the present one
+    /// Each task's time limit, also for those that run; +30m adds to the present one
     #[arg(long, value_name = "DURATION")]
     time: Option<NewLimit>,
     /// CPUs for each task that starts from now on
@@ -29,7 +29,7 @@ pub struct UpdateOptions {
     /// GPUs for each task that starts from now on
     #[arg(long, value_name = "N")]
     gpus: Option<Milli>,
-    /// very-low, low, normal, high or very-high
+    /// Its rank among your own jobs: very-low, low, normal, high or very-high
     #[arg(long)]
     priority: Option<Priority>,
     /// Another pool, while none of its tasks runs
@@ -41,7 +41,7 @@ pub struct UpdateOptions {
     /// The most tasks that run at once; none is stopped for it
     #[arg(long, value_name = "N")]
     max_running: Option<u32>,
-    /// Start no task before then
+    /// Start no task before this time, such as +2h or 22:00
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     begin: Option<Timestamp>,
 }

@@ -18,12 +18,13 @@ use crate::target::TargetList;
 /// The options that one source gives a job. Several sources are merged with [`JobOptions::over`].
 #[derive(clap::Args, Clone, Default)]
 pub struct JobOptions {
-    /// [default: the program's name]
+    /// The job's name [default: the program's name]
     #[arg(long)]
     pub(crate) name: Option<String>,
+    /// The pool that it runs in [default: the one named after you, or else `default`]
     #[arg(long)]
     pool: Option<Name>,
-    /// very-low, low, normal, high or very-high
+    /// Its rank among your own jobs: very-low, low, normal, high or very-high [default: normal]
     #[arg(long)]
     priority: Option<Priority>,
     /// CPUs for each task [default: 1]
@@ -35,10 +36,10 @@ pub struct JobOptions {
     /// GPUs for each task: whole devices, or a share of one such as 0.5
     #[arg(long, value_name = "N")]
     gpus: Option<Milli>,
-    /// A named resource for each task
+    /// A named resource for each task, such as licence=1
     #[arg(long, value_name = "NAME=N", value_parser = key_and_value::<u64>)]
     resource: Vec<(Name, u64)>,
-    /// Each task's limit: SIGTERM then, and SIGKILL after the grace period
+    /// Each task's time limit, such as 2h; it then gets SIGTERM, and SIGKILL after --grace
     #[arg(long, value_name = "DURATION")]
     time: Option<Span>,
     /// Send a signal this long before the time limit, and before a preemption, such as USR1@120
@@ -47,7 +48,7 @@ pub struct JobOptions {
     /// The time from SIGTERM to SIGKILL, up to the pool's max_grace [default: the cluster's kill_grace]
     #[arg(long, value_name = "DURATION")]
     grace: Option<Span>,
-    /// One task for each index, such as 1-1000,2000-3000:10
+    /// One task for each index, given in ROTA_TASK_ID, such as 1-1000,2000-3000:10
     #[arg(long, value_name = "INDEXES")]
     array: Option<TaskSet>,
     /// One task for each line, given in ROTA_ENTRY and in place of {} (`-` is stdin)
@@ -56,7 +57,7 @@ pub struct JobOptions {
     /// One task for each row of a table with a header; {column} in an argument is its cell
     #[arg(long, value_name = "FILE")]
     pub(crate) each_row: Option<PathBuf>,
-    /// Read that file on a node, once the jobs that this one waits for have ended
+    /// Read the file of --each-line or --each-row on a node, after the jobs that this one waits for
     #[arg(long)]
     pub(crate) list_at_start: bool,
     /// As `list_at_start`, but only for a list that allows it.
@@ -71,7 +72,7 @@ pub struct JobOptions {
     /// How many of the gang share a node
     #[arg(long, value_name = "N")]
     per_node: Option<u32>,
-    /// What the gang's MPI programs are served: auto, pmi, pmix or none [default: auto]
+    /// How the gang's MPI ranks find each other: auto, pmi, pmix or none [default: auto]
     #[arg(long, value_name = "PROTOCOL")]
     mpi: Option<Mpi>,
     /// Start after these jobs succeed
@@ -83,7 +84,7 @@ pub struct JobOptions {
     /// Start after these jobs fail or are cancelled
     #[arg(long, value_name = "IDS")]
     after_fail: Vec<TargetList>,
-    /// Start each task after the task with the same index has succeeded in this job
+    /// Start each task after the task with the same index in job ID has succeeded
     #[arg(long, value_name = "ID")]
     after_each: Vec<TargetList>,
     /// Do not start before this time, such as +2h or 22:00
@@ -98,22 +99,22 @@ pub struct JobOptions {
     /// Cancel the rest once N tasks have failed
     #[arg(long, value_name = "N")]
     max_fails: Option<u32>,
-    /// Never start a task a second time
+    /// Never start a task a second time, even after a preemption or a lost node
     #[arg(long)]
     pub(crate) no_requeue: bool,
-    /// Try these first
+    /// Try these nodes or racks first
     #[arg(long, value_name = "NODE_OR_RACK", value_delimiter = ',')]
     prefer: Vec<Name>,
     /// A label that the node must have; `A|B` allows either value
     #[arg(long, value_name = "K=V", value_parser = key_and_value::<Name>)]
     require: Vec<(Name, Name)>,
-    /// Never use these
+    /// Never use these nodes or racks
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     exclude: Vec<Name>,
-    /// Wait, and do not be refused, if no known node could hold a task
+    /// If no known node could hold a task, wait for one instead of being refused
     #[arg(long)]
     pub(crate) wait_for_node: bool,
-    /// A file for stdout and stderr, where %j is the job and %a the index; or `none`
+    /// A file for stdout and stderr, where %j is the job and %a the index; `none` discards them
     #[arg(long, value_name = "PATTERN")]
     pub(crate) output: Option<OsString>,
     /// The tasks' working folder [default: this one]
@@ -140,10 +141,10 @@ pub struct JobOptions {
     /// When to send mail: any of begin, end and fail [default: fail]
     #[arg(long, value_name = "EVENTS", value_delimiter = ',')]
     mail_on: Vec<MailEvent>,
-    /// Set a variable
+    /// Set an environment variable for the tasks
     #[arg(long, value_name = "K=V")]
     pub(crate) env: Vec<OsString>,
-    /// The same key from the same user returns the first job's id
+    /// Submit only once: if you have used this key before, you get that job's id and no new job
     #[arg(long, value_name = "TEXT")]
     pub(crate) key: Option<String>,
     /// Start out held, until `rota release`
@@ -152,7 +153,7 @@ pub struct JobOptions {
     /// Run inside this reservation, given by its id or its name
     #[arg(long, value_name = "ID")]
     reservation: Option<IdOrName>,
-    /// Reserve for this job so that it ends by then, or refuse it; needs --time
+    /// Reserve room so that the job ends by this time, or else refuse it; needs --time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub(crate) deadline: Option<Timestamp>,
 }
