@@ -28,7 +28,7 @@ fn write_all(rota: clap::Command, folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// It knows only as much Markdown as those two pages use.
+/// Turns a page of the manual into roff. It knows only as much Markdown as [`FILES`] use.
 fn file_page(name: &str, summary: &str, markdown: &str) -> String {
     let mut page = Roff::new();
     page.control("TH", [name, "5"]).control("SH", ["NAME"]);

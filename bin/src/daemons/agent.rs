@@ -123,7 +123,7 @@ impl Agent {
         Ok(given)
     }
 
-    /// The manager's own agent has no login.
+    /// Runs the agent until it stops. With no `login`, it is the manager's own, and uses its socket.
     async fn serve(
         self,
         home: &Home,

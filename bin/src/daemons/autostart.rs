@@ -62,7 +62,7 @@ fn is_more_restricted(home: &Home) -> bool {
     compare().unwrap_or(false)
 }
 
-/// Leaves the cluster as it is if a job has started meanwhile.
+/// Stops the cluster and starts it afresh, unless a job has started meanwhile.
 async fn restart(home: &Home) -> anyhow::Result<Client> {
     if down::stop_if_idle(home).await {
         output::note("the idle cluster had tighter limits than this command, and has been stopped");

@@ -143,7 +143,7 @@ pub(super) async fn stop_if_idle(home: &Home) -> bool {
     true
 }
 
-/// A process that has ended has no program, even before it is reaped.
+/// Whether a process still runs. One that has ended has no program, even before it is reaped.
 fn is_alive(pid: u32) -> bool {
     fs::read_link(format!("/proc/{pid}/exe")).is_ok()
 }

@@ -122,7 +122,8 @@ impl Manager {
     }
 }
 
-/// The nodes of providers take the jobs that this manager's own agent would.
+/// What providers need to know of this machine. Their nodes take the jobs that this manager's own
+/// agent would.
 fn this_host(home: &Home) -> anyhow::Result<Host> {
     let is_root = nix::unistd::geteuid().is_root();
     Ok(Host {
@@ -132,7 +133,7 @@ fn this_host(home: &Home) -> anyhow::Result<Host> {
     })
 }
 
-/// Linux marks the path of a program whose file has been replaced, as by an upgrade.
+/// This program's path, less the mark that Linux adds once its file is replaced, as by an upgrade.
 fn own_path() -> anyhow::Result<PathBuf> {
     let path = std::env::current_exe().context("cannot find this program's own file")?;
     let unmarked = path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));

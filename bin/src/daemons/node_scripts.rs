@@ -45,7 +45,8 @@ impl ScriptOptions {
     }
 }
 
-/// A slip in the name would drain the node, so it is caught before the agent starts.
+/// Parses the path of an executable file. A slip in the name would drain the node, so it is caught
+/// before the agent starts.
 fn program(text: &str) -> Result<PathBuf, Invalid> {
     let path = absolute(text).map_err(|error| invalid!("{error}"))?;
     if !path.is_file() {

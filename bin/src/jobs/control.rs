@@ -79,7 +79,8 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    /// It fails only if there is no point in going on.
+    /// Takes in one job's outcome. It fails only if the manager is gone, when there is no point in
+    /// going on.
     pub(super) fn note(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
         match outcome {
             Ok(()) => {}

@@ -103,7 +103,7 @@ fn cpus_against(used: f64, asked: Milli) -> String {
     format!("{used:.2} of {asked}")
 }
 
-/// Asking for no memory sets no limit.
+/// Such as `1 GiB of 4 GiB`, or only the first if no memory was asked for, which sets no limit.
 pub(super) fn memory_against(used_mib: u64, asked_mib: u64) -> String {
     match asked_mib {
         0 => size(used_mib),

@@ -149,7 +149,8 @@ enum Answer {
     },
 }
 
-/// Any account can take an abstract name while the agent is away, so the listener's is checked.
+/// Connects to the agent's listener, which must be root's or this account's. Any account can take
+/// an abstract name while the agent is away.
 async fn connect_to_agent(name: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?.into()).await?;
     let own_uid = UnixStream::pair()?.0.peer_cred()?.uid();

@@ -6,7 +6,8 @@ use std::mem::MaybeUninit;
 use libc::{STDIN_FILENO, c_int};
 use rota_model::job::TerminalSize;
 
-/// Reading a terminal from the background would stop this process, and /dev/null has nothing.
+/// Whether stdin is a file, a pipe, or a terminal that has this process in its foreground. Reading a
+/// terminal from the background would stop this process, and /dev/null has nothing.
 pub fn can_read_stdin() -> bool {
     let mut status = MaybeUninit::<libc::stat>::zeroed();
     // SAFETY: `fstat` only writes one `stat`, of which all zeros is a valid one. The others take no pointer.
