@@ -20,58 +20,57 @@ const SYNCS_AT_ONCE: usize = 32;
 /// Just enough to dial once more, if a kept connection has closed.
 const PATIENCE: Duration = Duration::from_millis(1);
 
-/// Idle connections by user. Those of the router itself are under `None`.
-type IdleConnections = HashMap<Option<Name>, Vec<Client>>;
-
 /// The router's client of one member.
 pub(crate) struct MemberClient {
     pub(crate) name: Name,
-    login: Mutex<Login>,
-    idle: Mutex<IdleConnections>,
+    pool: Mutex<ConnectionPool>,
     pub(crate) syncs: Semaphore,
+}
+
+/// The member's present login, and the idle connections that were made with it.
+struct ConnectionPool {
+    login: Login,
+    /// How often the login has been replaced.
+    generation: u64,
+    /// By user. Those of the router itself are under `None`.
+    idle: HashMap<Option<Name>, Vec<Client>>,
+}
+
+/// A connection that is out of the pool for one call.
+struct TakenConnection {
+    client: Client,
+    /// The pool's, when it was taken.
+    generation: u64,
 }
 
 impl MemberClient {
     pub(crate) fn new(name: Name, login: Login) -> Self {
         Self {
             name,
-            login: Mutex::new(login),
-            idle: Mutex::default(),
+            pool: Mutex::new(ConnectionPool::new(login)),
             syncs: Semaphore::new(SYNCS_AT_ONCE),
         }
     }
 
-    /// Has later calls go by another ticket.
+    /// Makes later calls use another ticket.
     pub(crate) fn set_login(&self, login: Login) {
-        *self.login.lock().expect("nothing panics while it holds the login") = login;
-        self.idle().clear();
+        self.pool().set_login(login);
     }
 
-    /// With no user, it is the router's own.
+    /// Where to connect in the name of `user`, or with `None`, in the router's own.
     pub(crate) fn endpoint(&self, user: Option<&Name>) -> Endpoint {
-        let login = self.login.lock().expect("nothing panics while it holds the login").clone();
-        match user {
-            Some(user) => Endpoint::OnBehalf(login, Caller::vouched(user.clone(), Role::User)),
-            None => Endpoint::Remote(login),
-        }
+        self.pool().endpoint(user)
     }
 
-    /// With no user, the call is the router's own.
+    /// Makes a call in the name of `user`, or with `None`, in the router's own.
     pub(crate) async fn call<C: Call>(
         &self,
         user: Option<&Name>,
         call: C,
     ) -> Result<C::Reply, Failure> {
-        let kept = self.idle().get_mut(&user.cloned()).and_then(Vec::pop);
-        let mut client = kept.unwrap_or_else(|| Client::at(self.endpoint(user)));
-        client.set_patience(PATIENCE);
-        let outcome = client.call(call).await;
-
-        let mut idle = self.idle();
-        let kept = idle.entry(user.cloned()).or_default();
-        if kept.len() < IDLE_CONNECTIONS {
-            kept.push(client);
-        }
+        let mut connection = self.pool().take(user);
+        let outcome = connection.client.call(call).await;
+        self.pool().put_back(user, connection);
         outcome.map_err(|failure| self.attribute(failure))
     }
 
@@ -95,7 +94,70 @@ impl MemberClient {
         names::localise(&self.name, place)
     }
 
-    fn idle(&self) -> MutexGuard<'_, IdleConnections> {
-        self.idle.lock().expect("nothing panics while it holds the connections")
+    fn pool(&self) -> MutexGuard<'_, ConnectionPool> {
+        self.pool.lock().expect("nothing panics while it holds the connections")
+    }
+}
+
+impl ConnectionPool {
+    fn new(login: Login) -> Self {
+        Self { login, generation: 0, idle: HashMap::new() }
+    }
+
+    fn set_login(&mut self, login: Login) {
+        self.login = login;
+        self.generation += 1;
+        self.idle.clear();
+    }
+
+    fn endpoint(&self, user: Option<&Name>) -> Endpoint {
+        let login = self.login.clone();
+        match user {
+            Some(user) => Endpoint::OnBehalf(login, Caller::vouched(user.clone(), Role::User)),
+            None => Endpoint::Remote(login),
+        }
+    }
+
+    /// An idle connection of this user's, or else a new one.
+    fn take(&mut self, user: Option<&Name>) -> TakenConnection {
+        let kept = self.idle.get_mut(&user.cloned()).and_then(Vec::pop);
+        let mut client = kept.unwrap_or_else(|| Client::at(self.endpoint(user)));
+        client.set_patience(PATIENCE);
+        TakenConnection { client, generation: self.generation }
+    }
+
+    /// Keeps a connection for the next call. One from before the login was replaced is closed,
+    /// since it would go on dialling with the old ticket.
+    fn put_back(&mut self, user: Option<&Name>, connection: TakenConnection) {
+        let kept = self.idle.entry(user.cloned()).or_default();
+        if connection.generation == self.generation && kept.len() < IDLE_CONNECTIONS {
+            kept.push(connection.client);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_protocol::tls::Identity;
+    use rota_protocol::{Secret, Ticket};
+
+    use super::*;
+
+    fn new_login() -> Login {
+        let fingerprint = Identity::generate().unwrap().fingerprint();
+        Ticket { addresses: Vec::new(), fingerprint, secret: Secret::random() }.into()
+    }
+
+    #[test]
+    fn a_connection_that_is_in_use_when_the_ticket_changes_is_not_used_again() {
+        let mut pool = ConnectionPool::new(new_login());
+        let old = pool.take(None);
+        pool.set_login(new_login());
+        pool.put_back(None, old);
+        assert!(pool.idle[&None].is_empty());
+
+        let new = pool.take(None);
+        pool.put_back(None, new);
+        assert_eq!(pool.idle[&None].len(), 1);
     }
 }
