@@ -3,6 +3,7 @@
 use std::sync::{Arc, RwLock};
 
 use actix::{Actor, Recipient};
+use futures_util::future::join_all;
 use rota_federation::Places;
 use rota_federation::names::member_of;
 use rota_manager::Settings;
@@ -91,7 +92,12 @@ impl Members {
         self.settings.config().members.keys().filter_map(|name| self.get(name).ok()).collect()
     }
 
-    /// A stored record may name a member that has left the configuration.
+    pub(crate) fn present_names(&self) -> Vec<Name> {
+        self.settings.config().members.keys().cloned().collect()
+    }
+
+    /// The member with this name. It fails for one that was dropped before the router started,
+    /// which a stored record may still name.
     pub(crate) fn get(&self, name: &str) -> Result<Arc<Member>, Failure> {
         let list = self.list.read().expect("nothing panics while it holds the members");
         let found = list.iter().find(|member| member.client.name == name).cloned();
@@ -171,12 +177,8 @@ impl Members {
     /// The pools of each member that is up, and answers.
     pub(crate) async fn list_pools(&self) -> Vec<PoolView> {
         let list = async |client: Arc<MemberClient>| client.call(None, ListPools {}).await;
-        futures_util::future::join_all(self.up().map(list))
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect()
+        let answers = join_all(self.up().map(list)).await;
+        answers.into_iter().filter_map(Result::ok).flatten().collect()
     }
 }
 

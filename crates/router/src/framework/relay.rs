@@ -69,7 +69,7 @@ pub(crate) async fn serve(
         pool: view.pool.clone(),
         splitter: Splitter::new(&peers.members),
         meter: GrantMeter::new(peers.settings.clock.clone(), peers.publisher.clone(), &view),
-        present: peers.members.present().len(),
+        present: peers.members.present_names(),
         away: Vec::new(),
         ending: None,
     };
@@ -99,6 +99,7 @@ fn refusal_by_all(sessions: &[Result<MemberSession, Failure>]) -> Option<Failure
     sessions.iter().all(is_refused).then(|| first.clone())
 }
 
+/// Passes messages both ways between a framework and its sessions at the members.
 struct Relay<'a> {
     peers: &'a FrameworkPeers,
     client: Wire,
@@ -106,8 +107,8 @@ struct Relay<'a> {
     pool: Name,
     splitter: Splitter<'a>,
     meter: GrantMeter,
-    /// How many members there were when it attached.
-    present: usize,
+    /// The members that the configuration had when it attached.
+    present: Vec<Name>,
     /// The members that could not be attached at, and may come back.
     away: Vec<usize>,
     ending: Option<Ending>,
@@ -206,6 +207,6 @@ impl Relay<'_> {
     fn have_members_changed(&self) -> bool {
         let members = self.peers.members.all();
         let has_returned = |&member: &usize| members[member].state() == MemberState::Up;
-        self.away.iter().any(has_returned) || self.peers.members.present().len() != self.present
+        self.away.iter().any(has_returned) || self.peers.members.present_names() != self.present
     }
 }
