@@ -94,6 +94,15 @@ fn swf_may_have_text_where_no_number_is_needed() {
 }
 
 #[test]
+fn a_part_of_a_short_trace_still_has_a_job() {
+    for number in 1..=5 {
+        let mut trace = Trace::read(SACCT.repeat(2).as_bytes()).unwrap();
+        trace.keep_part(number, 5);
+        assert_eq!(trace.jobs.len(), 1, "part {number}");
+    }
+}
+
+#[test]
 fn what_was_made_up_is_counted() {
     let trace = Trace::read(SWF.replace(" 4 60 ", " 4 -1 ").as_bytes()).unwrap();
     assert_eq!(trace.assumed["no time limit, so its run time is taken as one"], 1);

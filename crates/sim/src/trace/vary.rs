@@ -19,7 +19,7 @@ impl Trace {
     pub fn keep_part(&mut self, number: usize, parts: usize) {
         let count = self.jobs.len();
         let start = (count * (number - 1)).div_ceil(parts).min(count - 1);
-        let end = (count * number).div_ceil(parts);
+        let end = (count * number).div_ceil(parts).max(start + 1);
         self.jobs = self.jobs[start..end].to_vec();
     }
 
