@@ -20,12 +20,12 @@ use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
 use rota_protocol::{Document, Login};
 use serde::Serialize;
-use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::process::{cpu_percent, cpu_time, free_address, rss_mib};
+use crate::manager_process::ManagerProcess;
+use crate::process::{cpu_percent, cpu_time, rss_mib};
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// How long all the agents may take to become ready.
@@ -38,6 +38,7 @@ const TICKET_LIFE: Duration = Duration::from_secs(3600);
 /// The options of `rota bench agents`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// How many agents join
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
     agents: u32,
     /// How long they must all stay up, before the restart
@@ -69,19 +70,7 @@ pub async fn run(options: Options) -> anyhow::Result<Figures> {
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
 
-    let home = tempfile::tempdir()?;
-    let mut command = Command::new("/proc/self/exe");
-    command.arg("manager").arg(format!("--listen={}", free_address()?));
-    command.env("ROTA_HOME", home.path()).env("ROTA_LOG", "warn").kill_on_drop(true);
-    let mut process = command.spawn()?;
-    let socket = home.path().join("manager.sock");
-    while !socket.exists() {
-        ensure!(process.try_wait()?.is_none(), "the manager could not start");
-        sleep(POLL_PERIOD).await;
-    }
-    let mut manager =
-        ManagerProcess { command, process, client: Client::at(Endpoint::Local(socket)) };
-
+    let mut manager = ManagerProcess::start().await?;
     let invite = Invite { uses: options.agents, expires: TICKET_LIFE, ..Invite::default() };
     let ticket = manager.client.call(invite).await?;
     let breaks = Rc::new(Cell::new(0));
@@ -100,61 +89,46 @@ async fn measure(
     manager: &mut ManagerProcess,
     breaks: &Cell<u32>,
 ) -> anyhow::Result<Figures> {
-    let join_s = manager.seconds_until_ready(options.agents).await?;
+    let join_s = seconds_until_ready(&mut manager.client, options.agents).await?;
 
     breaks.set(0);
-    let pid = manager.process.id().unwrap_or_default();
+    let pid = manager.pid();
     let cpu_percent = cpu_percent(&[pid], options.stay.0).await;
     let memory_mib = rss_mib(pid)?;
 
     let cpu_before = cpu_time(pid);
     let tasks = f64::from(options.tasks);
-    let tasks_per_s = tasks / manager.run_array(options.tasks).await?.as_secs_f64();
+    let tasks_per_s = tasks / run_array(&mut manager.client, options.tasks).await?.as_secs_f64();
     let cpu_us_per_task = cpu_time(pid).saturating_sub(cpu_before).as_secs_f64() * 1e6 / tasks;
     ensure!(breaks.get() == 0, "{} connections broke", breaks.get());
 
     manager.restart().await?;
-    let rejoin_s = manager.seconds_until_ready(options.agents).await?;
+    let rejoin_s = seconds_until_ready(&mut manager.client, options.agents).await?;
     let agents = options.agents;
     Ok(Figures { agents, join_s, rejoin_s, memory_mib, cpu_percent, tasks_per_s, cpu_us_per_task })
 }
 
-/// A `rota manager`, with the command that starts it again.
-struct ManagerProcess {
-    command: Command,
-    process: Child,
-    client: Client,
+/// Times an array of so many tasks. Fails unless every task succeeds.
+async fn run_array(client: &mut Client, tasks: u32) -> anyhow::Result<Duration> {
+    let command = rota_client::command(["/bin/true"]);
+    let mut array = Submission { command, ..Submission::default() };
+    array.spec.array = Some(TaskSet::counted(tasks));
+    let began = Instant::now();
+    let job = client.submit(array).await?;
+    let succeeded = client.wait(job).await?.tasks.succeeded;
+    ensure!(succeeded == u64::from(tasks), "only {succeeded} tasks succeeded");
+    Ok(began.elapsed())
 }
 
-impl ManagerProcess {
-    async fn restart(&mut self) -> std::io::Result<()> {
-        self.process.kill().await?;
-        self.process = self.command.spawn()?;
-        Ok(())
-    }
-
-    /// Fails unless every task succeeds.
-    async fn run_array(&mut self, tasks: u32) -> anyhow::Result<Duration> {
-        let command = rota_client::command(["/bin/true"]);
-        let mut array = Submission { command, ..Submission::default() };
-        array.spec.array = Some(TaskSet::counted(tasks));
-        let began = Instant::now();
-        let job = self.client.submit(array).await?;
-        let succeeded = self.client.wait(job).await?.tasks.succeeded;
-        ensure!(succeeded == u64::from(tasks), "only {succeeded} tasks succeeded");
-        Ok(began.elapsed())
-    }
-
-    async fn seconds_until_ready(&mut self, agents: u32) -> anyhow::Result<f64> {
-        let began = Instant::now();
-        loop {
-            let ready = self.client.call(GetStatus {}).await?.nodes.ready;
-            if ready == u64::from(agents) {
-                return Ok(began.elapsed().as_secs_f64());
-            }
-            ensure!(began.elapsed() < JOIN_TIME, "only {ready} agents are ready");
-            sleep(POLL_PERIOD).await;
+async fn seconds_until_ready(client: &mut Client, agents: u32) -> anyhow::Result<f64> {
+    let began = Instant::now();
+    loop {
+        let ready = client.call(GetStatus {}).await?.nodes.ready;
+        if ready == u64::from(agents) {
+            return Ok(began.elapsed().as_secs_f64());
         }
+        ensure!(began.elapsed() < JOIN_TIME, "only {ready} agents are ready");
+        sleep(POLL_PERIOD).await;
     }
 }
 

@@ -15,11 +15,11 @@ use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::Purpose;
 use rota_protocol::{Document, Ticket};
 use serde::Serialize;
-use tokio::process::Command;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::process::{free_address, rss_mib};
+use crate::manager_process::ManagerProcess;
+use crate::process::rss_mib;
 
 /// How many nodes are in the cluster at once.
 const AT_ONCE: usize = 50;
@@ -32,6 +32,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The options of `rota bench churn`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// How many nodes join and leave in all
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(10..))]
     nodes: u32,
 }
@@ -46,18 +47,9 @@ pub struct Sample {
 
 /// Fails if any node, or any node's credential, is still listed after it has left.
 pub async fn run(options: Options) -> anyhow::Result<Vec<Sample>> {
-    let home = tempfile::tempdir()?;
-    let mut command = Command::new("/proc/self/exe");
-    command.arg("manager").arg(format!("--listen={}", free_address()?));
-    command.env("ROTA_HOME", home.path()).env("ROTA_LOG", "warn").kill_on_drop(true);
-    let mut manager = command.spawn()?;
-    let socket = home.path().join("manager.sock");
-    while !socket.exists() {
-        ensure!(manager.try_wait()?.is_none(), "the manager could not start");
-        sleep(POLL_PERIOD).await;
-    }
-    let mut client = Client::at(Endpoint::Local(socket));
-    let ticket = client.call(Invite { uses: u32::MAX, expires: DAY, ..Invite::default() }).await?;
+    let mut manager = ManagerProcess::start().await?;
+    let invite = Invite { uses: u32::MAX, expires: DAY, ..Invite::default() };
+    let ticket = manager.client.call(invite).await?;
 
     let began = Instant::now();
     let next_node = Cell::new(0);
@@ -71,8 +63,8 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Sample>> {
             anyhow::Ok(())
         };
         try_join_all((0..AT_ONCE).map(|_| one_after_another())).await?;
-        wait_until_forgotten(&mut client).await?;
-        let memory_mib = rss_mib(manager.id().unwrap_or_default())?;
+        wait_until_forgotten(&mut manager.client).await?;
+        let memory_mib = rss_mib(manager.pid())?;
         samples.push(Sample { nodes, seconds: began.elapsed().as_secs_f64(), memory_mib });
     }
     Ok(samples)

@@ -11,6 +11,7 @@ pub mod federation;
 mod figure;
 pub mod grants;
 mod manager;
+mod manager_process;
 pub mod measuring;
 pub mod neighbours;
 mod nodes;
