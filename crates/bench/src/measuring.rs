@@ -43,9 +43,9 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Figure>> {
     }
     tokio::time::sleep(SETTLING_TIME).await;
 
-    let daemons = ["keeper", "agent"].map(|name| pid_of(&home, name));
-    let daemons: Vec<u32> = daemons.into_iter().collect::<anyhow::Result<_>>()?;
-    let percent = cpu_percent(&daemons, Duration::from_secs(options.seconds)).await;
+    let keeper = pid_of(&home, "keeper")?;
+    let agent = pid_of(&home, "agent")?;
+    let percent = cpu_percent(&[keeper, agent], Duration::from_secs(options.seconds)).await;
     let floor = floor_percent(&home.processes());
 
     let began = Instant::now();
@@ -61,17 +61,15 @@ pub async fn run(options: Options) -> anyhow::Result<Vec<Figure>> {
     );
     let killing = began.elapsed();
 
-    let figure =
-        |name: &str, value, unit| Figure { name: name.to_owned(), value, unit, ratio: None };
     Ok(vec![
-        figure("reading each process once a second", floor, "% of a CPU"),
+        Figure::new("reading each process once a second", floor, "% of a CPU"),
         Figure {
             ratio: Some(percent / floor),
-            ..figure("keeper and agent", percent, "% of a CPU")
+            ..Figure::new("keeper and agent", percent, "% of a CPU")
         },
-        figure("keeper's memory", rss_mib(daemons[0])?, "MiB"),
-        figure("rota top ID", listing.as_secs_f64() * 1e3, "ms"),
-        figure("killing a task above its memory", killing.as_secs_f64(), "s"),
+        Figure::new("keeper's memory", rss_mib(keeper)?, "MiB"),
+        Figure::new("rota top ID", listing.as_secs_f64() * 1e3, "ms"),
+        Figure::new("killing a task above its memory", killing.as_secs_f64(), "s"),
     ])
 }
 

@@ -75,6 +75,7 @@ const LASTING_DAEMONS: usize = 3;
 /// The options of `rota bench soak`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// How long the run lasts
     #[arg(long = "for", value_name = "DURATION", default_value = "20m")]
     length: Span,
     /// A line of shell that each round runs too, such as an MPI program or a Python executor

@@ -26,6 +26,7 @@ int main(void) {
 /// The options of `rota bench steps`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// How many steps run, one after another
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     steps: u32,
     /// The compiler of an MPI that speaks PMI-2, as MPICH does. Without one, no MPI is timed
@@ -39,7 +40,7 @@ pub fn run(options: &Options) -> anyhow::Result<Vec<Figure>> {
     home.run("up --detach --cpus 2")?;
     home.install_links()?;
     let has_slurm = run_timed(&mut shell("test -n \"$SLURM_CONF\" && sinfo")).is_ok();
-    let on_slurm = |line: &str| in_folder(home.path(), line);
+    let outside_rota = |line: &str| in_folder(home.path(), line);
     let on_rota = |line: &str| home.shell(line);
 
     let repeat =
@@ -48,19 +49,19 @@ pub fn run(options: &Options) -> anyhow::Result<Vec<Figure>> {
     let mut times = vec![("bare processes", run_timed(&mut shell(&repeat("")))?)];
     times.push(("steps on Rota", run_timed(&mut on_rota(&steps)).context("Rota's steps failed")?));
     if has_slurm {
-        times.push(("steps on Slurm", run_timed(&mut on_slurm(&steps))?));
+        times.push(("steps on Slurm", run_timed(&mut outside_rota(&steps))?));
     }
     let mut figures = beside_the_first(&times);
 
     std::fs::write(home.path().join("two.c"), MPI_PROGRAM)?;
-    if run_timed(&mut on_slurm(&format!("{} two.c -o two", options.mpicc))).is_ok() {
+    if run_timed(&mut outside_rota(&format!("{} two.c -o two", options.mpicc))).is_ok() {
         let job = "srun -N1 -n2 --mpi=pmi2 ./two";
         let mpirun =
             format!("{} -launcher fork -n 2 ./two", options.mpicc.replace("mpicc", "mpirun"));
-        let mut times = vec![("two ranks by mpirun alone", median(on_slurm(&mpirun))?)];
+        let mut times = vec![("two ranks by mpirun alone", median(outside_rota(&mpirun))?)];
         times.push(("as a job on Rota", median(on_rota(job))?));
         if has_slurm {
-            times.push(("as a job on Slurm", median(on_slurm(job))?));
+            times.push(("as a job on Slurm", median(outside_rota(job))?));
         }
         figures.extend(beside_the_first(&times));
     }

@@ -32,6 +32,7 @@ const RESTART_TIME: Duration = Duration::from_secs(120);
 /// The options of `rota bench tasks`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// How many tasks each contender runs in a round
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(2..))]
     tasks: u32,
     /// Each contender runs this often, in turn with the others

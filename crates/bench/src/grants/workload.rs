@@ -19,8 +19,10 @@ const UNSCRAMBLE: u64 = 0xf1de_83e1_9937_733d;
 /// The size of the cluster, and the asks that are made of it. A session's maps come first.
 #[derive(clap::Args, Clone, Copy)]
 pub(super) struct Workload {
+    /// How many simulated nodes the cluster has
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(6..=1_000_000))]
     pub(super) nodes: u32,
+    /// How many frameworks ask at once
     #[arg(long, value_name = "N", default_value_t = 40, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub(super) sessions: u32,
     /// Asks in each session, of which 397 in 40,397 are reduces

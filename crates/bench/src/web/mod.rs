@@ -18,6 +18,7 @@ use cluster::Landmarks;
 /// The options of `rota bench web`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// How many simulated nodes the cluster has
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     nodes: u32,
     /// Each fills a node, as far as there are nodes, and the rest wait
