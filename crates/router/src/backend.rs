@@ -45,6 +45,7 @@ pub async fn start(setup: Setup) -> Result<Manager, Failure> {
     rota_manager::start_with::<StoredRouter>(setup).await
 }
 
+/// What a router reads before it starts.
 struct StoredRouter {
     tickets: Vec<(Name, Ticket)>,
     reservation_table: ReservationTableActor,
@@ -101,6 +102,7 @@ impl StoredBackend for StoredRouter {
     }
 }
 
+/// The back end. It starts an actor for each batch job, and passes other calls on to members.
 struct Router {
     steps: RoutedSteps,
     storage: Storage,
@@ -143,7 +145,7 @@ impl Backend for Router {
         Some(self.members.views())
     }
 
-    /// A member would refuse a job that asks for nothing.
+    /// A thousandth of a CPU, since a member would refuse a job that asks for nothing.
     fn least_amount(&self) -> Amount {
         Amount { cpu_milli: 1, ..Amount::ZERO }
     }
@@ -178,7 +180,8 @@ impl Backend for Router {
         pools::sum(own, self.members.list_pools().await)
     }
 
-    /// The member's own jobs are left out, since their ids mean nothing here.
+    /// What the router's tasks use on a node. The member's own jobs are left out, since their ids
+    /// mean nothing here.
     async fn measure(&self, node: Name) -> Result<NodeUse, Failure> {
         let client = &self.members.get(member_of(&node))?.client;
         let mut measured = client.call(None, MeasureNode { node: client.localise(&node) }).await?;

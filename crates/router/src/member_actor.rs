@@ -110,14 +110,14 @@ impl MemberActor {
     }
 
     /// Whether it has been dropped, and runs nothing more for the router.
-    fn is_left_alone(&self) -> bool {
+    fn is_retired(&self) -> bool {
         let is_present = self.peers.settings.config().members.contains_key(&self.peers.client.name);
         !is_present && self.watched.is_empty() && self.released.is_empty()
     }
 
     /// Asks for the member's load.
     fn check(&mut self, ctx: &mut Context<Self>) {
-        if self.is_left_alone() {
+        if self.is_retired() {
             ctx.run_later(CHECK_PERIOD, Self::check);
             return;
         }
@@ -125,8 +125,8 @@ impl MemberActor {
         let load = async move { client.call(None, GetLoad {}).await };
         ctx.spawn(load.into_actor(self).map(move |load, member, ctx| {
             match load {
-                Ok(load) => member.has_answered(load, ctx),
-                Err(failure) => member.is_away(failure.message),
+                Ok(load) => member.note_answer(load, ctx),
+                Err(failure) => member.note_trouble(failure.message),
             }
             ctx.run_later(CHECK_PERIOD, Self::check);
         }));
@@ -136,11 +136,12 @@ impl MemberActor {
         self.silence += TICK;
         if self.silence >= QUIET_TIME.min(self.timeout()) {
             let known = self.peers.status.borrow().trouble.clone();
-            self.is_away(known.unwrap_or_else(|| "it does not answer".to_owned()));
+            self.note_trouble(known.unwrap_or_else(|| "it does not answer".to_owned()));
         }
     }
 
-    /// A member that answers every check is never silent for longer than the pause between two.
+    /// The silence after which the member is lost. It allows for the pause between two checks, in
+    /// which even a healthy member says nothing.
     fn timeout(&self) -> Duration {
         self.peers.settings.config().member_timeout.0 + CHECK_PERIOD
     }
@@ -163,7 +164,7 @@ impl MemberActor {
         }));
     }
 
-    fn has_answered(&mut self, load: Load, ctx: &mut Context<Self>) {
+    fn note_answer(&mut self, load: Load, ctx: &mut Context<Self>) {
         self.silence = Duration::ZERO;
         self.list_nodes_if_due(ctx);
         self.set_status(MemberStatus { state: MemberState::Up, trouble: None, load: Some(load) });
@@ -183,7 +184,7 @@ impl MemberActor {
         }));
     }
 
-    fn is_away(&mut self, trouble: String) {
+    fn note_trouble(&mut self, trouble: String) {
         self.nodes_may_have_changed = true;
         let is_lost = self.silence >= self.timeout();
         let state = if is_lost { MemberState::Lost } else { MemberState::Silent };
@@ -201,7 +202,7 @@ impl MemberActor {
         self.peers.status.send_replace(status);
     }
 
-    /// A node may be named with or without its member.
+    /// Records the member's nodes, each both as `MEMBER/NODE` and as `NODE`, since jobs may use either.
     fn record_places(&self, nodes: Vec<NodeView>) {
         let both_names = |node: NodeView| {
             [(self.peers.client.qualify(&node.name), node.rack.clone()), (node.name, node.rack)]
@@ -211,7 +212,7 @@ impl MemberActor {
     }
 
     fn follow_events(&mut self, after: Option<Cursor>, ctx: &mut Context<Self>) {
-        if self.is_left_alone() {
+        if self.is_retired() {
             ctx.run_later(CHECK_PERIOD, |member, ctx| member.follow_events(None, ctx));
             return;
         }
@@ -274,7 +275,10 @@ async fn cancel_orphans(client: Arc<MemberClient>, storage: Storage) -> Result<(
     Ok(())
 }
 
-/// Submitting under the part's key finds its job, or else takes the key from a submit that is late.
+/// Cancels a part that was given up, whose id at the member may not be known.
+///
+/// It submits a held placeholder under the part's key. If the part has arrived, that gives its id.
+/// If it has not, the placeholder takes the key, so the part cannot start when it does arrive.
 async fn cancel_orphan(client: &MemberClient, orphan: Orphan) -> Result<(), Failure> {
     let spec = JobSpec {
         name: "withdrawn".to_owned(),

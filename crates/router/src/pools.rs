@@ -10,15 +10,12 @@ pub(crate) fn sum(mut own: Vec<PoolView>, of_members: Vec<PoolView>) -> Vec<Pool
         add(&mut pool.used, &theirs.used);
         add(&mut pool.demand, &theirs.demand);
         for user in theirs.users {
-            let place =
-                pool.users.iter().position(|known| known.name == user.name).unwrap_or_else(|| {
-                    pool.users.push(PoolUserView {
-                        name: user.name.clone(),
-                        weight: user.weight,
-                        ..PoolUserView::default()
-                    });
-                    pool.users.len() - 1
-                });
+            let known = pool.users.iter().position(|known| known.name == user.name);
+            let place = known.unwrap_or(pool.users.len());
+            if known.is_none() {
+                let name = user.name.clone();
+                pool.users.push(PoolUserView { name, weight: user.weight, ..Default::default() });
+            }
             add(&mut pool.users[place].share, &user.share);
             add(&mut pool.users[place].used, &user.used);
         }

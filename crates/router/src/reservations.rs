@@ -77,16 +77,15 @@ impl Reservations {
         Ok((under_own_id(view, id), request))
     }
 
-    /// Those at members that do not answer are left out.
+    /// A page of the router's reservations. Those at members that do not answer are left out.
     pub(crate) async fn list(
         &self,
         query: ListReservations,
     ) -> Result<Vec<ReservationView>, Failure> {
         let first = ReservationId(query.after.map_or(0, |id| id.0.saturating_add(1)));
         let mut views = Vec::new();
-        for (id, row) in
-            request(&self.table, |reply| ToReservationTable::List(first, reply)).await?
-        {
+        let rows = request(&self.table, |reply| ToReservationTable::List(first, reply)).await?;
+        for (id, row) in rows {
             if views.len() >= query.limit {
                 break;
             }

@@ -78,7 +78,8 @@ impl StepBackend for RoutedSteps {
         remote.call(ControlStep { job: remote.origin.job, ..call }).await
     }
 
-    /// Only the member that ran a task last is asked, and one that is lost is left out.
+    /// A page with the steps of one task. Only the member that ran the task last is asked, and a
+    /// task whose member does not answer is left out.
     async fn list_steps(&self, job: &JobView, call: ListSteps) -> Result<StepPage, Failure> {
         let prefix = keys::of_job(keys::TASKS, job.id);
         let stored =
@@ -112,6 +113,7 @@ impl StepBackend for RoutedSteps {
     }
 }
 
+/// Gives a step the attempt number and the node names that it has at the router.
 fn translate(remote: &RemoteTask, step: &mut StepView) {
     step.attempt += remote.origin.earlier_attempts;
     qualify(remote, &mut step.nodes);

@@ -36,5 +36,6 @@ pub(super) struct Rank {
 #[derive(Clone, Copy)]
 pub(super) struct Measurement {
     pub(super) room: Room,
+    /// How much of all that was sent to the member the answer allows for.
     pub(super) seen: Amount,
 }

@@ -59,9 +59,10 @@ impl Dispatcher {
                 continue;
             }
             self.classes.get_mut(&id).expect("the class has a job").ready.remove(&rank);
-            match self.turn_of(id) {
-                Some(turn) => turns.push(turn),
-                None => drop(self.ready_classes.remove(&id)),
+            if let Some(turn) = self.turn_of(id) {
+                turns.push(turn);
+            } else {
+                self.ready_classes.remove(&id);
             }
         }
     }
@@ -75,6 +76,7 @@ impl Dispatcher {
         }
     }
 
+    /// The key by which the class's first ready job is served, if it has one.
     fn turn_of(&self, id: ClassId) -> Option<Reverse<(u128, Rank, ClassId)>> {
         let class = &self.classes[&id];
         Some(Reverse((self.usage.cpus_of(&class.work.user), *class.ready.first()?, id)))
@@ -111,6 +113,8 @@ impl Dispatcher {
     }
 }
 
+/// Whether the class may be served: every member that answers has said what room it has, or the
+/// time for that has passed.
 fn is_measured(class: &Class, around: &Surroundings) -> bool {
     let mut members = around.members.iter().enumerate();
     class.since + FIRST_SURVEY_TIME <= around.now

@@ -113,8 +113,10 @@ impl Dispatcher {
         entry.order(job, Order::HandOut { member: name, units, home }, effects);
     }
 
-    /// A member whose nodes could not run the job is used only if that goes for all. It then refuses
-    /// the job with its reason, or keeps it for nodes that may yet come.
+    /// The members that the job may go to now, and their room for it.
+    ///
+    /// A member whose nodes could never run the job is left out, unless that is true of them all.
+    /// The member then refuses the job with its own reason, or keeps it for nodes that may yet come.
     fn choices(&self, around: &Surroundings, job: JobId) -> Choices {
         let entry = &self.jobs[&job];
         let class = &self.classes[&entry.class];
@@ -128,7 +130,8 @@ impl Dispatcher {
         Choices { members, rooms }
     }
 
-    /// Where its reservation is; or the home that an array has; or the one that the policy picks.
+    /// The job's home: the member with its reservation, or else the home that an array already has,
+    /// or else the one that the policy picks.
     fn choose_home(
         &mut self,
         around: &Surroundings,
@@ -189,7 +192,10 @@ impl Dispatcher {
             }
             let mut sizes = of_active(|room| room.when_idle.max(1));
             for (member, size) in sizes.iter_mut().enumerate() {
-                *size *= u128::from(tallies[member].next_range(rooms[member].when_idle, 1));
+                let needs_more = tallies[member].next_range(rooms[member].when_idle, 1) > 0;
+                if !needs_more {
+                    *size = 0;
+                }
             }
             if sizes.iter().any(|&size| size > 0) {
                 shares = apportion(left as u32, &sizes);

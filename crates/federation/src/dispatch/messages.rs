@@ -40,7 +40,7 @@ pub struct Standing {
     pub refused_by: BTreeSet<Name>,
     /// Some of its units are being taken back.
     pub is_moving: bool,
-    /// How many orders it has carried out. A standing that has crossed an order is out of date.
+    /// How many orders it has carried out. If it has been given more, this standing is out of date.
     pub orders_obeyed: u64,
 }
 

@@ -39,10 +39,11 @@ impl Dispatcher {
             let standing = &entry.standing;
             let is_holder =
                 standing.booking.as_ref().is_some_and(|held| held.member == target.name);
-            // What has left its reservation for room that it did not get goes back, room or none.
+            // Units that left their reservation's member, and still wait, go back even if it is full.
             let most = if is_holder { LONGEST_RANGE } else { room.min(LONGEST_RANGE) };
             let is_free = !standing.is_moving && entry.next_move <= around.now;
-            if most == 0 || !is_free || standing.tally(&target.name).waiting > 0 && !is_holder {
+            let waits_there_too = standing.tally(&target.name).waiting > 0 && !is_holder;
+            if most == 0 || !is_free || waits_there_too {
                 continue;
             }
             if !target.is_answering() || !is_allowed(around, standing, target) {

@@ -78,9 +78,10 @@ impl Dispatcher {
         self.expected.insert(job);
     }
 
+    /// Replaces a job's standing, and makes the job ready if it has units to hand out.
     pub fn update(&mut self, now: Moment, job: JobId, standing: Standing) {
         self.expected.remove(&job);
-        // The job sends another once it has obeyed.
+        // A standing from before the latest order is ignored. The job sends another after the order.
         let has_crossed = |old: &Entry| standing.orders_obeyed < old.standing.orders_obeyed;
         if self.jobs.get(&job).is_some_and(has_crossed) {
             return;

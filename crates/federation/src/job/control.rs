@@ -42,7 +42,8 @@ impl RoutedJob {
         self.unsaved.answers.push(reply.with(Ok(())));
     }
 
-    /// The cancel of a task in a part is stored here, since the task may be about to leave that.
+    /// Cancels one task. If it is in a part, the router stores the request and each sync repeats it,
+    /// so that it still holds if the task moves to another part.
     fn cancel_task(&mut self, position: u32) {
         if !self.trackers.values().any(|tracker| tracker.open.contains(&position)) {
             return self.cancel_unassigned(position);

@@ -44,7 +44,8 @@ pub struct PartSync {
     pub cancelled_tasks: Vec<TaskIndex>,
     /// How many units to ask back. A member that will not give any is no failure.
     pub take_back: u64,
-    /// With these two, [`Self::correction`] says what to do to the job as it then stands.
+    /// Whether the router's job is held, and whether it is cancelled. [`Self::correction`] compares
+    /// these with the member's job.
     pub(super) is_held: bool,
     pub(super) is_cancelled: bool,
     /// The tasks before this one have ended, and need not be listed.

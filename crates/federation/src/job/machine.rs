@@ -10,6 +10,7 @@ use super::messages::{Effect, Input, Outlook, RoutedWrite};
 use super::state::{RoutedJob, Unsaved};
 
 impl RoutedJob {
+    /// Takes one input, and appends to `effects` what the driver must do, in order.
     pub fn handle(&mut self, outlook: &Outlook, input: Input, effects: &mut Vec<Effect>) {
         match input {
             Input::Committed => return self.follow_up(outlook, effects),
@@ -93,7 +94,8 @@ impl RoutedJob {
         }
     }
 
-    /// A member watches the deadline of what it has. This watches the rest.
+    /// Puts the job at risk if no member has it and its deadline is too near. Once a member has it,
+    /// that member watches the deadline.
     fn check_deadline(&mut self, now: Timestamp) {
         let spec = &self.job.record.spec;
         let Some((deadline, limit)) = spec.deadline.zip(spec.shape.time_limit) else { return };

@@ -103,7 +103,10 @@ pub(super) struct Last {
 }
 
 impl RoutedJob {
-    /// A task that is in none of the stored parts is nowhere, since a part is stored before it is sent.
+    /// Builds the machine from what is stored of the job.
+    ///
+    /// A task that is in none of the stored parts is at no member, since a part is stored before it
+    /// is sent.
     pub fn new(
         live: LiveJob,
         spread: Spread,

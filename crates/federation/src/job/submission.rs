@@ -8,7 +8,8 @@ use super::state::RoutedJob;
 use crate::names::{localise_all, localise_shape};
 
 impl RoutedJob {
-    /// What concerns the whole job, such as its limits, key and dependencies, stays at the router.
+    /// What is submitted to the part's member. What concerns the whole job, such as its limits, key
+    /// and dependencies, stays at the router.
     pub(super) fn submission_of(&self, part: &Part) -> Submission {
         let Contents { payload, snapshot } =
             self.contents.as_ref().expect("they are read while a part is unsent");

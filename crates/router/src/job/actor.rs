@@ -123,7 +123,7 @@ impl RoutedJobActor {
     fn feed(&mut self, input: Input, ctx: &mut Context<Self>) {
         let JobPeers { settings, members, .. } = &*self.peers;
         let is_lost = |name: &Name| {
-            !members.get(name).is_ok_and(|member| member.state() != MemberState::Lost)
+            members.get(name).ok().is_none_or(|member| member.state() == MemberState::Lost)
         };
         let outlook =
             Outlook { now: settings.clock.now(), wall: settings.clock.wall(), is_lost: &is_lost };

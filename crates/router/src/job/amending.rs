@@ -10,7 +10,8 @@ use rota_protocol::calls::{GetJob, UpdateJob};
 
 use crate::members::Members;
 
-/// Asks every member first, so that one which refuses leaves all the parts as they were.
+/// Changes each part at its member. It makes a dry run at every member first, so that one which
+/// refuses leaves all the parts as they were.
 pub(super) async fn make(
     members: Arc<Members>,
     user: Name,

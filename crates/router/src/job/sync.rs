@@ -6,6 +6,7 @@ use rota_protocol::{Failure, PAGE_ROWS};
 
 use crate::members::Members;
 
+/// Makes the member's job match the part, and reads back how it and its open tasks stand.
 pub(super) async fn run(members: &Members, sync: PartSync) -> Result<Box<PartReport>, Failure> {
     if !sync.pause.is_zero() {
         tokio::time::sleep(sync.pause).await;
@@ -42,7 +43,8 @@ pub(super) async fn run(members: &Members, sync: PartSync) -> Result<Box<PartRep
     Ok(Box::new(PartReport { job: view, tasks }))
 }
 
-/// A job that has just ended refuses any change, and a member of an earlier release gives nothing back.
+/// Takes a lasting refusal for a success. A job that has just ended refuses any change, and a member
+/// of an earlier release refuses to give anything back. Neither should fail the sync.
 fn allow_refusal(outcome: Result<(), Failure>) -> Result<(), Failure> {
     match outcome {
         Err(failure) if is_temporary(&failure) => Err(failure),
