@@ -29,6 +29,9 @@ use rota_scheduler::{Lifespan, Scheduler};
 const EPOCH: Epoch = Epoch(1);
 
 /// A cluster in simulated time.
+///
+/// Its driver jumps to [`Self::next_event`] or to the next arrival. There it calls
+/// [`Self::end_attempts`], submits what has arrived, and calls [`Self::schedule`].
 pub(crate) struct Cluster<'a> {
     config: &'a Config,
     broker: Broker,

@@ -42,8 +42,16 @@ struct SimulatedJob {
     spec: NodeSpec,
     joins_at: i64,
     has_joined: bool,
-    /// When its tasks are told to stop, and when it is gone.
-    last_minutes: Option<(i64, i64)>,
+    /// It is unset if the provider has no time limit.
+    expiry: Option<Expiry>,
+}
+
+/// How a node ends at its provider's time limit.
+#[derive(Clone, Copy)]
+struct Expiry {
+    /// When its tasks are told to stop.
+    stop_at: i64,
+    gone_at: i64,
 }
 
 /// The configuration of a replay. It has providers only with a `start_time`, and their starts never fail.
@@ -85,7 +93,8 @@ impl<'a> OnDemand<'a> {
         providers
     }
 
-    /// While there are no starts, the provisioner has nothing to do until something else happens.
+    /// When a node will next join or leave, or the provisioner is due. While there are no starts, the
+    /// provisioner has nothing to do until something else happens.
     pub(crate) fn next_event(&self) -> Option<i64> {
         let is_active = self.has_news || self.machine.has_starts();
         let deadline = self.machine.next_deadline().filter(|_| is_active).map(|moment| moment.0);
@@ -99,11 +108,11 @@ impl<'a> OnDemand<'a> {
         for name in due.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             let job = self.jobs.get_mut(&name).expect("it was just listed");
             if job.has_joined {
-                let gone_at = job.last_minutes.map_or(now, |(_, gone_at)| gone_at);
+                let gone_at = job.expiry.map_or(now, |expiry| expiry.gone_at);
                 self.leave(now, gone_at, name, cluster);
             } else {
                 job.has_joined = true;
-                let ends = job.last_minutes.map_or(Moment::NEVER, |(stop_at, _)| Moment(stop_at));
+                let ends = job.expiry.map_or(Moment::NEVER, |expiry| Moment(expiry.stop_at));
                 cluster.join(now, &job.spec, Lifespan { ends, may_end_early: true });
                 self.nodes += 1;
             }
@@ -157,13 +166,13 @@ impl<'a> OnDemand<'a> {
         let answer = match operation {
             Operation::Start { node, .. } => {
                 let joins_at = Moment(now) + self.start_time.mul_f64(0.5 + self.random.f64());
-                let last_minutes = config.time_limit.map(|limit| {
+                let expiry = config.time_limit.map(|limit| {
                     let gone_at = joins_at + limit.0;
-                    (gone_at.before(time_to_leave(limit.0, self.config.kill_grace.0)).0, gone_at.0)
+                    let stop_at = gone_at.before(time_to_leave(limit.0, self.config.kill_grace.0));
+                    Expiry { stop_at: stop_at.0, gone_at: gone_at.0 }
                 });
                 let spec = NodeSpec { name: node.clone(), ..config.node_spec() };
-                let job =
-                    SimulatedJob { spec, joins_at: joins_at.0, has_joined: false, last_minutes };
+                let job = SimulatedJob { spec, joins_at: joins_at.0, has_joined: false, expiry };
                 self.jobs.insert(node, job);
                 Input::Started(provider, Ok(None))
             }
@@ -192,11 +201,7 @@ impl<'a> OnDemand<'a> {
 
 impl SimulatedJob {
     fn next_event(&self) -> Option<i64> {
-        if self.has_joined {
-            self.last_minutes.map(|(stop_at, _)| stop_at)
-        } else {
-            Some(self.joins_at)
-        }
+        if self.has_joined { self.expiry.map(|expiry| expiry.stop_at) } else { Some(self.joins_at) }
     }
 }
 

@@ -40,6 +40,7 @@ struct Active<'a> {
     reservation: Option<ReservationId>,
 }
 
+/// One replay under way: the cluster, the jobs that are in it, and the results so far.
 struct Replay<'a> {
     config: &'a Config,
     trace: &'a Trace,
@@ -80,9 +81,9 @@ pub fn replay_on_demand(
             arrivals.peek().map(|(_, job)| job.submit),
             replay.cluster.next_event(),
             replay.reserver.next_wakeup(),
+            providers.as_ref().and_then(OnDemand::next_event),
         ];
-        let events = events.into_iter().chain([providers.as_ref().and_then(OnDemand::next_event)]);
-        let Some(next) = events.flatten().min() else { break };
+        let Some(next) = events.into_iter().flatten().min() else { break };
         now = now.max(next);
         for ended in replay.cluster.end_attempts(now) {
             replay.finish(now, ended);
@@ -198,7 +199,7 @@ impl<'a> Replay<'a> {
         spec
     }
 
-    /// A trace names a queue by its last part alone.
+    /// The pool of the job's queue. A trace may name it in full, or by its last part alone.
     fn pool_of(&self, job: &Job) -> Option<Name> {
         let queue = job.pool.as_ref()?.trim_start_matches("root.");
         self.config

@@ -8,7 +8,7 @@ use crate::table::Table;
 use crate::trace::workload::{Job, MS_PER_SECOND, Trace};
 
 /// A header with any of these is in this format.
-pub(super) const TELLING_COLUMNS: [&str; 2] = ["gpu_milli", "num_gpu"];
+pub(super) const IDENTIFYING_COLUMNS: [&str; 2] = ["gpu_milli", "num_gpu"];
 
 pub(super) fn read(table: &Table) -> Result<Trace, Invalid> {
     for column in ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"] {

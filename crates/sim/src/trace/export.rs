@@ -15,7 +15,7 @@ pub const EXPORT_HEADER: [&str; 9] =
     ["job", "user", "pool", "submitted_at", "run_s", "time_limit_s", "cpus", "memory_mib", "gpus"];
 
 /// A header with any of these is in this format.
-pub(super) const TELLING_COLUMNS: [&str; 2] = ["submitted_at", "run_s"];
+pub(super) const IDENTIFYING_COLUMNS: [&str; 2] = ["submitted_at", "run_s"];
 
 /// About thirty years.
 const LONGEST_S: f64 = 1e9;

@@ -34,13 +34,13 @@ fn read_any_format(text: &str) -> Result<Trace, Invalid> {
     if text.trim_start().starts_with(['{', '[']) {
         return sls::read(text);
     }
-    if let Some(table) = Table::with_any(text, &alibaba::TELLING_COLUMNS) {
+    if let Some(table) = Table::with_any(text, &alibaba::IDENTIFYING_COLUMNS) {
         return alibaba::read(&table);
     }
-    if let Some(table) = Table::with_any(text, &sacct::TELLING_COLUMNS) {
+    if let Some(table) = Table::with_any(text, &sacct::IDENTIFYING_COLUMNS) {
         return sacct::read(&table);
     }
-    if let Some(table) = Table::with_any(text, &export::TELLING_COLUMNS) {
+    if let Some(table) = Table::with_any(text, &export::IDENTIFYING_COLUMNS) {
         return export::read(&table);
     }
     swf::read(text)

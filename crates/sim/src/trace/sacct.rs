@@ -12,7 +12,7 @@ use crate::trace::sacct_rows::{self, slurm_time_ms};
 use crate::trace::workload::{Job, MS_PER_SECOND, Trace};
 
 /// A header with any of these is in this format.
-pub(super) const TELLING_COLUMNS: [&str; 6] =
+pub(super) const IDENTIFYING_COLUMNS: [&str; 6] =
     ["JobID", "JobIDRaw", "NCPUS", "AllocCPUS", "Elapsed", "ElapsedRaw"];
 
 const ID_COLUMNS: [&str; 2] = ["JobID", "JobIDRaw"];
