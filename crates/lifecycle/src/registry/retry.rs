@@ -24,15 +24,20 @@ impl Registry {
             Some(Status::Reviving(reviving)) if reviving.reply.is_none() => {
                 failure!(Unavailable, "the store is not taking writes; try again later")
             }
-            Some(Status::Live { .. } | Status::Reviving(_)) => {
-                failure!(Refused, "job {id} has not ended; wait for it first")
-            }
+            Some(Status::Reviving(reviving)) => return reviving.repeats.push(reply),
+            Some(Status::Live { .. }) => not_ended(id),
             Some(Status::Ended { state: State::Succeeded, .. }) => {
                 failure!(Refused, "job {id} succeeded, so there is nothing to retry")
             }
             Some(status @ &mut Status::Ended { state, at }) => {
-                let reviving =
-                    Reviving { state, at, reply: Some(reply), requests: Vec::new(), revived: None };
+                let reviving = Reviving {
+                    state,
+                    at,
+                    reply: Some(reply),
+                    repeats: Vec::new(),
+                    requests: Vec::new(),
+                    revived: None,
+                };
                 *status = Status::Reviving(Box::new(reviving));
                 self.ended.remove(&(at, id));
                 self.unclaimed.remove(&(at, id));
@@ -113,6 +118,7 @@ impl Registry {
         reviving.revived = None;
         let reply = reviving.reply.take().expect("a retry is refused only once");
         effects.push(Effect::Answer(reply.with(Err(failure))));
+        refuse_repeats(id, std::mem::take(&mut reviving.repeats), effects);
     }
 
     /// Starts the job's new session, or leaves it as it had ended. Then passes on what waited.
@@ -121,7 +127,7 @@ impl Registry {
         let Status::Reviving(reviving) = std::mem::replace(self.status_mut(id), placeholder) else {
             unreachable!("job {id} is being retried")
         };
-        let Reviving { state, at, reply, requests, revived } = *reviving;
+        let Reviving { state, at, reply, repeats, requests, revived } = *reviving;
         match revived {
             Some((job, backlog)) => {
                 let tasks_to_run = u64::from(job.record.tasks.count()) - job.progress.ended_tasks();
@@ -131,6 +137,7 @@ impl Registry {
             }
             None => self.mark_ended(id, state, at, effects),
         }
+        refuse_repeats(id, repeats, effects);
         for request in requests {
             self.deliver(id, Message::Request(request), effects);
         }
@@ -146,4 +153,14 @@ impl Registry {
     fn status_mut(&mut self, id: JobId) -> &mut Status {
         &mut self.jobs.get_mut(&id).expect("a job does not expire while it is retried").status
     }
+}
+
+fn refuse_repeats(id: JobId, repeats: Vec<Outcome<u64>>, effects: &mut Vec<Effect>) {
+    for reply in repeats {
+        effects.push(Effect::Answer(reply.with(Err(not_ended(id)))));
+    }
+}
+
+fn not_ended(id: JobId) -> Failure {
+    failure!(Refused, "job {id} has not ended; wait for it first")
 }

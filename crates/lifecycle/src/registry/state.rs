@@ -61,6 +61,9 @@ pub(super) struct Reviving {
     pub(super) at: Timestamp,
     /// Unset once the store has refused the retry, which is then in doubt.
     pub(super) reply: Option<Outcome<u64>>,
+    /// Further retries that came meanwhile. They are refused only once this one is answered, so
+    /// that whoever sent one can see what this one has done.
+    pub(super) repeats: Vec<Outcome<u64>>,
     /// Requests that came meanwhile. They go to the new session, so that a cancel is not lost.
     pub(super) requests: Vec<Request>,
     /// The job as it will be, once its records are on their way to the store.

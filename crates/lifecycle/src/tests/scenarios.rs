@@ -131,6 +131,26 @@ fn rota_retry_runs_only_what_failed_and_gives_only_that_more_memory() {
 }
 
 #[test]
+fn a_repeated_retry_is_refused_only_once_the_first_has_taken_effect() {
+    for steps in 0..20 {
+        let (mut harness, job) = one_failure_of_four();
+        let first = harness.retry(Retry { job, ..Retry::default() });
+        for _ in 0..steps {
+            harness.step();
+        }
+        let repeat = harness.retry(Retry { job, ..Retry::default() });
+        let refusal = loop {
+            assert!(harness.step(), "the repeat is never answered");
+            if let Ok(answer) = repeat.try_recv() {
+                break answer.unwrap_err();
+            }
+        };
+        assert_eq!(refusal.message, format!("job {job} has not ended; wait for it first"));
+        assert_eq!(first.try_recv().unwrap().unwrap(), 1, "after {steps} steps");
+    }
+}
+
+#[test]
 fn a_cancel_at_any_step_of_a_retry_ends_the_job() {
     for steps in 0..20 {
         let (mut harness, job) = one_failure_of_four();

@@ -1,7 +1,5 @@
 //! Running a job's unsuccessful tasks again: all of them, or some, and with other limits.
 
-use std::time::Duration;
-
 use maud::{Markup, html};
 use rota_model::report::FailureGroup;
 use rota_model::units::{Mib, Span};
@@ -10,15 +8,10 @@ use rota_model::{Invalid, JobId, Timestamp};
 use rota_protocol::calls::RetryTasks;
 use rota_protocol::{Code, Failure};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
 
 use super::shared::{name_of, own_job};
 use crate::pages::kit::form::{button, empty_or, field, hidden, optional, select, typed};
 use crate::pages::kit::{Answer, Page, Request, Viewer, address, job_path};
-
-/// How long a refused retry waits to see whether it was a repeat.
-const STORING_TIME: Duration = Duration::from_secs(2);
-const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// The form as it was typed, so that it can be shown again.
 #[derive(Default, Serialize, Deserialize)]
@@ -67,13 +60,9 @@ pub(crate) async fn retry(request: &Request) -> Result<Answer, Failure> {
         Err(invalid) => Err(invalid.into()),
     };
     let Err(failure) = retried else { return Ok(Answer::Redirect(job_path(job.id))) };
-    // A repeat is refused if it comes while the first is being stored, which then soon shows.
-    let began = Instant::now();
-    while failure.code == Code::Refused && began.elapsed() < STORING_TIME {
-        if is_repeat(&own_job(request).await?) {
-            return Ok(Answer::Redirect(job_path(job.id)));
-        }
-        sleep(POLL_PERIOD).await;
+    // A repeat that crosses the first retry is refused, but only once that shows in the job.
+    if failure.code == Code::Refused && is_repeat(&own_job(request).await?) {
+        return Ok(Answer::Redirect(job_path(job.id)));
     }
     Ok(page(&request.viewer, &job, &form, Some(&failure)))
 }
