@@ -158,7 +158,7 @@ fn history_card(viewer: &Viewer, history: &[HistoryEntry]) -> Markup {
         ol.history {
             @for entry in history {
                 li {
-                    (viewer.time(entry.at)) " " (viewer.message(&entry.message))
+                    (viewer.time(entry.at)) " " (viewer.message(&what_happened(entry)))
                     @if entry.count > 1 { " (" (entry.count) " times)" }
                     @if let Some(user) = &entry.by { small { " by " (user) } }
                 }
@@ -166,4 +166,33 @@ fn history_card(viewer: &Viewer, history: &[HistoryEntry]) -> Markup {
         }
     };
     card("history", "History", entries)
+}
+
+/// The event, and its details if it has any. A hold or a release has none.
+fn what_happened(entry: &HistoryEntry) -> String {
+    if entry.message.is_empty() {
+        entry.event.to_string()
+    } else {
+        format!("{}: {}", entry.event, entry.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_model::report::HistoryEvent;
+
+    use super::*;
+
+    #[test]
+    fn every_line_of_the_history_names_its_event() {
+        let line = |event, message: &str| {
+            what_happened(&HistoryEntry {
+                event,
+                message: message.to_owned(),
+                ..HistoryEntry::default()
+            })
+        };
+        assert_eq!(line(HistoryEvent::Held, ""), "held");
+        assert_eq!(line(HistoryEvent::Retried, "2 task(s)"), "retried: 2 task(s)");
+    }
 }
