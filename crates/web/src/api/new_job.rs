@@ -103,6 +103,9 @@ impl ToSchema for NewJob {}
 impl NewJob {
     pub(super) fn into_submission(self, key: Option<String>) -> Result<Submission, Invalid> {
         self.check_separators()?;
+        if self.per_node.is_some() && self.gang.is_none() {
+            return Err(invalid!("per_node spreads a gang; set gang too"));
+        }
         let mut words = self.command;
         if self.script.is_some() {
             // A script has no file here, so this stands for its name.
@@ -183,5 +186,17 @@ impl NewJob {
             ));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn per_node_is_refused_without_a_gang() {
+        let job = |gang| NewJob { gang, per_node: Some(2), ..NewJob::default() };
+        assert!(job(None).into_submission(None).is_err());
+        assert!(job(Some(4)).into_submission(None).is_ok());
     }
 }
