@@ -5,6 +5,7 @@
 
 mod api;
 mod auth;
+mod listings;
 mod logs;
 mod pages;
 mod problem;

@@ -44,7 +44,7 @@ impl Log {
         }
     }
 
-    /// It is empty at the end so far.
+    /// Up to [`CHUNK_BYTES`] from `offset` on, or nothing if no more has been written.
     pub(crate) async fn read(&self, visitor: &Visitor, offset: u64) -> Result<Bytes, Failure> {
         let Some(node) = self.node.clone() else { return Ok(Bytes::new()) };
         visitor.call(ReadLog { log: self.name, node, offset: offset.min(LARGEST_OFFSET) }).await

@@ -1,15 +1,13 @@
 //! The operations on jobs and their tasks. A handler's comment is its summary in the document.
 
-use actix_web::web::{self, Bytes, Path, Query};
+use actix_web::web::{self, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use rota_model::report::{JobPreview, JobReport};
 use rota_model::view::{Explanation, JobView, State, TaskView};
 use rota_model::{JobId, Name, TaskIndex};
-use rota_protocol::agent::LogName;
 use rota_protocol::calls::{
-    Action, Control, DescribeJob, GetJob, ListJobs, ListTasks, PreviewJob, ReadLog, Submit, Why,
+    Action, Control, DescribeJob, GetJob, ListJobs, ListTasks, PreviewJob, Submit, Why,
 };
-use rota_protocol::failure;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -18,10 +16,8 @@ use super::input::{DEFAULT_ROWS, idempotency_key, rows};
 use super::new_job::NewJob;
 use super::schemas::reference;
 use crate::auth::Visitor;
+use crate::logs::{Log, find_task};
 use crate::problem::Problem;
-
-/// Past the end of any log, and small enough for any file system to seek to.
-const LARGEST_OFFSET: u64 = 1 << 40;
 
 /// The query of a listing of jobs.
 #[derive(Deserialize, IntoParams)]
@@ -186,18 +182,8 @@ pub(super) async fn read_log(
     part: Query<LogPart>,
 ) -> Result<Raw, Problem> {
     let (job, index) = path.into_inner();
-    let page = visitor
-        .call(ListTasks { job, from: index, limit: 1, states: Vec::new(), measured: false })
-        .await?;
-    let Some(task) = page.tasks.into_iter().find(|task| task.index == index) else {
-        return Err(failure!(NotFound, "job {job} has no task {index}").into());
-    };
-    let stderr = part.stderr.unwrap_or(false);
-    let log = LogName { job, task: index.into(), attempt: task.attempt, step: 0, stderr };
-    let offset = part.offset.unwrap_or(0).min(LARGEST_OFFSET);
-    let chunk = match task.node {
-        Some(node) => visitor.call(ReadLog { log, node, offset }).await?,
-        None => Bytes::new(),
-    };
+    let task = find_task(&visitor, job, index).await?;
+    let log = Log::of(job, &task, part.stderr.unwrap_or(false));
+    let chunk = log.read(&visitor, part.offset.unwrap_or(0)).await?;
     Ok(Raw(HttpResponse::Ok().content_type("application/octet-stream").body(chunk)))
 }

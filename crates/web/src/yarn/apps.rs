@@ -7,12 +7,13 @@ use rota_model::JobId;
 use rota_model::job::{JobChange, Priority};
 use rota_model::view::{JobView, State};
 use rota_protocol::calls::{Action, Control, GetJob, ListJobs, UpdateJob};
-use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
+use rota_protocol::{Failure, failure};
 use serde_json::{Value, json};
 
 use super::request::{Reply, Request, ok};
 use super::values::{self, CLUSTER_ID, cores, pool_of_queue};
 use crate::auth::Visitor;
+use crate::listings::all_jobs;
 
 /// The tags in which a job that was submitted here keeps its application's id, type and tags.
 pub(super) const ID_TAG: &str = "yarn.id";
@@ -102,16 +103,6 @@ async fn kill(visitor: &Visitor, job: JobId) -> Reply {
     let mut response =
         if job.state.is_finished() { HttpResponse::Ok() } else { HttpResponse::Accepted() };
     Ok(response.json(json!({ "state": state(&job) })))
-}
-
-/// Every page of a listing, newest first.
-pub(super) async fn all_jobs(visitor: &Visitor, query: ListJobs) -> Result<Vec<JobView>, Failure> {
-    let mut jobs = Pages::<JobView>::default();
-    while jobs.has_more() {
-        let before = jobs.rows().last().map(|job| job.id);
-        jobs.add(visitor.call(ListJobs { before, limit: PAGE_ROWS, ..query.clone() }).await?);
-    }
-    Ok(jobs.into_rows())
 }
 
 /// The job that was submitted with the path's id, or else the one whose own id is within it.

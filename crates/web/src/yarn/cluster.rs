@@ -3,13 +3,13 @@
 use rota_model::Amount;
 use rota_model::view::{JobView, NodeState, NodeView, PoolView, State};
 use rota_protocol::calls::{GetStatus, ListJobs, ListNodes, ListPools, Status};
-use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
+use rota_protocol::{Failure, failure};
 use serde_json::{Value, json};
 
-use super::apps::all_jobs;
 use super::request::{Reply, Request, ok};
 use super::values::{CLUSTER_ID, cores, resource, whole_cores};
 use crate::auth::Visitor;
+use crate::listings::{all_jobs, all_nodes};
 
 /// Stands in for a divisor that is zero.
 const TINY: f64 = 1e-9;
@@ -160,12 +160,8 @@ impl QueueTree {
 }
 
 pub(super) async fn nodes(request: Request) -> Reply {
-    let mut nodes = Pages::<NodeView>::default();
-    while nodes.has_more() {
-        let after = nodes.rows().last().map(|node| node.name.clone());
-        nodes.add(request.visitor.call(ListNodes { after, limit: PAGE_ROWS, only: None }).await?);
-    }
-    let wanted = nodes.rows().iter().filter(|node| request.allows("states", node_state(node)));
+    let nodes = all_nodes(&request.visitor).await?;
+    let wanted = nodes.iter().filter(|node| request.allows("states", node_state(node)));
     ok(json!({ "nodes": { "node": wanted.map(describe_node).collect::<Value>() } }))
 }
 

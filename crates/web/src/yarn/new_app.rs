@@ -4,8 +4,8 @@ use actix_web::HttpResponse;
 use actix_web::http::header;
 use rota_model::Amount;
 use rota_model::job::{JobSpec, Submission};
-use rota_protocol::calls::{ListNodes, Submit};
-use rota_protocol::{Failure, PAGE_ROWS, failure};
+use rota_protocol::calls::Submit;
+use rota_protocol::{Failure, failure};
 use serde_json::{Value, json};
 
 use super::apps::{ID_TAG, PRIORITIES, TAGS_TAG, TYPE_TAG};
@@ -14,12 +14,12 @@ use super::values::{
     fresh_id, items, number, pool_of_queue, read_resource, required_text, resource,
 };
 use super::{command, reservations};
+use crate::listings::all_nodes;
 
 const MOST_ATTEMPTS: u64 = 1000;
 
 pub(super) async fn new_id(request: Request) -> Reply {
-    let nodes =
-        request.visitor.call(ListNodes { limit: PAGE_ROWS, ..ListNodes::default() }).await?;
+    let nodes = all_nodes(&request.visitor).await?;
     let largest =
         nodes.iter().fold(Amount::ZERO, |most, node| most.zip(node.total.amount(), u64::max));
     ok(json!({

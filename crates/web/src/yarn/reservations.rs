@@ -5,8 +5,8 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use rota_model::reservation::{ReservationRequest, ReservationView, RunView, Stage, StageOrder};
 use rota_model::{Amount, ReservationId, Timestamp};
-use rota_protocol::calls::{CancelReservation, GetReservation, ListReservations, Reserve};
-use rota_protocol::{Failure, PAGE_ROWS, Pages, failure};
+use rota_protocol::calls::{CancelReservation, GetReservation, Reserve};
+use rota_protocol::{Failure, failure};
 use serde_json::{Value, json};
 
 use super::request::{Reply, Request, ok};
@@ -15,6 +15,7 @@ use super::values::{
     resource,
 };
 use crate::auth::Visitor;
+use crate::listings::live_reservations;
 
 /// By the number of YARN's `reservation-request-interpreter`, from 0.
 const ORDERS: [StageOrder; 4] =
@@ -108,15 +109,6 @@ pub(super) async fn find(visitor: &Visitor, yarn_id: &str) -> Result<Reservation
     let live = live_reservations(visitor).await?;
     let found = live.iter().find(|view| YarnName::of(view).id == yarn_id).and_then(|view| view.id);
     found.ok_or_else(|| failure!(Invalid, "there is no reservation {yarn_id:?}"))
-}
-
-async fn live_reservations(visitor: &Visitor) -> Result<Vec<ReservationView>, Failure> {
-    let mut found = Pages::<ReservationView>::default();
-    while found.has_more() {
-        let after = found.rows().last().and_then(|view| view.id);
-        found.add(visitor.call(ListReservations { after, limit: PAGE_ROWS, all: false }).await?);
-    }
-    Ok(found.into_rows())
 }
 
 /// Makes the call, and turns a refusal into a failure.

@@ -2,11 +2,11 @@
 
 use maud::{Markup, html};
 use rota_model::view::{NodeState, NodeView};
-use rota_protocol::calls::ListNodes;
-use rota_protocol::{Failure, PAGE_ROWS, Pages};
+use rota_protocol::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::heat::{heat_map, load_percent};
+use crate::listings::all_nodes;
 use crate::pages::kit::form::{empty_or, field, filled, optional, select};
 use crate::pages::kit::parts::{badge, card, maybe, meter, node_link};
 use crate::pages::kit::table::{Paged, Row, table};
@@ -31,7 +31,7 @@ pub(crate) async fn show(request: &Request) -> Result<Answer, Failure> {
     let viewer = &request.viewer;
     let filter: Filter = request.read()?;
     let state = optional::<NodeState>("State", &filter.state)?;
-    let mut nodes = all_nodes(viewer).await?;
+    let mut nodes = all_nodes(&viewer.visitor).await?;
     let total = nodes.len();
     nodes.retain(|node| {
         state.is_none_or(|state| node.state == state)
@@ -65,16 +65,6 @@ pub(crate) async fn show(request: &Request) -> Result<Answer, Failure> {
         }
     };
     Ok(Page::live("Nodes", body).having_read(total).into())
-}
-
-async fn all_nodes(viewer: &Viewer) -> Result<Vec<NodeView>, Failure> {
-    let mut nodes = Pages::<NodeView>::default();
-    while nodes.has_more() {
-        let after = nodes.rows().last().map(|node| node.name.clone());
-        nodes
-            .add(viewer.call(ListNodes { after, limit: PAGE_ROWS, ..ListNodes::default() }).await?);
-    }
-    Ok(nodes.into_rows())
 }
 
 fn row(viewer: &Viewer, node: &NodeView) -> Row<6> {

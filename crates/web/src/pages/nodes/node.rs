@@ -13,11 +13,11 @@ use serde::Deserialize;
 
 use super::actions::buttons;
 use super::measured::{gpus_card, tasks_card};
+use crate::listings::live_reservations;
 use crate::pages::jobs::measured::{cpus, memory};
 use crate::pages::kit::parts::{badge, card, fact, fact_if, meter, percent, size};
 use crate::pages::kit::plot::figure;
 use crate::pages::kit::{Answer, Page, Request, Viewer, address};
-use crate::pages::reservations::list::all_reservations;
 use crate::pages::reservations::timeline::Timeline;
 
 #[derive(Deserialize)]
@@ -37,7 +37,7 @@ pub(crate) async fn show(request: &Request) -> Result<Answer, Failure> {
         NodeState::Lost | NodeState::Banned => None,
         _ => Some(Viewer::briefly(viewer.call(MeasureNode { node: name.clone() })).await),
     };
-    let reservations = all_reservations(viewer, false).await?;
+    let reservations = live_reservations(&viewer.visitor).await?;
     let timeline = Timeline::new(viewer.now(), &reservations, None).of_node(&name);
 
     let body = html! {

@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 use rota_model::reservation::{ReservationState, ReservationView};
 use rota_model::units::Span;
-use rota_protocol::calls::ListReservations;
-use rota_protocol::{Failure, PAGE_ROWS, Pages};
+use rota_protocol::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::shared::{peak, standing};
 use super::timeline::Timeline;
+use crate::listings::all_reservations;
 use crate::pages::kit::form::{field, filled, optional, select};
 use crate::pages::kit::parts::{badge, card, maybe, span};
 use crate::pages::kit::table::{Paged, Row, table};
@@ -40,7 +40,7 @@ pub(crate) async fn show(request: &Request) -> Result<Answer, Failure> {
     let viewer = &request.viewer;
     let filter: Filter = request.read()?;
     let length = optional::<Span>("Timeline of", &filter.length)?.map(|length| length.0);
-    let mut views = all_reservations(viewer, true).await?;
+    let mut views = all_reservations(&viewer.visitor).await?;
     let total = views.len();
     views.retain(|view| {
         (filter.show == "all" || view.is_live() || is_dropped(view))
@@ -77,19 +77,6 @@ pub(crate) async fn show(request: &Request) -> Result<Answer, Failure> {
         }
     };
     Ok(Page::live("Reservations", body).having_read(total).into())
-}
-
-/// The live ones, or with `all` also those that are over.
-pub(crate) async fn all_reservations(
-    viewer: &Viewer,
-    all: bool,
-) -> Result<Vec<ReservationView>, Failure> {
-    let mut views = Pages::<ReservationView>::default();
-    while views.has_more() {
-        let after = views.rows().last().and_then(|view| view.id);
-        views.add(viewer.call(ListReservations { after, limit: PAGE_ROWS, all }).await?);
-    }
-    Ok(views.into_rows())
 }
 
 fn is_dropped(view: &ReservationView) -> bool {
