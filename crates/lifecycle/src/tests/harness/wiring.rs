@@ -1,36 +1,29 @@
-//! A driver for all the machines of a manager, which checks their invariants after every step.
+//! Carries each machine's effects to the others, and checks its invariants after every step.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Duration;
 
 use rota_model::config::Config;
-use rota_model::job::{Command, JobChange, JobSpec, List, Submission};
-use rota_model::node::NodeSpec;
-use rota_model::{Amount, Epoch, JobId, Moment, Name, ProcessId, TaskSet, Timestamp};
-use rota_protocol::agent::{self, Exit, FromAgent, Held, Query, Tag, ToAgent};
-use rota_protocol::calls::{Action, NodeChange, RetryTasks};
-use rota_protocol::handshake::{Caller, Role};
-use rota_protocol::{Document, Failure};
+use rota_model::job::{Command, List};
+use rota_model::{Epoch, JobId, Name, Timestamp};
+use rota_protocol::Document;
+use rota_protocol::agent::{self, FromAgent, Held, Tag, ToAgent};
 
-use super::keeper::Keeper;
-use super::store::Store;
+use super::Harness;
 use crate::batch::BatchJob;
 use crate::broker::Broker;
 use crate::drain_limit::DrainLimit;
-use crate::job::{self, Amendment, Message, Payload, PayloadRead, Request};
-use crate::node::{self, Node, heartbeat_period};
+use crate::job::{self, Message, Payload, PayloadRead, Request};
+use crate::node::{self, Node};
 use crate::records::{NodeRecord, Write};
 use crate::recovery::Recovery;
-use crate::registry::{self, NewJob, Registry, Revival};
-use crate::{Link, Machine, Mode, Reply, Requester, World};
-
-/// Where a test finds the answer to a request, once there is one.
-pub(super) type Answered<T> = Receiver<Result<T, Failure>>;
+use crate::registry::{self, Registry, Revival};
+use crate::tests::store::Store;
+use crate::{Machine, Mode, Reply, Requester, World};
 
 /// Something that is on its way. A restart loses all of these.
-enum Event {
+pub(super) enum Event {
     Registry(registry::Input),
     Job(JobId, job::Input),
     Node(Name, node::Input),
@@ -43,184 +36,26 @@ enum Event {
 }
 
 /// All that a restart loses.
-struct Machines {
+pub(super) struct Machines {
     registry: Registry,
     broker: Broker,
-    jobs: BTreeMap<JobId, BatchJob>,
-    nodes: BTreeMap<Name, Node>,
+    pub(super) jobs: BTreeMap<JobId, BatchJob>,
+    pub(super) nodes: BTreeMap<Name, Node>,
     drain_limit: DrainLimit,
     recovery: Option<Recovery>,
     events: VecDeque<Event>,
 }
 
-/// A manager's machines, with a store and keepers. Time stands still unless the test moves it.
-pub(super) struct Harness {
-    pub(super) store: Store,
-    pub(super) keepers: BTreeMap<Name, Keeper>,
-    config: Arc<Config>,
-    now: Moment,
-    epoch: Epoch,
-    links_made: u64,
-    machines: Machines,
-}
-
 /// What a step of a machine is to do.
-enum Step<Input> {
+pub(super) enum Step<Input> {
     Start,
     Handle(Input),
     Deadline,
 }
 
 impl Harness {
-    /// Nodes of these names and CPUs, which have all joined.
-    pub(super) fn new(nodes: &[(&str, u64)]) -> Self {
-        let config = Arc::new(Config::default());
-        let mut harness = Self {
-            machines: Machines::new(&config, Epoch(0), &Store::default()),
-            store: Store::default(),
-            keepers: BTreeMap::new(),
-            config,
-            now: Moment(0),
-            epoch: Epoch(0),
-            links_made: 0,
-        };
-        harness.restart();
-        for &(name, cpus) in nodes {
-            let mut spec = NodeSpec { name: name.into(), ..NodeSpec::default() };
-            spec.resources.amount = Amount::cpus(cpus).with_memory_mib(cpus * 4096);
-            harness.keepers.insert(name.into(), Keeper::new(spec));
-            harness.connect(name);
-        }
-        harness.settle();
-        harness
-    }
-
-    /// Kills the manager, and starts another from the store. No node is connected to that yet.
-    pub(super) fn restart(&mut self) {
-        self.epoch.0 += 1;
-        self.machines = Machines::new(&self.config, self.epoch, &self.store);
-        for keeper in self.keepers.values_mut() {
-            keeper.link = None;
-        }
-        self.step_registry(Step::Start);
-        for id in Vec::from_iter(self.store.jobs.keys().copied()) {
-            let job = self.store.job(id);
-            let backlog = self.store.backlog(&job);
-            self.step_registry(Step::Handle(registry::Input::Load(Box::new(job), backlog)));
-        }
-        for record in Vec::from_iter(self.store.nodes.values().cloned()) {
-            self.start_node(record);
-        }
-        self.end_recovery_if_complete();
-    }
-
-    pub(super) fn connect(&mut self, node: &str) {
-        let name = Name::from(node);
-        if !self.machines.nodes.contains_key(&name) {
-            self.start_node(NodeRecord::unreported(name.clone()));
-        }
-        self.links_made += 1;
-        let keeper = self.keepers.get_mut(&name).unwrap();
-        keeper.link = Some(self.links_made);
-        // The harness reads what is sent from the effects, so the link carries nothing itself.
-        let link = Link::new(self.links_made, |_| {});
-        let join = node::Input::Join { report: Box::new(keeper.report()), link, reply: reply().0 };
-        self.send(Event::Node(name, join));
-    }
-
-    /// Cuts a node off, with no word to either side.
-    pub(super) fn cut_off(&mut self, node: &str) {
-        self.keepers.get_mut(node).unwrap().link = None;
-    }
-
-    pub(super) fn submit(&mut self, spec: JobSpec, tasks: u32) -> Answered<JobId> {
-        let owner = Caller::vouched("ann".into(), Role::User);
-        let submission = Submission { spec, ..Submission::default() };
-        let job = NewJob::batch(&owner, self.wall(), submission, TaskSet::counted(tasks));
-        let (reply, answered) = reply();
-        self.send(Event::Registry(registry::Input::Submit(vec![job], reply)));
-        answered
-    }
-
-    pub(super) fn control(
-        &mut self,
-        job: JobId,
-        task: Option<u32>,
-        action: Action,
-    ) -> Answered<()> {
-        let (reply, answered) = reply();
-        self.deliver(job, Message::Request(Request::Control { task, action, reply }));
-        answered
-    }
-
-    pub(super) fn update(&mut self, job: JobId, change: &JobChange) -> Answered<()> {
-        let owner = Caller::vouched("ann".into(), Role::User);
-        let amendment = Amendment::new(self.store.job(job).record, change, &owner, false).unwrap();
-        let (reply, answered) = reply();
-        self.deliver(job, Message::Request(Request::Amend(Box::new(amendment), reply)));
-        answered
-    }
-
-    pub(super) fn retry(&mut self, retry: impl Into<RetryTasks>) -> Answered<u64> {
-        let (reply, answered) = reply();
-        let retry = Box::new(registry::Retry { call: retry.into(), by: "ann".into() });
-        self.send(Event::Registry(registry::Input::Retry(retry, reply)));
-        answered
-    }
-
-    pub(super) fn change_node(&mut self, node: &str, change: NodeChange) -> Answered<()> {
-        let (reply, answered) = reply();
-        self.send(Event::Node(node.into(), node::Input::Change(change, reply)));
-        answered
-    }
-
-    pub(super) fn ask_agent(&mut self, node: &str) -> Answered<agent::Answer> {
-        let (reply, answered) = reply();
-        self.send(Event::Node(node.into(), node::Input::Query(Query::FreePort, reply)));
-        answered
-    }
-
-    /// Every process that runs, with its node.
-    pub(super) fn running(&self) -> Vec<(Name, Tag)> {
-        let mut running = Vec::new();
-        for (node, keeper) in &self.keepers {
-            running.extend(keeper.running().map(|held| (node.clone(), held.tag.clone())));
-        }
-        running
-    }
-
-    pub(super) fn exit(&mut self, node: &Name, process: ProcessId, code: i32) {
-        let exit = Exit { code: Some(code), ..Exit::default() };
-        let message = self.keepers.get_mut(node).unwrap().end(process, exit);
-        self.say(node, message.expect("the process runs"));
-    }
-
-    /// Lets time pass, a heartbeat at a time, and the machines do all that they have to.
-    pub(super) fn wait(&mut self, duration: Duration) {
-        let end = self.now + duration;
-        while self.now < end {
-            self.settle();
-            self.now = end.min(self.now + heartbeat_period(&self.config));
-            for name in Vec::from_iter(self.keepers.keys().cloned()) {
-                self.say(&name, FromAgent::Beat);
-            }
-            for name in Vec::from_iter(self.machines.nodes.keys().cloned()) {
-                self.step_node(&name, Step::Deadline);
-            }
-            for job in Vec::from_iter(self.machines.jobs.keys().copied()) {
-                self.step_job(job, Step::Deadline);
-            }
-        }
-        self.settle();
-    }
-
-    /// Runs until nothing is on its way.
-    pub(super) fn settle(&mut self) {
-        while self.step() {}
-    }
-
     /// Delivers the oldest event, if there is one.
-    pub(super) fn step(&mut self) -> bool {
+    pub(in crate::tests) fn step(&mut self) -> bool {
         self.schedule();
         let Some(event) = self.machines.events.pop_front() else { return false };
         match event {
@@ -239,15 +74,15 @@ impl Harness {
         true
     }
 
-    fn wall(&self) -> Timestamp {
+    pub(super) fn wall(&self) -> Timestamp {
         Timestamp(self.now.0)
     }
 
-    fn send(&mut self, event: Event) {
+    pub(super) fn send(&mut self, event: Event) {
         self.machines.events.push_back(event);
     }
 
-    fn deliver(&mut self, job: JobId, message: Message) {
+    pub(super) fn deliver(&mut self, job: JobId, message: Message) {
         self.send(Event::Registry(registry::Input::Deliver(job, message)));
     }
 
@@ -285,7 +120,7 @@ impl Harness {
         effects
     }
 
-    fn step_registry(&mut self, step: Step<registry::Input>) {
+    pub(super) fn step_registry(&mut self, step: Step<registry::Input>) {
         use registry::{Effect, Input};
         for effect in self.run(|machines| Some(&mut machines.registry), step) {
             match effect {
@@ -327,7 +162,7 @@ impl Harness {
         }
     }
 
-    fn step_job(&mut self, job: JobId, step: Step<job::Input>) {
+    pub(super) fn step_job(&mut self, job: JobId, step: Step<job::Input>) {
         use job::{Effect, Input};
         for effect in self.run(|machines| machines.jobs.get_mut(&job), step) {
             match effect {
@@ -362,13 +197,13 @@ impl Harness {
         }
     }
 
-    fn start_node(&mut self, record: NodeRecord) {
+    pub(super) fn start_node(&mut self, record: NodeRecord) {
         let name = record.spec.name.clone();
         self.machines.nodes.insert(name.clone(), Node::new(record));
         self.step_node(&name, Step::Start);
     }
 
-    fn step_node(&mut self, name: &Name, step: Step<node::Input>) {
+    pub(super) fn step_node(&mut self, name: &Name, step: Step<node::Input>) {
         use node::{Effect, Input};
         for effect in self.run(|machines| machines.nodes.get_mut(name), step) {
             match effect {
@@ -408,7 +243,7 @@ impl Harness {
         }
     }
 
-    fn end_recovery_if_complete(&mut self) {
+    pub(super) fn end_recovery_if_complete(&mut self) {
         if let Some(recovery) = self.machines.recovery.take_if(|recovery| recovery.is_complete()) {
             self.send(Event::Registry(registry::Input::Recovered(Arc::new(
                 recovery.into_losses(),
@@ -461,7 +296,7 @@ impl Harness {
     }
 
     /// Sends a message from a node, if that is connected.
-    fn say(&mut self, node: &Name, message: FromAgent) {
+    pub(super) fn say(&mut self, node: &Name, message: FromAgent) {
         if let Some(link) = self.keepers[node].link {
             self.send(Event::Node(node.clone(), node::Input::Agent(link, message)));
         }
@@ -469,7 +304,7 @@ impl Harness {
 }
 
 impl Machines {
-    fn new(config: &Config, epoch: Epoch, store: &Store) -> Self {
+    pub(super) fn new(config: &Config, epoch: Epoch, store: &Store) -> Self {
         let nodes = Vec::from_iter(store.nodes.values().cloned());
         Self {
             registry: Registry::new(store.last_job),
@@ -484,7 +319,7 @@ impl Machines {
 }
 
 /// A return address, and the place where its answer will be.
-fn reply<T: Send + 'static>() -> (Reply<T>, Receiver<T>) {
+pub(super) fn reply<T: Send + 'static>() -> (Reply<T>, Receiver<T>) {
     let (sender, receiver) = channel();
     (Reply::new(sender), receiver)
 }
