@@ -118,7 +118,7 @@ impl BatchJob {
         steps.refuse_waiting(effects);
         for number in steps.numbers() {
             let (_, steps) = self.steps_of(unit);
-            if steps.get_mut(number).is_some_and(|step| step.reservation.is_some()) {
+            if steps.get_mut(number).is_some_and(|step| step.promise.is_some()) {
                 steps.withdraw(number, effects);
             } else {
                 self.end_step(world, unit, number, effects);
@@ -160,7 +160,7 @@ impl BatchJob {
             return effects.push(Effect::Answer(reply.with(None)));
         }
         let (mpi, slots): (_, Vec<_>) = match step.map(|number| steps.get_mut(number)) {
-            Some(Some(step)) if step.reservation.is_none() => {
+            Some(Some(step)) if step.promise.is_none() => {
                 if step.world.is_none() {
                     step.world = Some(Box::new(MpiWorld::new(step.layout(allocation), &message)));
                 }

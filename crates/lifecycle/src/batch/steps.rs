@@ -14,7 +14,7 @@ use super::state::BatchJob;
 use crate::allocation::{Program, Slot};
 use crate::job::{Effect, StepRequest};
 use crate::machine::World;
-use crate::step::{Claim, Watcher};
+use crate::step::{RoomRequest, Watcher};
 
 impl BatchJob {
     pub(super) fn serve_step(
@@ -62,8 +62,8 @@ impl BatchJob {
             }
             StepRequest::Begin { key, spec, reply } => {
                 let hosts = allocation.hosts(&self.job);
-                let claim = Claim { key, spec: *spec, reply };
-                self.steps_of(unit).1.claim(claim, &hosts, world.now, effects);
+                let wanted = RoomRequest { key, spec: *spec, reply };
+                self.steps_of(unit).1.request_room(wanted, &hosts, world.now, effects);
             }
             StepRequest::StartRanks { key, commands, ranks, reply } => {
                 self.start_ranks(world, unit, key, &commands, ranks, effects);
@@ -138,7 +138,7 @@ impl BatchJob {
         let steps = attempt.steps.as_mut().expect("it has just been given steps");
         let Some(number) = steps.number_of(key) else { return };
         let step = steps.get_mut(number).expect("a key leads to an active step");
-        let Some(reservation) = step.reservation.take() else { return };
+        let Some(promise) = step.promise.take() else { return };
         let allocation = &mut attempt.allocation;
         let hosts = allocation.hosts(&self.job);
         // A lone command may have drawn the number of one of its processes.
@@ -151,12 +151,12 @@ impl BatchJob {
         }
 
         step.view.started_at = Some(world.wall);
-        let spec = &reservation.spec;
+        let spec = &promise.spec;
         let elapsed = world.wall.since(attempt.started_at);
         for ((rank, slot), own) in step.slots().zip(programs) {
             let host = hosts.binary_search_by_key(&slot.rank, |host| host.member);
             let host = &hosts[host.expect("a step is placed on hosts")];
-            let visible = reservation.plan.gpus[rank as usize];
+            let visible = promise.plan.gpus[rank as usize];
             let mpi = (spec.mpi != Mpi::None).then(|| MpiTag {
                 protocols: spec.mpi,
                 step: Some(number),
@@ -211,7 +211,7 @@ impl BatchJob {
         effects: &mut Vec<Effect>,
     ) -> Option<()> {
         let (allocation, steps) = self.steps_of(unit);
-        let step = steps.get_mut(number).filter(|step| step.reservation.is_none())?;
+        let step = steps.get_mut(number).filter(|step| step.promise.is_none())?;
         for (_, slot) in step.slots().filter(|&(_, slot)| allocation.exit(slot).is_none()) {
             match signal {
                 Some(signal) => allocation.signal_one(slot, signal, effects),

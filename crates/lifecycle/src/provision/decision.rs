@@ -12,7 +12,7 @@ use rota_scheduler::{Census, NodeLoad, Offer};
 use super::forecast::{Forecast, Supply, forecast};
 use super::messages::Effect;
 use super::operations::EXIT_TIME;
-use super::state::{Joined, NextCensus, Phase, Provider, Provisioner, Task};
+use super::state::{Activity, Joined, NextCensus, Phase, Provider, Provisioner};
 use crate::machine::World;
 use crate::trust;
 
@@ -186,7 +186,7 @@ impl Provider {
         let waited = world.wall.since(start.record.asked_at);
         match start.phase {
             // A start may be answered after its node has come and gone.
-            Phase::Stopped if self.task != Task::Starting(name.clone()) => {
+            Phase::Stopped if self.activity != Activity::Starting(name.clone()) => {
                 self.starts.remove(&name);
                 effects.push(Effect::Forget(name));
             }

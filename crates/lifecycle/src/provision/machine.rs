@@ -5,7 +5,7 @@ use std::time::Duration;
 use rota_model::{Moment, Name};
 
 use super::messages::{Effect, Input};
-use super::state::{NextCensus, Phase, Provider, Provisioner, Start, Task};
+use super::state::{Activity, NextCensus, Phase, Provider, Provisioner, Start};
 use crate::machine::{Machine, World};
 
 /// How long a request that a killed manager was making may take to show in the outer system.
@@ -72,12 +72,12 @@ impl Machine for Provisioner {
         for provider in self.providers.values() {
             let submitting =
                 provider.starts.iter().find(|(_, start)| start.phase == Phase::Submitting);
-            match &provider.task {
-                Task::Storing(node) | Task::Starting(node) | Task::Stopping(node) => {
+            match &provider.activity {
+                Activity::Storing(node) | Activity::Starting(node) | Activity::Stopping(node) => {
                     assert!(provider.starts.contains_key(node), "{node} is not a start");
                     assert!(submitting.is_none_or(|(submitting, _)| submitting == node));
                 }
-                Task::Nothing | Task::Listing => assert!(submitting.is_none()),
+                Activity::Idle | Activity::Listing => assert!(submitting.is_none()),
             }
         }
     }
@@ -105,10 +105,12 @@ impl Provisioner {
     /// Begins whatever is due.
     fn advance(&mut self, world: &World, effects: &mut Vec<Effect>) {
         for provider in self.providers.values_mut() {
-            provider.begin_next_task(world, &mut self.starts_made, effects);
+            provider.begin_next_activity(world, &mut self.starts_made, effects);
         }
         self.providers.retain(|_, provider| {
-            provider.is_configured || !provider.starts.is_empty() || provider.task != Task::Nothing
+            provider.is_configured
+                || !provider.starts.is_empty()
+                || provider.activity != Activity::Idle
         });
         if self.providers.is_empty() {
             for reply in self.closing.iter_mut().flat_map(std::mem::take) {
@@ -125,6 +127,6 @@ impl Provisioner {
     }
 
     fn busy(&mut self, name: &Name) -> &mut Provider {
-        self.providers.get_mut(name).expect("a provider stays while it has a task")
+        self.providers.get_mut(name).expect("a provider stays while it is busy")
     }
 }

@@ -3,7 +3,7 @@
 //! A *start* is one request for one node, from the decision to make it until its *outer job* (a
 //! Slurm job, a pod or a command) has ended. `forecast` works out from a census which starts the
 //! waiting work needs. `decision` acts on that, `operations` talks to the outer systems one request
-//! at a time, and `telling` says what users see.
+//! at a time, and `views` says what users see.
 
 mod decision;
 mod forecast;
@@ -12,9 +12,9 @@ mod messages;
 mod operations;
 mod record;
 mod state;
-mod telling;
 #[cfg(test)]
 mod tests;
+mod views;
 
 pub use messages::{Effect, Input, Operation, Order};
 pub use record::StartRecord;

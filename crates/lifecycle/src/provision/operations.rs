@@ -8,7 +8,7 @@ use rota_protocol::agent::Runs;
 
 use super::messages::{Effect, Operation, Order};
 use super::record::StartRecord;
-use super::state::{FIRST_LIST_PAUSE, Phase, Provider, Start, Task};
+use super::state::{Activity, FIRST_LIST_PAUSE, Phase, Provider, Start};
 use crate::machine::World;
 
 /// While nothing changes, the pause between listings doubles up to this. Slurm's admins ask that
@@ -23,24 +23,24 @@ const STOP_PAUSE: Duration = Duration::from_secs(5);
 impl Provider {
     /// Stops come first, since they free places. Then comes a listing, since it may show that
     /// starts fail.
-    pub(super) fn begin_next_task(
+    pub(super) fn begin_next_activity(
         &mut self,
         world: &World,
         starts_made: &mut u64,
         effects: &mut Vec<Effect>,
     ) {
-        if self.task != Task::Nothing {
+        if self.activity != Activity::Idle {
             return;
         }
         let is_due = |start: &&Start| start.stop_at().is_some_and(|moment| moment <= world.now);
         if let Some(start) = self.starts.values().find(is_due) {
             let StartRecord { node, outer_id, .. } = start.record.clone();
-            self.task = Task::Stopping(node.clone());
+            self.activity = Activity::Stopping(node.clone());
             self.order(Operation::Stop { node, outer_id }, effects);
         } else if self.list_at().is_some_and(|moment| moment <= world.now) {
             let submitted = self.starts.values().filter(|start| start.record.is_submitted);
             let submitted = submitted.map(|start| start.record.node.clone()).collect();
-            self.task = Task::Listing;
+            self.activity = Activity::Listing;
             self.order(Operation::List { submitted }, effects);
         } else if self.wanted > 0 {
             self.wanted -= 1;
@@ -50,7 +50,7 @@ impl Provider {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Moment> {
-        if self.task != Task::Nothing {
+        if self.activity != Activity::Idle {
             return None;
         }
         self.starts.values().filter_map(Start::stop_at).chain(self.list_at()).min()
@@ -82,12 +82,12 @@ impl Provider {
             self.next_list = world.now + FIRST_LIST_PAUSE;
         }
         self.starts.insert(node.clone(), start);
-        self.task = Task::Storing(node);
+        self.activity = Activity::Storing(node);
     }
 
     pub(super) fn stored(&mut self, node: Name, own_runs: Runs, effects: &mut Vec<Effect>) {
-        if self.task == Task::Storing(node.clone()) {
-            self.task = Task::Starting(node.clone());
+        if self.activity == Activity::Storing(node.clone()) {
+            self.activity = Activity::Starting(node.clone());
             self.order(Operation::Start { node, runs: self.runs(own_runs) }, effects);
         }
     }
@@ -98,12 +98,13 @@ impl Provider {
         outcome: Result<Option<String>, String>,
         effects: &mut Vec<Effect>,
     ) {
-        let Task::Starting(node) = std::mem::replace(&mut self.task, Task::Nothing) else {
+        let Activity::Starting(node) = std::mem::replace(&mut self.activity, Activity::Idle) else {
             unreachable!("only a start that was ordered is answered")
         };
         self.list_pause = FIRST_LIST_PAUSE;
         self.next_list = self.next_list.min(world.now + FIRST_LIST_PAUSE);
-        let start = self.starts.get_mut(&node).expect("a start stays while it is the task");
+        let start =
+            self.starts.get_mut(&node).expect("a start stays while its provider works on it");
         match outcome {
             Ok(outer_id) => {
                 start.record.is_submitted = true;
@@ -134,7 +135,7 @@ impl Provider {
         outcome: Result<Vec<OuterJob>, String>,
         effects: &mut Vec<Effect>,
     ) {
-        self.task = Task::Nothing;
+        self.activity = Activity::Idle;
         self.next_list = world.now + self.list_pause;
         self.list_pause = (2 * self.list_pause).min(LONGEST_LIST_PAUSE);
         let jobs = match outcome {
@@ -198,10 +199,11 @@ impl Provider {
         outcome: Result<(), String>,
         effects: &mut Vec<Effect>,
     ) {
-        let Task::Stopping(node) = std::mem::replace(&mut self.task, Task::Nothing) else {
+        let Activity::Stopping(node) = std::mem::replace(&mut self.activity, Activity::Idle) else {
             unreachable!("only a stop that was ordered is answered")
         };
-        let start = self.starts.get_mut(&node).expect("a start stays while it is the task");
+        let start =
+            self.starts.get_mut(&node).expect("a start stays while its provider works on it");
         let Phase::Ending { tries, .. } = start.phase else { unreachable!("it is ending") };
         let tries = tries + 1;
         // What the outer system never took is not tried again, so that it frees its place.

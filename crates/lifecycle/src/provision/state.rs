@@ -53,7 +53,7 @@ pub(super) struct Provider {
     pub(super) starts: BTreeMap<Name, Start>,
     /// How many more starts the last decision called for.
     pub(super) wanted: u32,
-    pub(super) task: Task,
+    pub(super) activity: Activity,
     /// A fading mean of how long its starts have taken.
     pub(super) timed_start: Option<Duration>,
     pub(super) health: Health,
@@ -66,8 +66,8 @@ pub(super) struct Provider {
 /// What a provider is in the middle of. It does one thing at a time, so that a listing never
 /// crosses a start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Task {
-    Nothing,
+pub(super) enum Activity {
+    Idle,
     Storing(Name),
     Starting(Name),
     Listing,
@@ -154,7 +154,7 @@ impl Provider {
             is_configured: false,
             starts: BTreeMap::new(),
             wanted: 0,
-            task: Task::Nothing,
+            activity: Activity::Idle,
             timed_start: None,
             health: Health::default(),
             next_list: now,

@@ -13,5 +13,5 @@ mod table;
 mod world;
 
 pub(crate) use state::Watcher;
-pub(crate) use table::{Claim, Steps};
+pub(crate) use table::{RoomRequest, Steps};
 pub(crate) use world::{Abort, MpiWorld};

@@ -25,7 +25,7 @@ pub(crate) struct Step {
     /// What is known of it so far.
     pub(crate) view: StepView,
     /// Set until its ranks are started.
-    pub(crate) reservation: Option<Box<Reservation>>,
+    pub(crate) promise: Option<Box<Promise>>,
     /// After a restart, the ranks that have not been found are missing.
     pub(super) ranks: BTreeMap<u32, Rank>,
     pub(crate) world: Option<Box<MpiWorld>>,
@@ -39,8 +39,8 @@ pub(crate) struct Step {
     is_incomplete: bool,
 }
 
-/// What a step was promised.
-pub(crate) struct Reservation {
+/// The room that a step has been given, and in which its ranks have yet to be started.
+pub(crate) struct Promise {
     pub(crate) spec: StepSpec,
     pub(crate) plan: StepPlan,
     /// Its room is given to others after this.
@@ -67,7 +67,7 @@ impl Step {
         Self {
             key,
             view: StepView { state: State::Running, ..view },
-            reservation: None,
+            promise: None,
             ranks: BTreeMap::new(),
             world: None,
             watchers: Vec::new(),
@@ -91,7 +91,7 @@ impl Step {
     /// The rank whose process this is.
     pub(super) fn rank_in(&self, slot: Slot) -> Option<u32> {
         let rank = slot.step.checked_sub(self.view.first_log)?;
-        let is_its_own = self.reservation.is_none() && self.ranks.get(&rank)?.member == slot.rank;
+        let is_its_own = self.promise.is_none() && self.ranks.get(&rank)?.member == slot.rank;
         is_its_own.then_some(rank)
     }
 

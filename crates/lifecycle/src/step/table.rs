@@ -13,7 +13,7 @@ use rota_protocol::{Failure, failure};
 use uuid::Uuid;
 
 use super::placement::{Place, explain_refusal, place};
-use super::state::{Rank, Reservation, Step, Watcher};
+use super::state::{Promise, Rank, Step, Watcher};
 use super::world::MpiWorld;
 use crate::allocation::{Host, Slot};
 use crate::job::Effect;
@@ -23,7 +23,7 @@ use crate::reply::Reply;
 /// The number of the first rank's process. Lone commands draw theirs at random.
 const FIRST_PROCESS: u32 = 1 << 31;
 /// How long a step keeps its room without starting its ranks.
-const RESERVATION_TIME: Duration = Duration::from_secs(30);
+const PROMISE_TIME: Duration = Duration::from_secs(30);
 /// How many ended steps are remembered, so that a watcher who comes late need not read the store.
 const OUTCOMES_KEPT: usize = 32;
 /// Steps that may wait for room in one attempt.
@@ -42,7 +42,7 @@ pub(crate) struct Steps {
     by_process: BTreeMap<u32, u32>,
     /// What they hold of each host, by its member.
     taken: HashMap<u32, Share>,
-    waiting: VecDeque<Claim>,
+    waiting: VecDeque<RoomRequest>,
     ended: VecDeque<(Uuid, StepOutcome)>,
     /// The world of the gang's own ranks.
     pub(crate) gang_world: Option<Box<MpiWorld>>,
@@ -51,7 +51,7 @@ pub(crate) struct Steps {
 }
 
 /// A step that wants room.
-pub(crate) struct Claim {
+pub(crate) struct RoomRequest {
     pub(crate) key: Uuid,
     pub(crate) spec: StepSpec,
     pub(crate) reply: Reply<Option<Result<StepPlan, Failure>>>,
@@ -111,63 +111,64 @@ impl Steps {
         Some((step, rank))
     }
 
-    /// Answers a claim, now or when there is room for it.
-    pub(crate) fn claim(
+    /// Answers a request, now or when there is room for it.
+    pub(crate) fn request_room(
         &mut self,
-        claim: Claim,
+        request: RoomRequest,
         hosts: &[Host],
         now: Moment,
         effects: &mut Vec<Effect>,
     ) {
-        let Claim { key, spec, .. } = &claim;
-        let has_lapsed = |step: &&Step| step.reservation.as_ref().is_some_and(|r| r.until <= now);
+        let RoomRequest { key, spec, .. } = &request;
+        let has_lapsed =
+            |step: &&Step| step.promise.as_ref().is_some_and(|promise| promise.until <= now);
         let lapsed = self.active.values().filter(has_lapsed).map(|step| step.view.number);
         for number in lapsed.collect::<Vec<_>>() {
             self.withdraw(number, effects);
         }
 
         let answer = if let Some(step) = self.number_of(*key).map(|number| &self.active[&number]) {
-            let plan = step.reservation.as_ref().map(|reservation| reservation.plan.clone());
+            let plan = step.promise.as_ref().map(|promise| promise.plan.clone());
             plan.ok_or_else(|| failure!(Refused, "that step has been started already"))
         } else if place(spec, hosts, |_| Share::default()).is_none() {
             Err(failure!(Refused, "{}", explain_refusal(spec, hosts)))
         } else if let Some(earlier) = self.waiting.iter_mut().find(|earlier| earlier.key == *key) {
             // The caller has asked again, and keeps its place.
-            let earlier = std::mem::replace(earlier, claim);
+            let earlier = std::mem::replace(earlier, request);
             effects.push(Effect::Answer(earlier.reply.with(None)));
             return self.serve_waiting(hosts, now, effects);
         } else {
-            self.waiting.retain(|claim| !claim.reply.is_abandoned());
+            self.waiting.retain(|request| !request.reply.is_abandoned());
             if self.waiting.len() < MOST_WAITING {
-                self.waiting.push_back(claim);
+                self.waiting.push_back(request);
                 return self.serve_waiting(hosts, now, effects);
             }
             Err(failure!(Refused, "{MOST_WAITING} steps wait already; start fewer at once"))
         };
-        effects.push(Effect::Answer(claim.reply.with(Some(answer))));
+        effects.push(Effect::Answer(request.reply.with(Some(answer))));
     }
 
     /// Gives room to each waiting step that fits, oldest first.
     pub(crate) fn serve_waiting(&mut self, hosts: &[Host], now: Moment, effects: &mut Vec<Effect>) {
-        for claim in std::mem::take(&mut self.waiting) {
+        for request in std::mem::take(&mut self.waiting) {
             // Steps of one loop are alike, so one refusal passes over them all.
             let is_like_the_last = self
                 .waiting
                 .back()
-                .is_some_and(|last| !last.reply.is_abandoned() && last.spec == claim.spec);
+                .is_some_and(|last| !last.reply.is_abandoned() && last.spec == request.spec);
             let taken = |host: &Host| self.taken.get(&host.member).copied().unwrap_or_default();
-            let may_fit = !is_like_the_last && !claim.reply.is_abandoned();
-            match may_fit.then(|| place(&claim.spec, hosts, taken)).flatten() {
+            let may_fit = !is_like_the_last && !request.reply.is_abandoned();
+            match may_fit.then(|| place(&request.spec, hosts, taken)).flatten() {
                 Some(places) => {
-                    let plan = self.reserve(claim.key, claim.spec, &places, hosts, now);
-                    effects.push(Effect::Answer(claim.reply.with(Some(plan))));
+                    let plan = self.promise_room(request.key, request.spec, &places, hosts, now);
+                    effects.push(Effect::Answer(request.reply.with(Some(plan))));
                 }
-                None => self.waiting.push_back(claim),
+                None => self.waiting.push_back(request),
             }
         }
     }
 
-    fn reserve(
+    fn promise_room(
         &mut self,
         key: Uuid,
         spec: StepSpec,
@@ -202,8 +203,8 @@ impl Steps {
         }
         let plan = StepPlan { attempt, number, layout, node_cpus, gpus, first_log };
         let mut step = Step::new(key, view, spec.stops_on_failure);
-        let until = now + RESERVATION_TIME;
-        step.reservation = Some(Box::new(Reservation { spec, plan: plan.clone(), until }));
+        let until = now + PROMISE_TIME;
+        step.promise = Some(Box::new(Promise { spec, plan: plan.clone(), until }));
         self.insert(step);
         for (place, rank) in places.iter().zip(0..) {
             self.add_rank(
@@ -237,7 +238,7 @@ impl Steps {
         };
         if let Some(step) = self.active.get(&tag.step) {
             let is_same = step.key == tag.key && step.view.first_log == first_log;
-            if !is_same || step.reservation.is_some() || step.ranks.contains_key(&tag.rank) {
+            if !is_same || step.promise.is_some() || step.ranks.contains_key(&tag.rank) {
                 return false;
             }
         } else {
@@ -296,7 +297,8 @@ impl Steps {
 
     /// Tells the steps that wait that their task no longer takes any.
     pub(crate) fn refuse_waiting(&mut self, effects: &mut Vec<Effect>) {
-        effects.extend(self.waiting.drain(..).map(|claim| Effect::Answer(claim.reply.with(None))));
+        effects
+            .extend(self.waiting.drain(..).map(|request| Effect::Answer(request.reply.with(None))));
     }
 
     pub(crate) fn check_invariants(&self) {
