@@ -9,7 +9,7 @@
 //! | [`registry::Registry`] | cluster | Ids, keys, dependencies, `rota retry` and expiry |
 //! | [`batch::BatchJob`] | batch job | What runs on each grant, and what each exit means |
 //! | [`framework::Framework`] | framework's session | The same, for grants that a client drives |
-//! | [`node::Node`] | machine | When it takes work, and when its processes are lost |
+//! | [`node::Node`] | node | When it takes work, and when its processes are lost |
 //! | [`provision::Provisioner`] | cluster | When providers start nodes, and when those are given back |
 //!
 //! [`broker::Broker`] carries their asks to the scheduler, and its grants back.

@@ -70,7 +70,7 @@ impl BatchJob {
         }
     }
 
-    /// A keeper ignores the limit that it has already, so this may always be sent.
+    /// Tells one rank's keeper of the job's time limit. A repeat does no harm.
     pub(super) fn send_time_limit(&self, unit: u32, rank: u32, effects: &mut Vec<Effect>) {
         let spec = &self.job.record.spec;
         let placement = self.units.attempt(unit).and_then(|attempt| attempt.allocation.grant(rank));

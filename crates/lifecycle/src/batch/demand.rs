@@ -139,7 +139,7 @@ impl BatchJob {
         }
     }
 
-    /// It is made afresh each time, since a waiting job should keep as little as it can.
+    /// What it asks for each unit. This is not kept, since a waiting job should hold little.
     pub(super) fn request(&self, raised_memory_mib: Option<u64>) -> Request {
         let spec = &self.job.record.spec;
         let mut shape = spec.shape.clone();

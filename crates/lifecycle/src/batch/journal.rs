@@ -130,7 +130,8 @@ impl Journal {
         self.hurry();
     }
 
-    /// Has the answer follow every commit so far, and begins no other. It comes back if there is none.
+    /// Sends the answer once every commit so far is stored, and begins no new one. If none is
+    /// pending, the answer is given back to be sent now.
     pub(super) fn answer_after_the_last(&mut self, answer: Answer) -> Option<Answer> {
         match self.gathering.as_mut().or(self.under_way.as_mut()) {
             Some(last) => {

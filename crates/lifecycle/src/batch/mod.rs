@@ -11,6 +11,8 @@
 //! | `avoidance.rs` | Which nodes it keeps away from |
 //! | `dispatch.rs`, `gang.rs` | From a grant to a launch |
 //! | `results.rs` | From an exit to a task's result, and to the job's |
+//! | `conditions.rs` | How its parents, and the clock, let it start |
+//! | `dormant.rs` | Its smaller form, while it only waits |
 //! | `listing.rs` | How it learns its tasks, with `--list-at-start` |
 //! | `control.rs`, `amending.rs`, `steps.rs` | What its owner can do |
 //! | `step_results.rs` | From a rank's exit to its step's result |

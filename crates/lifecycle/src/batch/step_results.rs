@@ -76,8 +76,8 @@ impl BatchJob {
         }
     }
 
-    /// Its watchers are told at once. Keepers hold its exits until its end is stored, so a manager
-    /// that restarts before that comes to the same outcome.
+    /// Ends a step, and tells its watchers at once. Keepers hold its exits until its end is stored,
+    /// so a manager that restarts before that comes to the same outcome.
     fn end_step(&mut self, world: &World, unit: u32, number: u32, effects: &mut Vec<Effect>) {
         let attempt = self.units.attempt_mut(unit).expect("the unit is active");
         let steps = attempt.steps.as_mut().expect("it has a step");
@@ -188,7 +188,7 @@ impl BatchJob {
         }
     }
 
-    /// What the gang's own ranks are served.
+    /// The MPI protocols that are served to the gang's own ranks.
     pub(super) fn gang_protocols(&self) -> Mpi {
         let spec = &self.job.record.spec;
         if spec.gang.is_some() && !spec.leader_only { spec.mpi } else { Mpi::None }

@@ -1,4 +1,4 @@
-//! A commit's beginning and its end. Everything that must be stored before it is done is done here.
+//! Beginning a job's commit, and doing what had to wait until it was stored.
 
 use super::journal::Commit;
 use super::state::BatchJob;

@@ -35,7 +35,7 @@ impl Node {
             NodeChange::Resume => {
                 self.record.set_drained(None, None);
                 self.record.banned = None;
-                self.faults.pardon();
+                self.faults.clear();
             }
             NodeChange::Limit(slot_limits) => {
                 self.record.slot_limits = slot_limits;

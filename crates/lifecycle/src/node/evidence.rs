@@ -38,7 +38,7 @@ pub(super) struct WantedDrain {
 
 impl Faults {
     /// An admin has looked at the node, so all that was held against it is dropped.
-    pub(super) fn pardon(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.failed_launches = 0;
         self.reports.clear();
         self.wanted_drain = None;

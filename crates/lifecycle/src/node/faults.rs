@@ -59,7 +59,8 @@ impl Node {
         }
     }
 
-    /// Publishes the node too. `check` is unset if the agent has no health check, which undoes a drain as a success does.
+    /// Drains or resumes the node by its latest health check, and publishes it. `check` is unset if
+    /// the agent has no health check, which counts as a pass.
     pub(super) fn weigh_health(
         &mut self,
         world: &World,

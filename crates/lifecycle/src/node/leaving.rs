@@ -16,7 +16,7 @@ use crate::reply::Outcome;
 const REASON_CHARACTERS: usize = 100;
 
 impl Node {
-    /// An agent that joins is not leaving until it says so again.
+    /// Records how long a joining agent stays. It is not leaving until it says so again.
     pub(super) fn note_stay(&mut self, world: &World, stay: Option<Stay>) {
         self.leaving = None;
         self.record.stay = stay.map(|stay| StayRecord {
@@ -42,7 +42,8 @@ impl Node {
         self.publish(world, effects);
     }
 
-    /// An agent may hand over only the output of a job that has a process on its node.
+    /// Has a transient node's output stored. An agent may hand over only the output of a job that
+    /// has a process on its node.
     pub(super) fn keep_output(
         &self,
         process: ProcessId,

@@ -187,8 +187,10 @@ impl Provider {
 
     /// Whether one of its nodes offers less than it should, and has not run anything yet.
     pub(super) fn has_suspect(&self) -> bool {
-        let falls_short = |start: &Start| matches!(&start.phase, Phase::Joined(joined) if joined.shortfall.is_some());
-        self.starts.values().any(falls_short)
+        self.starts.values().any(|start| match &start.phase {
+            Phase::Joined(joined) => joined.shortfall.is_some(),
+            _ => false,
+        })
     }
 
     pub(super) fn rests_until(&self, now: Moment) -> Option<Moment> {

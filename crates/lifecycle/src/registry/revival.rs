@@ -23,8 +23,8 @@ pub struct Retry {
     pub by: Name,
 }
 
-/// An ended job on its way back to life, with the tasks that a retry picks. The others stay as they
-/// ended, and count towards the job's result again.
+/// An ended job that is being prepared to run again, with the tasks that a retry picks. The others
+/// stay as they ended, and count towards the job's result again.
 ///
 /// Its driver makes it from the stored job, has [`Self::spec_mut`] admitted again, and gives it
 /// each of the job's task records in order.

@@ -39,7 +39,11 @@ pub(super) fn read(container: &Value) -> Result<Command, Failure> {
             ));
         }
         let refers = name_at_start(name) == Some(name) && references(&value).next().is_some();
-        if refers { &mut referring } else { &mut plain }.push((name, value));
+        if refers {
+            referring.push((name, value));
+        } else {
+            plain.push((name, value));
+        }
     }
     if referring.len() > MOST_REFERRING_VARIABLES {
         return Err(failure!(
