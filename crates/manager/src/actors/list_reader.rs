@@ -81,6 +81,9 @@ impl ListReader {
     }
 
     /// The job that prints the file, on a node that the tasks themselves could use.
+    ///
+    /// It is stored like a `--notify` command: left out of listings, and held until the
+    /// NotifierActor releases it in its turn.
     fn reading_job(&self, record: &JobRecord, command: &Command, source: &ListSource) -> NewJob {
         let spec = JobSpec {
             name: format!("the list of job {}", self.job),
@@ -93,6 +96,7 @@ impl ListReader {
             },
             prefer: record.spec.prefer.clone(),
             exclude: record.spec.exclude.clone(),
+            hold: true,
             ..JobSpec::default()
         };
         let most_bytes = (limits::LIST_BYTES + 1).to_string();

@@ -95,8 +95,9 @@ impl JobList {
     }
 
     fn note_last_job(&mut self, job: &JobView) {
-        let is_automatic =
-            job.tags.contains_key(tags::EVENT) || job.tags.contains_key(tags::SCHEDULE);
+        let is_automatic = job.is_notification
+            || job.tags.contains_key(tags::EVENT)
+            || job.tags.contains_key(tags::SCHEDULE);
         if !is_automatic {
             let last = self.last_jobs.entry(job.user.clone()).or_insert(job.id);
             *last = job.id.max(*last);

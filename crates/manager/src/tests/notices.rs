@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use rota_model::job::JobSpec;
+use rota_model::job::{JobSpec, ListSource};
 use rota_model::pipeline::{Pipeline, PipelineJob};
 use rota_model::schedule::{Overlap, RunOutcome, Timetable};
-use rota_model::view::{JobView, State};
+use rota_model::view::{JobView, Reason, State};
 use rota_model::{JobId, ScheduleId, limits};
 use rota_protocol::calls::{
-    Action, AddSchedule, Control, GetStatus, ListJobs, ListSchedules, RunSchedule,
+    Action, AddSchedule, Control, GetStatus, LastJob, ListJobs, ListSchedules, RunSchedule,
 };
 use tokio::time::sleep;
 
@@ -91,6 +91,25 @@ fn a_command_that_its_user_releases_out_of_turn_is_cancelled() {
         let job = JobId(40);
         rota.call_as("ann", Control { job, task: None, action: Action::Release }).await.unwrap();
         assert_eq!(rota.ended(job).await.state, State::Cancelled);
+    });
+}
+
+#[test]
+fn the_jobs_that_read_lists_take_turns_and_are_nobodys_last_job() {
+    with_manager("", 0, async |rota| {
+        let source = ListSource { path: "list.txt".into(), ..ListSource::default() };
+        let spec = JobSpec { list_at_start: Some(Box::new(source)), ..JobSpec::default() };
+        // There is no node, so no list is ever read.
+        let count = limits::RUNNING_NOTIFICATIONS + 2;
+        for _ in 0..count {
+            let job = rota.submit("1", spec.clone()).await;
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(rota.job(job).await.state, State::Pending);
+            assert_eq!(rota.call(LastJob {}).await, job);
+        }
+        let readers = rota.commands().await;
+        assert_eq!(readers.len(), count);
+        assert_eq!(readers.iter().filter(|job| job.reason == Some(Reason::Held)).count(), 2);
     });
 }
 
