@@ -1,7 +1,5 @@
 //! DirectoryActor: follows what sessions and nodes publish, and answers every listing from that.
 
-use std::collections::HashMap;
-
 use actix::prelude::*;
 use rota_model::view::{JobView, NodeView, TaskView};
 use rota_model::{Epoch, JobId};
@@ -12,9 +10,9 @@ use super::events::EventLog;
 use super::followers::Followers;
 use super::jobs::JobList;
 use super::nodes::NodeList;
+use super::waiters::Waiters;
 use super::waiting::WaitingJobs;
 use crate::messages::ToDirectory;
-use crate::request::Reply;
 
 /// Owns the lists of jobs and nodes and the log of events, and wakes those who wait on them.
 pub(crate) struct DirectoryActor {
@@ -23,9 +21,9 @@ pub(crate) struct DirectoryActor {
     nodes: NodeList,
     events: EventLog,
     /// Who waits for an event of one job, or under `None` for any event.
-    event_waiters: HashMap<Option<JobId>, Waiters>,
+    event_waiters: Waiters<Option<JobId>>,
     /// Who waits for each job to end.
-    end_waiters: HashMap<JobId, Waiters>,
+    end_waiters: Waiters<JobId>,
     followers: Followers,
 }
 
@@ -62,21 +60,23 @@ impl Handler<ToDirectory> for DirectoryActor {
             ToDirectory::Events(after, job, reply) => reply.send(self.events.after(after, job)),
             ToDirectory::AwaitEvent(cursor, job, reply) => {
                 if cursor == self.events.cursor() {
-                    self.event_waiters.entry(job).or_default().add(reply);
+                    self.event_waiters.add(job, reply);
                 } else {
                     reply.send(());
                 }
             }
             ToDirectory::Follow(job, task, follower) => {
                 if let Some(view) = self.jobs.get(job) {
-                    let running = self.jobs.running_tasks(job..=job).into_iter().map(|(_, it)| it);
-                    let wanted = running.filter(|it| task.is_none_or(|index| index == it.index));
+                    let running = self.jobs.running_tasks(job..=job).into_iter();
+                    let wanted = running
+                        .map(|(_, running)| running)
+                        .filter(|running| task.is_none_or(|index| index == running.index));
                     self.followers.add(view.clone(), task, wanted.collect(), follower);
                 }
             }
             ToDirectory::AwaitEnd(job, reply) => {
                 if self.jobs.get(job).is_some_and(|view| !view.state.is_finished()) {
-                    self.end_waiters.entry(job).or_default().add(reply);
+                    self.end_waiters.add(job, reply);
                 } else {
                     reply.send(());
                 }
@@ -92,8 +92,8 @@ impl DirectoryActor {
             waiting: WaitingJobs::default(),
             nodes: NodeList::default(),
             events: EventLog::new(epoch),
-            event_waiters: HashMap::new(),
-            end_waiters: HashMap::new(),
+            event_waiters: Waiters::default(),
+            end_waiters: Waiters::default(),
             followers: Followers::default(),
         }
     }
@@ -111,11 +111,11 @@ impl DirectoryActor {
             self.followers.tell(&job, &tasks);
         }
         if job.state.is_finished() {
-            wake(self.end_waiters.remove(&id));
+            self.end_waiters.wake(id);
         }
         self.events.push(Event::Job { job });
-        wake(self.event_waiters.remove(&Some(id)));
-        wake(self.event_waiters.remove(&None));
+        self.event_waiters.wake(Some(id));
+        self.event_waiters.wake(None);
     }
 
     fn publish_node(&mut self, view: NodeView) {
@@ -124,26 +124,7 @@ impl DirectoryActor {
         let earlier_state = self.nodes.put(view);
         if earlier_state != Some(state) {
             self.events.push(Event::Node { node, state });
-            wake(self.event_waiters.remove(&None));
+            self.event_waiters.wake(None);
         }
-    }
-}
-
-#[derive(Default)]
-struct Waiters(Vec<Reply<()>>);
-
-impl Waiters {
-    /// Drops those who have stopped waiting whenever the list would have to grow.
-    fn add(&mut self, reply: Reply<()>) {
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|waiter| !waiter.is_abandoned());
-        }
-        self.0.push(reply);
-    }
-}
-
-fn wake(waiters: Option<Waiters>) {
-    for waiter in waiters.unwrap_or_default().0 {
-        waiter.send(());
     }
 }

@@ -9,6 +9,7 @@ mod forecast;
 mod jobs;
 mod nodes;
 mod revision;
+mod waiters;
 mod waiting;
 
 pub(crate) use directory::DirectoryActor;
