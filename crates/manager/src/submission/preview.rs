@@ -42,6 +42,9 @@ impl Submitter {
         if let Some(deadline) = deadline {
             self.try_booking(caller, admitted.promise(deadline, None)?.request).await?;
         }
+        let pools = admitted.jobs.iter().filter_map(|job| job.record.spec.pool.as_ref());
+        drop(self.queue_limit.take_places(caller, pools).await?);
+
         let mut previews = Vec::new();
         for (step, job) in pipeline.levels()?.into_iter().flatten().zip(&admitted.jobs) {
             let waits_for = step.parents().map(|(parent, _)| parent.to_owned()).collect();

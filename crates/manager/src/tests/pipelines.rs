@@ -7,8 +7,8 @@ use rota_model::schedule::{Missed, Overlap, RunOutcome, ScheduleView, Timetable}
 use rota_model::view::{JobView, State};
 use rota_model::{JobId, Timestamp};
 use rota_protocol::calls::{
-    AddSchedule, ChangeSchedule, ListJobs, ListReservations, ListSchedules, ScheduleChange,
-    SubmitPipeline,
+    AddSchedule, ChangeSchedule, ListJobs, ListReservations, ListSchedules, PreviewPipeline,
+    ScheduleChange, SubmitPipeline,
 };
 use tokio::time::sleep;
 
@@ -238,5 +238,17 @@ fn a_notification_runs_on_a_full_cluster() {
         rota.call(cancel(job)).await;
         sleep(Duration::from_secs(1)).await;
         assert_eq!(rota.heard("job-cancelled"), 1);
+    });
+}
+
+#[test]
+fn a_dry_run_refuses_a_pipeline_of_more_jobs_than_may_wait() {
+    with_manager("pools.default.max_waiting_per_user = 2", 0, async |rota| {
+        rota.add_node("n", 2).await;
+        let too_long = PreviewPipeline { pipeline: chain(&[(1, 1); 3]), deadline: None };
+        let refusal = rota.call_as("ann", too_long).await.unwrap_err();
+        assert!(refusal.message.contains("max_waiting_per_user"), "{refusal}");
+        let fitting = PreviewPipeline { pipeline: chain(&[(1, 1); 2]), deadline: None };
+        assert_eq!(rota.call_as("ann", fitting).await.unwrap().len(), 2);
     });
 }
