@@ -13,7 +13,8 @@ use rota_store::{Election, Etcd, EtcdStore, StoreError, Term};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::watch;
 
-use crate::standby::{self, Leader, Leadership, Standby};
+use crate::standby::{Leader, Leadership, Standby};
+use crate::store::{Meta, decode, keys};
 
 const CAMPAIGN_PERIOD: Duration = Duration::from_millis(100);
 const ADDRESSES_PERIOD: Duration = Duration::from_secs(1);
@@ -115,8 +116,8 @@ impl Campaign {
 
     /// The cluster's certificate, once some leader has stored it.
     fn stored_identity(&self) -> Option<Identity> {
-        let record = self.etcd.peek(standby::IDENTITY_KEY).ok()??;
-        standby::identity_in(record).ok()
+        let record = self.etcd.peek(keys::META).ok()??;
+        Some(decode::<Meta>(record).ok()?.identity)
     }
 }
 

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use rota_model::Name;
 use rota_protocol::endpoint::Endpoint;
 use rota_protocol::handshake::{Caller, Hello, Role, VERSION, Welcome};
@@ -18,14 +17,6 @@ use tokio::time::timeout;
 
 use crate::actors::STANDBY_SECRET;
 use crate::server::{GREETING_TIME, MOST_HANDSHAKES, accept_local, check_local_purpose, or_pause};
-use crate::store::{Meta, decode, keys};
-
-/// The record that holds the cluster's certificate.
-pub(crate) const IDENTITY_KEY: &[u8] = keys::META;
-
-pub(crate) fn identity_in(record: Bytes) -> Result<Identity, Failure> {
-    decode::<Meta>(record).map(|meta| meta.identity)
-}
 
 /// What a manager says of itself when it takes the lead.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

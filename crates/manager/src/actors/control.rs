@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures_util::future::try_join_all;
-use rota_lifecycle::job::{Message, Request};
 use rota_lifecycle::provision;
 use rota_model::JobId;
 use rota_model::config::Config;
@@ -174,10 +173,7 @@ async fn stop_jobs(peers: &ControlPeers, kill: bool, patience: Duration) -> Resu
         ));
     }
     let cancel = |&job: &JobId| {
-        request(&peers.jobs, move |reply| {
-            let cancel = Request::Control { task: None, action: Action::Cancel, reply };
-            ToJobs::deliver(job, Message::Request(cancel))
-        })
+        request(&peers.jobs, move |reply| ToJobs::control(job, Action::Cancel, reply))
     };
     let await_end =
         |&job: &JobId| request(&peers.directory, move |reply| ToDirectory::AwaitEnd(job, reply));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use rota_lifecycle::job::{Listing, Message, Request};
+use rota_lifecycle::job::Listing;
 use rota_lifecycle::records::{JobRecord, TaskRecord, TaskStatus};
 use rota_lifecycle::registry::{self, NewJob, blob_id};
 use rota_model::ask::Shape;
@@ -124,9 +124,8 @@ impl ListReader {
             biased;
             ended = end_of(reader) => ended?,
             _ = end_of(self.job) => {
-                let cancel = |reply| Request::Control { task: None, action: Action::Cancel, reply };
-                let deliver = |reply| ToJobs::deliver(reader, Message::Request(cancel(reply)));
-                request(&publisher.jobs, deliver).await??;
+                let cancel = |reply| ToJobs::control(reader, Action::Cancel, reply);
+                request(&publisher.jobs, cancel).await??;
                 end_of(reader).await?;
             }
         }

@@ -7,7 +7,6 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use actix::prelude::*;
-use rota_lifecycle::job::{Message, Request};
 use rota_lifecycle::notices::{Turn, Turns};
 use rota_model::Name;
 use rota_model::view::NotificationView;
@@ -135,8 +134,6 @@ impl NotifierActor {
             Turn::Cancel(job) => (job, Action::Cancel),
         };
         // It is refused only if the job has ended, of which the notifier hears in any case.
-        drop(request(&self.submitter.jobs, |reply| {
-            ToJobs::deliver(job, Message::Request(Request::Control { task: None, action, reply }))
-        }));
+        drop(request(&self.submitter.jobs, |reply| ToJobs::control(job, action, reply)));
     }
 }

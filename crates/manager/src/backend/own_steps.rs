@@ -29,7 +29,7 @@ pub(crate) struct RunningTasks {
 }
 
 impl RunningTasks {
-    /// Asks a job about one of its tasks, which must be running.
+    /// Asks a job about one of its tasks. The call is refused unless that task is running.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
         job: JobId,

@@ -4,9 +4,10 @@ use actix::Recipient;
 use rota_lifecycle::broker::Notice;
 use rota_lifecycle::{job, registry};
 use rota_model::JobId;
+use rota_protocol::calls::Action;
 
 use crate::actor_messages;
-use crate::request::Reply;
+use crate::request::{Outcome, Reply};
 
 /// What the JobsActor can be told or asked.
 pub(crate) enum ToJobs {
@@ -23,6 +24,12 @@ impl ToJobs {
     /// A message for one job's session.
     pub(crate) fn deliver(job: JobId, message: job::Message) -> Self {
         Self::Registry(registry::Input::Deliver(job, message))
+    }
+
+    /// A request to cancel, hold or release a whole job.
+    pub(crate) fn control(job: JobId, action: Action, reply: Outcome<()>) -> Self {
+        let control = job::Request::Control { task: None, action, reply };
+        Self::deliver(job, job::Message::Request(control))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rota_protocol::Failure;
 use rota_store::Salvage;
 
-use super::jobs::{JOB_TABLES, mend_jobs};
+use super::jobs::mend_jobs;
 use super::losses::Losses;
 use super::records::{Records, ids_among};
 use crate::store::{Meta, decode, keys};
@@ -21,7 +21,7 @@ const SCHEDULE_TABLES: [&[u8]; 2] = [keys::SCHEDULES, keys::PIPELINES];
 
 /// Changes the saved records into a whole cluster in safe mode, and says what it lacks.
 pub fn mend(salvage: &mut Salvage) -> Result<Losses, Failure> {
-    let last_job = restore_counter(salvage, keys::LAST_JOB, &JOB_TABLES);
+    let last_job = restore_counter(salvage, keys::LAST_JOB, &keys::JOB_TABLES);
     restore_counter(salvage, keys::LAST_RESERVATION, &RESERVATION_TABLES);
     restore_counter(salvage, keys::LAST_SCHEDULE, &SCHEDULE_TABLES);
 

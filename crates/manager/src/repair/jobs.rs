@@ -11,10 +11,6 @@ use super::losses::{Ids, Losses};
 use super::records::{Records, ids_among};
 use crate::store::{decode, keys};
 
-/// The tables that have one record of a job.
-pub(super) const JOB_TABLES: [&[u8]; 4] =
-    [keys::JOBS, keys::PROGRESS, keys::COMMANDS, keys::SPREADS];
-
 /// Drops the jobs that have lost a part, and accounts for every id up to `last_job`.
 pub(super) fn mend_jobs(
     records: &mut Records,
@@ -23,10 +19,10 @@ pub(super) fn mend_jobs(
     is_router: bool,
     losses: &mut Losses,
 ) {
-    let mut lost = ids_among(lost_keys, &JOB_TABLES);
+    let mut lost = ids_among(lost_keys, &keys::JOB_TABLES);
     // The index has no checksums, so a key in it may be one that never was.
     lost.retain(|id| (1..=last_job).contains(id));
-    lost.extend(records.ids(&JOB_TABLES));
+    lost.extend(records.ids(&keys::JOB_TABLES));
     lost.extend(records.ids(&[keys::TASKS]));
     let traced = lost.clone();
     let with_lost_tasks = ids_among(lost_keys, &[keys::TASKS]);
@@ -59,7 +55,7 @@ pub(super) fn mend_jobs(
     }
 
     for &id in &lost {
-        for table in JOB_TABLES.into_iter().chain([keys::TASKS, keys::STEPS]) {
+        for table in keys::JOB_TABLES.into_iter().chain([keys::TASKS, keys::STEPS]) {
             records.remove_under(&keys::numbered(table, id));
         }
     }

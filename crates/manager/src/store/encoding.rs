@@ -42,7 +42,7 @@ pub fn changes_for(writes: impl IntoIterator<Item = Write>) -> Vec<Change> {
             Write::LastJob(id) => changes.push(put(keys::LAST_JOB.to_vec(), &id)),
             Write::Node(record) => changes.push(put(keys::node(&record.spec.name), &record)),
             Write::DeleteJob(id) => {
-                for table in [keys::JOBS, keys::PROGRESS, keys::COMMANDS, keys::SPREADS] {
+                for table in keys::JOB_TABLES {
                     changes.push(Change::Delete(keys::of_job(table, id)));
                 }
             }

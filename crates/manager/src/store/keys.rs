@@ -43,6 +43,9 @@ pub const SPREADS: &[u8] = b"f/";
 /// At a router: which member holds each reservation.
 pub const ROUTED_RESERVATIONS: &[u8] = b"v/";
 
+/// The tables in which a job has at most one record, under its id.
+pub(crate) const JOB_TABLES: [&[u8]; 4] = [JOBS, PROGRESS, COMMANDS, SPREADS];
+
 /// The key of the record with this id.
 pub fn numbered(table: &[u8], id: u64) -> Vec<u8> {
     [table, &id.to_be_bytes()].concat()
