@@ -13,7 +13,7 @@ use rota_model::Name;
 use rota_model::provider::{OuterJob, OuterState};
 use tokio::process::{Child, Command};
 
-use crate::program::{run, tail, with_last_words};
+use crate::program::{run, tail, with_last_lines};
 use crate::provider::{NewNode, Provider, TICKET_VARIABLE};
 
 const LONGEST_ID_BYTES: usize = 256;
@@ -23,7 +23,7 @@ const LONGEST_ID_BYTES: usize = 256;
 #[derive(Default)]
 pub(crate) struct Started(HashMap<Name, StartCommand>);
 
-/// Its output goes to files, since a pipe would break with the manager.
+/// One run of `start`. Its output goes to files, since a pipe would break with the manager.
 pub(crate) struct StartCommand {
     child: Child,
     stdout: File,
@@ -45,7 +45,7 @@ impl Started {
         Ok(())
     }
 
-    /// A node counts as coming unless its command has failed.
+    /// Reports on each node. It counts as alive unless its `start` command has failed.
     pub(crate) fn list(&mut self, submitted: &[Name]) -> Vec<OuterJob> {
         let job = |node: &Name| {
             let mut job = OuterJob {
@@ -90,7 +90,7 @@ pub(crate) async fn stop(
     Ok(())
 }
 
-/// Both commands are told the node's name and size.
+/// The `start` or `stop` command, with the node's name and size in its environment.
 fn command_for(provider: Provider<'_>, words: &[String], node: &Name) -> anyhow::Result<Command> {
     let config = provider.config;
     let (program, arguments) = words.split_first().context("the command is empty")?;
@@ -121,6 +121,6 @@ impl StartCommand {
     fn failure(&mut self) -> Option<String> {
         let status = self.child.try_wait().ok()?.filter(|status| !status.success())?;
         let said = [tail(&self.stdout), tail(&self.stderr)].join(&b'\n');
-        Some(with_last_words(format!("its start command failed ({status})"), &said))
+        Some(with_last_lines(format!("its start command failed ({status})"), &said))
     }
 }

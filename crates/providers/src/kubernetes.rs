@@ -19,7 +19,7 @@ use crate::provider::{NewNode, Provider};
 const CALL_TIME: Duration = Duration::from_secs(30);
 const NOT_FOUND: u16 = 404;
 
-/// Gives the pod's name.
+/// Creates the node's secret and pod, and gives the pod's name.
 pub(crate) async fn start(provider: Provider<'_>, node: &NewNode) -> anyhow::Result<String> {
     let namespace = Namespace::connect(provider).await?;
     let name = provider.outer_name(&node.name);
@@ -60,7 +60,7 @@ pub(crate) async fn list(
     Ok(jobs)
 }
 
-/// The pod goes last, since a listing finds only that.
+/// Deletes the node's secret and pod. The pod goes last, since a listing finds only that.
 pub(crate) async fn stop(provider: Provider<'_>, node: &Name) -> anyhow::Result<()> {
     let namespace = Namespace::connect(provider).await?;
     let name = provider.outer_name(node);
@@ -113,9 +113,9 @@ impl Namespace {
     }
 }
 
-fn explain(deed: &str, error: kube::Error) -> anyhow::Error {
+fn explain(action: &str, error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => anyhow!("cannot {deed}: {}", status.message),
-        other => anyhow::Error::new(other).context(format!("cannot {deed}")),
+        kube::Error::Api(status) => anyhow!("cannot {action}: {}", status.message),
+        other => anyhow::Error::new(other).context(format!("cannot {action}")),
     }
 }

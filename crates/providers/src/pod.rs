@@ -3,7 +3,7 @@
 use rota_model::provider::OuterState;
 use serde_json::{Value, json};
 
-use crate::program::with_last_words;
+use crate::program::with_last_lines;
 use crate::provider::{NewNode, Provider, TICKET_VARIABLE};
 
 const CLUSTER_LABEL: &str = "rota/cluster";
@@ -20,7 +20,7 @@ pub(crate) fn selector(provider: Provider<'_>) -> String {
     format!("{CLUSTER_LABEL}={},{PROVIDER_LABEL}={}", provider.cluster_tag(), label_of(provider))
 }
 
-/// A label must end in a letter or a digit.
+/// The provider's name as a label, which must end in a letter or a digit.
 fn label_of(provider: Provider<'_>) -> &str {
     provider.name.trim_end_matches('-')
 }
@@ -106,7 +106,7 @@ pub(crate) fn state(pod: &Value) -> OuterState {
         &containers.find(|container| container["name"] == "agent").unwrap_or(&Value::Null)["state"];
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let ended = |what: String, detail: &Value| OuterState::Ended {
-        cause: with_last_words(what, detail.as_str().unwrap_or_default().as_bytes()),
+        cause: with_last_lines(what, detail.as_str().unwrap_or_default().as_bytes()),
     };
     if let Some(code) = agent["terminated"]["exitCode"].as_i64() {
         return ended(
@@ -122,7 +122,8 @@ pub(crate) fn state(pod: &Value) -> OuterState {
         return ended(format!("its pod cannot start ({reason})"), &agent["waiting"]["message"]);
     }
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    let unscheduled = conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let unscheduled = conditions
+        .find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
     OuterState::Alive { reason: waiting.or_else(|| text(&unscheduled?["message"])) }
 }
 

@@ -13,12 +13,14 @@ use tokio::process::Command;
 
 /// How long an outer system may take to answer.
 pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(60);
-/// How much of a program's output is looked at for its last words, and how many lines those are.
+/// How much of a program's output is read, from its end.
 const TAIL_BYTES: u64 = 2048;
+/// How many lines of that an error quotes.
 const LAST_LINES: usize = 3;
 const LONGEST_MESSAGE: usize = 600;
 
-/// Runs a program to its end with this input, and gives its stdout. A failure has its last words.
+/// Runs a program to its end with this input, and gives its stdout. An error quotes the last
+/// lines that it printed.
 pub(crate) async fn run(command: &mut Command, input: &str) -> anyhow::Result<String> {
     let path = Path::new(command.as_std().get_program());
     let name = path.file_name().unwrap_or_default().display().to_string();
@@ -29,7 +31,7 @@ pub(crate) async fn run(command: &mut Command, input: &str) -> anyhow::Result<St
         .map_err(|_| anyhow!("{name} did not answer within {}", Span(ANSWER_TIME)))??;
     if !output.status.success() {
         let said = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
-        bail!("{}", with_last_words(format!("{name} failed ({})", output.status), said));
+        bail!("{}", with_last_lines(format!("{name} failed ({})", output.status), said));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -52,7 +54,7 @@ pub(crate) fn tail(file: &File) -> Vec<u8> {
 }
 
 /// What happened, and after it the last lines of what was printed.
-pub(crate) fn with_last_words(event: String, output: &[u8]) -> String {
+pub(crate) fn with_last_lines(event: String, output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
     let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     match &lines[lines.len().saturating_sub(LAST_LINES)..] {
@@ -83,7 +85,7 @@ mod tests {
     #[test]
     fn a_message_has_the_last_lines_and_no_ticket() {
         let output = b"one\r\ntwo\n\n+ ROTA_JOIN=rota1_Ab-9_z ssh\n\x1b[31mno route\n";
-        let message = presentable(&with_last_words("it failed".into(), output));
+        let message = presentable(&with_last_lines("it failed".into(), output));
         assert_eq!(message, "it failed: two; + ROTA_JOIN=TICKET ssh;  [31mno route");
     }
 }

@@ -9,7 +9,7 @@ use rota_model::Name;
 use rota_model::provider::{OuterJob, OuterState};
 use tokio::process::Command;
 
-use crate::program::{run, tail, with_last_words};
+use crate::program::{run, tail, with_last_lines};
 use crate::provider::{NewNode, Provider, TICKET_VARIABLE};
 
 const MILLI_PER_CPU: u64 = 1000;
@@ -28,7 +28,7 @@ const HOPELESS_REASONS: [&str; 8] = [
     "launch failed requeued held",
 ];
 
-/// Gives the job's id.
+/// Submits the node's job, and gives its id.
 pub(crate) async fn start(provider: Provider<'_>, node: &NewNode) -> anyhow::Result<String> {
     let folder = &provider.host.folder;
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
@@ -40,7 +40,7 @@ pub(crate) async fn start(provider: Provider<'_>, node: &NewNode) -> anyhow::Res
     let answer = run(&mut sbatch, &format!("#!/bin/sh\nexec {agent}\n")).await?;
     match job_id(&answer) {
         Some(id) => Ok(id.to_owned()),
-        None => bail!("{}", with_last_words("sbatch gave no job id".into(), answer.as_bytes())),
+        None => bail!("{}", with_last_lines("sbatch gave no job id".into(), answer.as_bytes())),
     }
 }
 
@@ -87,7 +87,7 @@ pub(crate) async fn list(
         if jobs.iter().all(|job| job.node != *node) {
             let output = File::open(log_of(provider, node)).map(|log| tail(&log));
             let cause = match output {
-                Ok(output) => with_last_words("its Slurm job has ended".to_owned(), &output),
+                Ok(output) => with_last_lines("its Slurm job has ended".to_owned(), &output),
                 Err(_) => "its Slurm job has ended, and wrote no output here; if the nodes cannot \
                            write to the manager's home, put --chdir in args"
                     .to_owned(),
@@ -117,7 +117,8 @@ fn job_in(provider: Provider<'_>, row: &str) -> Option<OuterJob> {
     Some(OuterJob { node: provider.node_of(name)?, id: Some(id.to_owned()), state })
 }
 
-/// It goes by name, since a manager that was killed may never have learned the id.
+/// Cancels the node's job, and removes its log. It goes by the job's name, since a manager that was
+/// killed may never have learned the id.
 pub(crate) async fn stop(provider: Provider<'_>, node: &Name) -> anyhow::Result<()> {
     let mut scancel = program("scancel");
     scancel.arg(format!("--name={}", provider.outer_name(node))).args(own_jobs(provider));

@@ -1,4 +1,4 @@
-//! The one door to all kinds of provider.
+//! Passing each order to the code for its kind of provider.
 
 use std::cell::RefCell;
 

@@ -10,7 +10,7 @@ use super::messages::{Compact, GetStatus, Range};
 use crate::StoreError;
 
 /// The share of its quota past which all of etcd's history is dropped, however recent.
-const PRESSED_SHARE: f64 = 0.5;
+const COMPACTION_SHARE: f64 = 0.5;
 /// The share past which etcd counts as crowded.
 const CROWDED_SHARE: f64 = 0.75;
 /// The share that no large batch may take it past.
@@ -39,7 +39,7 @@ impl Room {
         self.is_crowded.load(Ordering::Relaxed)
     }
 
-    /// Notes how full etcd is, and compacts it if `coming_bytes` more would leave it pressed.
+    /// Notes how full etcd is, and compacts it if `coming_bytes` more would take it past half.
     /// Returns whether those fit, which they are taken to do if etcd does not say.
     pub(super) fn make_room(&self, coming_bytes: u64) -> bool {
         let status = match self.etcd.call(&GetStatus {}) {
@@ -59,7 +59,7 @@ impl Room {
         let share_in_use = status.bytes_in_use as f64 / quota_bytes;
         let share_to_come = share_in_use + coming_bytes as f64 / quota_bytes;
         self.is_crowded.store(share_in_use > CROWDED_SHARE, Ordering::Relaxed);
-        if share_to_come > PRESSED_SHARE {
+        if share_to_come > COMPACTION_SHARE {
             self.compact(status.header.unwrap_or_default().revision);
         }
         share_to_come <= FULL_SHARE

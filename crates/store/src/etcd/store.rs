@@ -24,8 +24,8 @@ const TXN_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 512 << 10;
 /// The number of a piece ends its key, as a big-endian `u32`.
 const PIECE_NUMBER_BYTES: usize = size_of::<u32>();
-/// How full etcd is gets looked at this many times while its quota's worth is written.
-const LOOKS_PER_QUOTA: u64 = 64;
+/// etcd's size is checked each time that one part in this many of its quota has been written.
+const CHECKS_PER_QUOTA: u64 = 64;
 /// What etcd reckons that a key costs it, besides its own bytes and its value's.
 const KEY_OVERHEAD_BYTES: u64 = 256;
 /// The pauses between the tries of one request.
@@ -44,8 +44,8 @@ pub struct EtcdStore {
     /// How many further pieces each large record has.
     pieces: HashMap<Vec<u8>, u32>,
     may_have_staged: bool,
-    /// About how much has been written since the last look at how full etcd is.
-    unseen_bytes: u64,
+    /// About how much has been written since etcd's size was last checked.
+    bytes_since_check: u64,
 }
 
 impl EtcdStore {
@@ -57,7 +57,7 @@ impl EtcdStore {
             writes: 0,
             pieces: HashMap::new(),
             may_have_staged: true,
-            unseen_bytes: 0,
+            bytes_since_check: 0,
         };
         store.check_format()?;
         store.finish_staged()?;
@@ -188,13 +188,13 @@ impl EtcdStore {
         // What is staged is written twice.
         let copies = if parts.len() > 1 { 2 } else { 1 };
         let cost_bytes = copies * bytes as u64 + operations * KEY_OVERHEAD_BYTES;
-        self.unseen_bytes += cost_bytes;
-        if self.unseen_bytes < self.etcd.options().quota_bytes / LOOKS_PER_QUOTA {
+        self.bytes_since_check += cost_bytes;
+        if self.bytes_since_check < self.etcd.options().quota_bytes / CHECKS_PER_QUOTA {
             return Ok(());
         }
         // etcd's own figure lags a little, so what was written lately is counted again.
-        let fits = self.term.room.make_room(self.unseen_bytes);
-        self.unseen_bytes = 0;
+        let fits = self.term.room.make_room(self.bytes_since_check);
+        self.bytes_since_check = 0;
         if !fits && bytes > TXN_BYTES {
             return Err(StoreError::NoRoom { store: self.etcd.name() });
         }

@@ -47,7 +47,7 @@ pub(super) fn check_database(
     if found < acknowledged {
         return Err(Fault::Damaged(format!("it has only {found} of its {acknowledged} commits")));
     }
-    // Each takes about half of the time.
+    // The two checks take about as long as each other, so they run side by side.
     thread::scope(|scope| {
         let pages = scope.spawn(|| check_pages(&connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?));
         let records = check_records(connection);

@@ -116,7 +116,7 @@ impl ReceiptFile {
         self.receipt.commits + 1
     }
 
-    /// Counts a batch that is on the disk. That stays so if this fails, so it only warns.
+    /// Counts a batch that is on the disk. A failure is only logged, since the batch stays stored.
     pub(super) fn note(&mut self, batch: &Batch) {
         self.receipt.commits += 1;
         for change in &batch.changes {
@@ -136,7 +136,7 @@ impl ReceiptFile {
     }
 }
 
-/// It is empty if the kernel does not say.
+/// The id of this boot of the machine. It is empty if the kernel does not say.
 fn boot_id() -> String {
     fs::read_to_string(BOOT_ID_FILE).unwrap_or_default()
 }

@@ -79,7 +79,7 @@ impl SqliteStore {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Fault> {
-        // Counting it would cost a sync.
+        // An empty batch is not counted as a commit, since that would cost a sync.
         if batch.changes.is_empty() {
             return Ok(());
         }
