@@ -69,8 +69,10 @@ pub(crate) fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
     failure!(Invalid, "{}: {cause}", path.display())
 }
 
-/// What a manager that has just won the lead goes by, and what it must store to that end. `None`
-/// is whatever it was started with.
+/// Chooses between a new leader's own file and the stored text.
+///
+/// It gives the configuration to use, or `None` to keep the one that the manager was started with.
+/// If that is new to the store, it also gives the change that stores it.
 pub(crate) async fn choose_at_takeover(
     storage: &Storage,
     path: Option<&Path>,

@@ -34,7 +34,12 @@ use crate::submission::Submitter;
 /// A client whose call waits for its turn must still learn from a ping that the manager is there.
 const LONGEST_PING: Duration = Duration::from_millis(500);
 
-/// A running manager, as its sockets, its web server and its tests see it. None of its actors has one.
+/// A running manager, as its sockets, its web server and its tests see it.
+///
+/// [`start`](crate::start) returns one, and its clones share that manager. A connection from the
+/// network first learns who it is from [`Self::admit`], and a local one from [`Self::caller`]. A
+/// client then uses [`Self::call`], an agent [`Self::join_agent`], and a framework
+/// [`Self::frameworks`].
 #[derive(Clone)]
 pub struct Manager(pub(crate) Arc<Services>);
 
@@ -64,7 +69,7 @@ pub struct Services {
     pub(crate) forecast: Recipient<ToForecast>,
 }
 
-/// A call that a manager answers, whichever door it comes by. It checks the caller's rights itself.
+/// A call that a manager answers, from a socket or over HTTP. It checks the caller's rights itself.
 pub trait Serve: Call {
     #[doc(hidden)]
     const KIND: CallKind;
@@ -154,7 +159,7 @@ impl Manager {
         listing_permit
     }
 
-    /// A connection may outlast the rights that it began with.
+    /// The caller with the role that they have now, which may have changed since they connected.
     async fn with_present_rights(&self, caller: &Caller) -> Result<Caller, Failure> {
         match caller.basis {
             // A task's connection ends with its attempt.
@@ -220,8 +225,8 @@ impl Manager {
         &self.0.identity
     }
 
-    /// What its owner calls it with from other machines, if it listens. Whoever may read the store
-    /// could work this out, so it is kept beside that.
+    /// The login with which the manager's owner calls it from other machines, if it listens. It is
+    /// kept beside the store, since whoever may read that could work it out.
     pub fn owner_login(&self) -> Option<Login> {
         let addresses = self.0.settings.addresses();
         let secret = self.0.identity.secret_for(OWNER_SECRET);
@@ -247,7 +252,7 @@ impl Manager {
 }
 
 impl Services {
-    /// For what only agents' nodes can ask, which a router has none of.
+    /// The tasks that run on this manager's own nodes. A router has none, and refuses.
     pub(crate) fn running_tasks(&self) -> Result<RunningTasks, Failure> {
         if !self.backend.has_own_nodes() {
             return Err(failure!(Refused, "this is a router, which runs no tasks itself"));

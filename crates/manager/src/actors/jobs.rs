@@ -66,7 +66,7 @@ impl JobsActor {
         self.sessions.insert(id, session);
     }
 
-    /// What comes for a job that has ended no longer matters.
+    /// Passes an input to a live job. One for a job that has ended is dropped.
     fn tell(&mut self, job: JobId, input: job::Input) {
         if let Some(session) = self.sessions.remove(&job) {
             self.sessions.insert(job, session.tell(input, &self.peers));

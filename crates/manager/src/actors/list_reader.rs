@@ -29,7 +29,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 const PAUSES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(2)).with_max_times(300);
 
-/// What it takes to read the list of one job.
+/// Reads the list of one job.
 pub(super) struct ListReader {
     pub(super) peers: Arc<SessionPeers>,
     pub(super) backend: Arc<dyn Backend>,

@@ -53,7 +53,7 @@ impl Handler<ToNotifier> for NotifierActor {
             ToNotifier::Event(notification, reply) => {
                 let name = notification.owner.user.clone();
                 let events = &mut self.users.entry(name.clone()).or_default().events;
-                // Every user's schedules wait for the one that waits for this.
+                // A schedule's event goes first, since all schedules stand still until its reply.
                 if reply.is_some() {
                     events.push_front((notification, reply));
                 } else {

@@ -108,7 +108,7 @@ impl Driver for ProviderActor {
                 ctx.spawn(forgotten.into_actor(self));
             }
             Effect::Order(order) => {
-                self.feed_later(obey(*order, peers.clone(), self.systems.clone()), ctx);
+                self.feed_later(carry_out_order(*order, peers.clone(), self.systems.clone()), ctx);
             }
             Effect::Dismiss(name, reason) => {
                 peers.fleet.do_send(ToFleet::Forward(name, node::Input::Dismiss(reason)));
@@ -119,7 +119,12 @@ impl Driver for ProviderActor {
     }
 }
 
-async fn obey(order: Order, peers: Rc<ProviderPeers>, systems: Rc<OuterSystems>) -> Input {
+/// Starts, lists or stops outer jobs, and gives the outcome as an input for the provisioner.
+async fn carry_out_order(
+    order: Order,
+    peers: Rc<ProviderPeers>,
+    systems: Rc<OuterSystems>,
+) -> Input {
     let Order { provider: name, config, operation } = order;
     let cluster = peers.settings.cluster_id;
     let kill_grace = peers.settings.config().kill_grace.0;

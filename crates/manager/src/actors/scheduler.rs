@@ -148,7 +148,8 @@ impl SchedulerActor {
         }
     }
 
-    /// Whatever else arrives in this round of the event loop shares the pass.
+    /// Ends a step that changed the scheduler, and asks for a pass. Whatever else arrives in this
+    /// round of the event loop shares that pass.
     fn changed(&mut self, ctx: &mut Context<Self>) {
         self.finish_step();
         self.pass_after(1, ctx);

@@ -76,7 +76,8 @@ impl Relays {
     }
 }
 
-/// The framework's own heartbeats wait behind its message, so it is sent some unasked.
+/// Pauses a paced framework for `wait`. Its own heartbeats are not read meanwhile, so it is sent
+/// some unasked.
 async fn wait_for_turn(wire: &mut Wire, mut wait: Duration) -> io::Result<()> {
     while !wait.is_zero() {
         wire.writer.send(&ToFramework::Beat).await?;

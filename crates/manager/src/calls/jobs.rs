@@ -152,7 +152,8 @@ fn is_about_a_task(event: &Event) -> bool {
     matches!(event, Event::Task { .. })
 }
 
-/// A task's message may name its owner's paths, so a user sees those of their own job alone.
+/// Whether the caller is given events about tasks: an admin always, and a user only when following
+/// a job of their own. A task's message may name its owner's paths.
 async fn may_see_tasks(services: &Services, caller: &Caller, job: Option<JobId>) -> bool {
     match job {
         _ if caller.is_admin() => true,

@@ -105,7 +105,8 @@ fn add_command(report: &mut JobReport, command: &Command) {
     report.output = command.describe_output();
 }
 
-/// Earlier releases did not count failures by cause, so those of their jobs are counted now.
+/// A job's history and failures. Earlier releases did not count failures by cause, so for their
+/// jobs that is done now.
 async fn past_of(services: &Services, job: &Job) -> Result<Past, Failure> {
     let mut past = job.progress.past.as_deref().cloned().unwrap_or_default();
     let counted: u64 = past.failures.iter().map(|group| group.count).sum();
@@ -143,7 +144,7 @@ async fn with_examples(
         examples.into_iter().map(|example| (example.index, example)).collect();
     for group in &mut groups {
         group.examples =
-            most_telling(group.tasks.iter().filter_map(|index| examples.remove(index)));
+            distinct_examples(group.tasks.iter().filter_map(|index| examples.remove(index)));
     }
     Ok(groups)
 }
@@ -175,7 +176,7 @@ async fn stderr_tail(services: &Services, job: &JobView, task: &TaskView) -> Opt
 
 /// One example for each of the most frequent last lines. Python exits with 1 for every exception,
 /// so the exit code alone would hide all but one of them.
-fn most_telling(tasks: impl Iterator<Item = FailureExample>) -> Vec<FailureExample> {
+fn distinct_examples(tasks: impl Iterator<Item = FailureExample>) -> Vec<FailureExample> {
     let mut by_gist = BTreeMap::<Vec<String>, FailureExample>::new();
     for task in tasks {
         let index = task.index;

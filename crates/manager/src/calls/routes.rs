@@ -32,7 +32,7 @@ pub(crate) async fn route(
             }
         };
     }
-    // Each would give its user a way in that outlasts the task.
+    // A task may not make these calls, since each gives its user access that outlasts the task.
     if matches!(caller.basis, Basis::Task { .. })
         && [
             calls::IssueToken::NAME,
@@ -84,7 +84,7 @@ async fn answer<C: Serve>(
     Ok(reply)
 }
 
-/// A call that cannot be read has cost something too.
+/// Refuses a call that cannot be read, after pacing its caller as for any other.
 async fn refuse(
     manager: &Manager,
     caller: &Caller,

@@ -76,7 +76,7 @@ impl Serve for UsageOverTime {
     }
 }
 
-/// A pool stands for those below it too.
+/// Whether a row is of the user and pool that were asked for. A pool includes those below it.
 fn is_wanted(query: &Usage, row: &UsageRow) -> bool {
     let is_within = |pool: &Name| {
         row.pool

@@ -47,7 +47,9 @@ impl Serve for Why {
     }
 }
 
-/// A running task has a message only while its launch hangs. Only its owner and admins are told that.
+/// Explains a running job by the first task whose launch hangs, if there is one.
+///
+/// A running task has a message only in that case, and only its owner and admins see it.
 async fn explain_running(
     services: &Services,
     caller: &Caller,
@@ -98,13 +100,13 @@ async fn explain_waiting(services: &Services, job: &JobView) -> Result<String, F
             && !view.state.is_finished()
         {
             let task = parent.task.map(|index| format!("task {index} of ")).unwrap_or_default();
-            let deed = match parent.need {
+            let condition = match parent.need {
                 Need::Ends | Need::Succeeds => "",
                 Need::Fails => " to fail",
                 Need::Starts(_) => " to start",
                 Need::EachTask => ", task by task",
             };
-            unfinished.push(format!("{task}job {} ({}){deed}", view.id, view.state));
+            unfinished.push(format!("{task}job {} ({}){condition}", view.id, view.state));
         }
         if unfinished.len() == PARENTS_SHOWN {
             unfinished.push("perhaps more".to_owned());

@@ -220,6 +220,8 @@ fn as_header(text: &str) -> String {
     words.join("\n ")
 }
 
+/// A line without control characters, cut to what SMTP carries.
+///
 /// Every line with a user's text has words or spaces before that, so none is the lone dot at which
 /// `sendmail` stops reading.
 fn as_body_line(line: &str) -> String {

@@ -181,7 +181,8 @@ impl Forecast {
     }
 }
 
-/// A batch job that runs, is held, or waits for its parents has said all that there is to say.
+/// Whether only the scheduler knows why the job waits. The view of a batch job that runs, is held,
+/// or waits for its parents is complete.
 fn needs_standing(job: &JobView) -> bool {
     !job.state.is_finished() && job.reason.is_none() && job.tasks.running == 0
 }

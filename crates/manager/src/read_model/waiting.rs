@@ -46,7 +46,8 @@ impl WaitingJobs {
     }
 }
 
-/// A framework's session counts for as long as it lasts, since it need not hold anything.
+/// The queue in which a job counts as waiting, if any. A framework's session counts for as long as
+/// it lasts, since it need not hold anything.
 fn queue_of(job: &JobView) -> Option<Queue> {
     let is_session = job.kind == JobKind::Session && !job.state.is_finished();
     (job.state == State::Pending || is_session)

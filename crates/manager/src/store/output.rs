@@ -55,7 +55,8 @@ impl StoredOutput {
         })
     }
 
-    /// It joins the stream of commits at once, and so is stored no later than its task's result.
+    /// Stores one stream of output. It is queued at once, and so is stored no later than its task's
+    /// result.
     pub(crate) fn keep(&self, now: Timestamp, KeptOutput { log, data }: KeptOutput) {
         if self.storage.is_crowded() {
             return tracing::warn!(job = %log.job, "the store is nearly full, so output is not kept");
@@ -93,7 +94,7 @@ impl StoredOutput {
         }
     }
 
-    /// Says how many streams it has removed.
+    /// Removes the oldest streams that are past either limit, and says how many.
     async fn sweep(&self, settings: &Settings) -> Result<usize, Failure> {
         let config = settings.config();
         let kept_from =

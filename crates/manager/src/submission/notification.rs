@@ -17,7 +17,7 @@ use crate::tags;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const RETRIES: u32 = 2;
-/// In thousandths of a CPU: under a limit, a command asks for the first of these that it could have.
+/// Thousandths of a CPU. If its user has a limit, a command asks for the first that is admitted.
 const CPU_CHOICES: [u64; 3] = [1000, 100, 1];
 
 impl Submitter {
@@ -52,10 +52,10 @@ impl Submitter {
         let env = [&command.env.0[..], b"ROTA_EVENT=", event.as_bytes(), b"\0"].concat();
         command.env = Environment(env.into());
         if command.script.is_none() {
-            command.argv.splice(..0, telling_of(subject));
+            command.argv.splice(..0, env_prefix(subject));
         }
 
-        let mut spec = self.sized(notification).await?;
+        let mut spec = self.command_spec(notification).await?;
         spec.name = format!("notify: {about}, {event}");
         spec.priority = Priority::VeryHigh;
         spec.shape.time_limit = Some(spec.shape.time_limit.unwrap_or(TIME_LIMIT).min(TIME_LIMIT));
@@ -75,7 +75,7 @@ impl Submitter {
 
     /// The command's pool and resources. Under a limit it is a job like any other. Otherwise it
     /// asks for nothing, so that a full cluster does not delay it.
-    async fn sized(&self, notification: &Notification) -> Result<JobSpec, Failure> {
+    async fn command_spec(&self, notification: &Notification) -> Result<JobSpec, Failure> {
         let admitted = self.admit_command(notification).await;
         let pool = match &admitted {
             Ok(spec) => spec.pool.clone(),
@@ -146,9 +146,9 @@ fn occasion(notification: &Notification) -> i64 {
     }
 }
 
-/// The words before a command that tell it what it is about. A task's variables could not do that,
-/// since its node sets `ROTA_JOB_ID` to the id of the task's own job.
-fn telling_of(subject: &Subject) -> Vec<ByteString> {
+/// An `env ...` to put before the command, which sets the variables that say what it is about. The
+/// task's own environment cannot, since its node sets `ROTA_JOB_ID` to the task's own job.
+fn env_prefix(subject: &Subject) -> Vec<ByteString> {
     let mut words = vec!["/usr/bin/env".to_owned(), "-u".to_owned(), "ROTA_JOB_ID".to_owned()];
     match subject {
         Subject::Job(job) => words.extend([

@@ -106,7 +106,8 @@ impl Submitter {
 }
 
 impl AdmittedPipeline {
-    /// Its stages are booked early, which leaves the most room to move them.
+    /// The reservation for a deadline. Its stages are booked early, which leaves the most room to
+    /// move them.
     pub(crate) fn promise(
         &self,
         deadline: Timestamp,

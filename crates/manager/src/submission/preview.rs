@@ -94,7 +94,8 @@ fn first_commands(job: &Submission) -> Vec<Vec<String>> {
     list.entries().take(COMMANDS_SHOWN).map(command_of).collect()
 }
 
-/// A long line is cut, so that a command with many placeholders stays small.
+/// The command with `line` in place of each `{}`. A long line is cut, so that a command with many
+/// placeholders stays small.
 fn with_line(argv: &[ByteString], line: &[u8]) -> Vec<String> {
     const LINE_BYTES: usize = 1000;
     const PLACEHOLDERS: usize = 100;

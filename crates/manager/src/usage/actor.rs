@@ -69,6 +69,8 @@ impl StoredUsage {
     }
 }
 
+/// Adds expiring jobs and frameworks' meters to the archive, and answers questions about usage.
+///
 /// It does one thing at a time, so no job reaches the archive while its tasks are being summed.
 pub(crate) struct UsageActor {
     peers: Arc<UsagePeers>,
@@ -121,7 +123,7 @@ impl UsageActor {
         }
     }
 
-    /// Whatever else is in the mailbox shares the reading.
+    /// Stores the meters' readings shortly, so that all the requests in the mailbox share one.
     fn read_meters_soon(&mut self, ctx: &mut Context<Self>) {
         if std::mem::replace(&mut self.is_reading_due, true) {
             return;
@@ -134,7 +136,8 @@ impl UsageActor {
         });
     }
 
-    /// The sums and the note that they are there are one commit, so no job is counted twice.
+    /// Adds the jobs' use to the archive. The sums and the list of archived jobs are one commit, so
+    /// no job is counted twice.
     fn archive(&mut self, jobs: Vec<JobId>, reply: Reply<()>, ctx: &mut Context<Self>) {
         // The last round's jobs have been deleted, or this round would not have begun.
         self.stored.archived = self.left_over.iter().chain(&jobs).copied().collect();

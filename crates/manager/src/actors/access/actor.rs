@@ -31,7 +31,7 @@ pub(crate) struct AccessActor {
     credentials: HashMap<blake3::Hash, Entry>,
     standby_digest: blake3::Hash,
     owner_digest: blake3::Hash,
-    /// It is never dropped, since those two secrets cannot be revoked.
+    /// The revoker of those two secrets. It is never dropped, since they cannot be revoked.
     lasting_revoker: watch::Sender<()>,
 }
 
@@ -147,7 +147,8 @@ impl AccessActor {
         ended.map(|credential| credential.digest).collect()
     }
 
-    /// A credential, and all that would have ended without it.
+    /// What to delete when a credential is revoked: itself, all that ends with it, and all that
+    /// has ended already.
     fn ended_with(&mut self, digest: blake3::Hash) -> Vec<blake3::Hash> {
         let entry = self.credentials.remove(&digest).expect("it has just been found");
         let mut ended = self.ended();
@@ -301,6 +302,8 @@ impl AccessActor {
         Ok(Caller { user, role, basis: Basis::Credential(credential.digest) })
     }
 
+    /// Commits the changes, applies them if that worked, and calls `then`.
+    ///
     /// The mailbox waits for the commit, so that a ticket's last use cannot be spent twice.
     fn store(
         &mut self,

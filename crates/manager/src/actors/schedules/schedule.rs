@@ -181,7 +181,8 @@ impl Schedule {
         Ok(checked.map(|owner| self.owner = owner))
     }
 
-    /// Its `--notify` command is not run, since that too would act for the owner.
+    /// Pauses a schedule whose owner's login has ended. Its `--notify` command is not run, since
+    /// that too would act for the owner.
     async fn pause_for_want_of_rights(&mut self, peers: &SchedulePeers) -> Result<(), Failure> {
         self.cancel_booking(peers).await;
         self.view.paused = true;
