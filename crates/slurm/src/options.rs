@@ -127,25 +127,14 @@ impl Syntax {
 }
 
 /// Slurm writes the optional value of a short option with nothing between, as in `-I60` and `-K1`.
-/// The words from the first that can only be the command are left as they are.
-pub(crate) fn with_equals_signs(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut words: Vec<OsString> = words.collect();
-    let mut may_be_a_value = false;
-    for word in &mut words {
-        let text = word.to_string_lossy().into_owned();
-        if !text.starts_with('-') && !may_be_a_value {
-            break;
+/// clap needs `-I=60`.
+fn with_equals_sign(word: &OsString) -> OsString {
+    match word.to_str().and_then(|text| text.split_at_checked(2)) {
+        Some((option @ ("-I" | "-K"), value)) if value.parse::<u32>().is_ok() => {
+            format!("{option}={value}").into()
         }
-        may_be_a_value = text.starts_with('-')
-            && !text.contains('=')
-            && (text.len() == 2 || text.starts_with("--"));
-        if let Some((option @ ("-I" | "-K"), value)) = text.split_at_checked(2)
-            && value.parse::<u32>().is_ok()
-        {
-            *word = format!("{option}={value}").into();
-        }
+        _ => word.clone(),
     }
-    words
 }
 
 fn argument(entry: &'static str) -> Arg {
@@ -225,6 +214,21 @@ impl Options {
         Ok(Self { matches: parse(command, words)?, ignored })
     }
 
+    /// Reads the arguments of `srun` or `salloc`, which end in the user's own command. That command
+    /// is kept as it was typed, even where a word of it looks like `-K1`.
+    pub(crate) fn for_job_with_command(
+        name: &'static str,
+        own: &Syntax,
+        words: &[OsString],
+    ) -> Result<Self, Invalid> {
+        let mut rewritten: Vec<_> = words.iter().map(with_equals_sign).collect();
+        // Only the parser knows which options take a value, and so where the command begins.
+        let command_length = Self::for_job(name, own, rewritten.clone())?.words().len();
+        let command_start = words.len() - command_length;
+        rewritten[command_start..].clone_from_slice(&words[command_start..]);
+        Self::for_job(name, own, rewritten)
+    }
+
     /// Whether an option was given, with a value or without.
     pub(crate) fn is_set(&self, name: &str) -> bool {
         self.matches.ids().any(|id| id == name)
@@ -300,5 +304,21 @@ impl Options {
     /// The same, as text.
     pub(crate) fn text_words(&self) -> Vec<String> {
         self.words().iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SYNTAX: Syntax =
+        Syntax { with_value: &["immediate=/I", "kill-on-bad-exit=/K"], switches: &["label/l"] };
+
+    #[test]
+    fn a_command_keeps_the_arguments_that_look_like_short_options() {
+        let words = ["-I60", "--label", "kmeans", "-K10"].map(OsString::from);
+        let options = Options::for_job_with_command("srun", &SYNTAX, &words).unwrap();
+        assert_eq!(options.text("immediate"), Some("60"));
+        assert_eq!(options.text_words(), ["kmeans", "-K10"]);
     }
 }

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 
 use super::inputs::options_from_variables;
 use crate::job::{ScriptOutput, prepare};
-use crate::options::{Options, Syntax, with_equals_signs};
+use crate::options::{Options, Syntax};
 use crate::process::own_arguments;
 use crate::settings::Settings;
 use crate::signals::{STOPS, Signals};
@@ -45,8 +45,8 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     let mut arguments = options_from_variables("SALLOC", &SYNTAX, &[("IMMEDIATE", "immediate")]);
-    arguments.extend(with_equals_signs(own_arguments()));
-    let options = Options::for_job("salloc", &SYNTAX, arguments)?;
+    arguments.extend(own_arguments());
+    let options = Options::for_job_with_command("salloc", &SYNTAX, &arguments)?;
     options.refuse(&["output", "error", "open-mode", "export"], "by salloc; give it to srun")?;
     options.warn_of_ignored(&["x11", "bell", "no-bell", "requeue"]);
     let patience = options.read("immediate", units::patience)?;

@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
 use crate::job::{ScriptOutput, prepare};
-use crate::options::{Options, Syntax, with_equals_signs};
+use crate::options::{Options, Syntax};
 use crate::process::{own_arguments, print};
 use crate::signals::{STOPS, Signals};
 use crate::step::{self, Task, WHOLE_JOB_VARIABLE};
@@ -63,8 +63,8 @@ const IGNORED_FOR_A_STEP: [&str; 13] = [
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     let mut arguments = SYNTAX.words_from(&VARIABLES);
-    arguments.extend(with_equals_signs(own_arguments()));
-    let options = Options::for_job("srun", &SYNTAX, arguments)?;
+    arguments.extend(own_arguments());
+    let options = Options::for_job_with_command("srun", &SYNTAX, &arguments)?;
     if options.text("mpi") == Some("list") {
         print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix")?;
         return Ok(ExitCode::SUCCESS);
