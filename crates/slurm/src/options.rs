@@ -87,29 +87,37 @@ impl Syntax {
         self.parse(name, self.words_from(variables).into_iter().chain(own_arguments()))
     }
 
-    /// The options that these variables stand for. One for a switch counts if it is empty, `yes`,
-    /// or a number other than 0.
+    /// The options that these variables stand for. Each entry is a variable's name and its option's.
     pub(crate) fn words_from(&self, variables: &[(&str, &str)]) -> Vec<OsString> {
         let mut words = Vec::new();
         for &(variable, option) in variables {
             let Ok(value) = std::env::var(variable) else { continue };
-            let is_named = |entry: &&str| entry.split(['/', '|', '=']).next() == Some(option);
-            let syntaxes = [self, &JOB_SYNTAX, &IGNORED];
-            let is_switch = syntaxes.iter().any(|syntax| syntax.switches.iter().any(is_named));
-            let may_be_bare = |entry: &&str| is_named(entry) && entry.contains('=');
-            let is_flag = is_switch
-                || syntaxes.iter().any(|syntax| syntax.with_value.iter().any(may_be_bare));
-            let is_on = value.is_empty()
-                || value == "yes"
-                || value.parse::<i64>().is_ok_and(|number| number != 0);
-            let is_off = is_flag && value == "0";
-            if is_flag && is_on {
-                words.push(format!("--{option}").into());
-            } else if !is_switch && !value.is_empty() && !is_off {
-                words.push(format!("--{option}={value}").into());
-            }
+            words.extend(self.word_for(option, &value).map(OsString::from));
         }
         words
+    }
+
+    /// What a variable's value stands for. A value that is empty, `yes`, or a number other than 0
+    /// turns a switch on. It does the same for an option whose value may be left out.
+    fn word_for(&self, option: &str, value: &str) -> Option<String> {
+        let is_named = |entry: &&str| entry.split(['/', '|', '=']).next() == Some(option);
+        let syntaxes = [self, &JOB_SYNTAX, &IGNORED];
+        let is_switch = syntaxes.iter().any(|syntax| syntax.switches.iter().any(is_named));
+        let may_be_bare = |entry: &&str| is_named(entry) && entry.contains('=');
+        let is_flag =
+            is_switch || syntaxes.iter().any(|syntax| syntax.with_value.iter().any(may_be_bare));
+        // The number of `--immediate` is how many seconds to wait, so it must be kept.
+        let is_on_by_number =
+            option != "immediate" && value.parse::<i64>().is_ok_and(|number| number != 0);
+        let is_on = value.is_empty() || value == "yes" || is_on_by_number;
+        let is_off = is_flag && value == "0";
+        if is_flag && is_on {
+            Some(format!("--{option}"))
+        } else if is_switch || value.is_empty() || is_off {
+            None
+        } else {
+            Some(format!("--{option}={value}"))
+        }
     }
 
     fn arguments(&self) -> Vec<Arg> {
@@ -320,5 +328,20 @@ mod tests {
         let options = Options::for_job_with_command("srun", &SYNTAX, &words).unwrap();
         assert_eq!(options.text("immediate"), Some("60"));
         assert_eq!(options.text_words(), ["kmeans", "-K10"]);
+    }
+
+    #[test]
+    fn a_number_in_a_variable_turns_an_option_on_unless_it_is_a_time() {
+        for (option, value, word) in [
+            ("label", "1", Some("--label")),
+            ("label", "0", None),
+            ("exclusive", "1", Some("--exclusive")),
+            ("exclusive", "user", Some("--exclusive=user")),
+            ("immediate", "60", Some("--immediate=60")),
+            ("immediate", "0", None),
+            ("partition", "", None),
+        ] {
+            assert_eq!(SYNTAX.word_for(option, value).as_deref(), word, "{option}={value}");
+        }
     }
 }
