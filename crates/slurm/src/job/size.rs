@@ -142,7 +142,7 @@ impl Request {
             cpus_per_gpu: options.count("cpus-per-gpu")?.unwrap_or(0).into(),
             least_cpus_per_node: options.count("mincpus")?.unwrap_or(0).into(),
             overcommits: options.is_set("overcommit"),
-            is_exclusive: options.text("exclusive") == Some(""),
+            is_exclusive: options.read("exclusive", takes_whole_nodes)?.unwrap_or(false),
             memory: (memory("mem")?.map(MemoryPer::Node))
                 .or(memory("mem-per-cpu")?.map(MemoryPer::Cpu))
                 .or(memory("mem-per-gpu")?.map(MemoryPer::Gpu)),
@@ -274,6 +274,15 @@ impl Request {
             memory_mib,
             gpu_milli: gpus.saturating_mul(MILLI_PER_UNIT),
         }
+    }
+}
+
+/// Reads the value of `--exclusive`. Slurm's kinds of partial sharing have no counterpart here.
+fn takes_whole_nodes(kind: &str) -> Result<bool, Invalid> {
+    match kind.to_lowercase().as_str() {
+        "" | "exclusive" => Ok(true),
+        "user" | "mcs" | "topo" | "oversubscribe" => Ok(false),
+        _ => Err(invalid!("{kind:?} is no kind of sharing; for whole nodes, give it no value")),
     }
 }
 

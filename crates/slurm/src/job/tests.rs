@@ -47,6 +47,7 @@ fn each_way_to_size_a_job_gives_its_gang() {
         ("-N1-3 -n 40", on_nodes(3), [14_000, 0, 0]),
         ("-n 50 --overcommit --gpus-per-task=0", None, [1000, 0, 0]),
         ("--exclusive", None, [16_000, 0, 4000]),
+        ("--exclusive=exclusive", None, [16_000, 0, 4000]),
         ("--exclusive -w n2 --mem=0", None, [8000, 8192, 0]),
         ("--exclusive=user -n 2", anywhere(2), [1000, 0, 0]),
     ] {
@@ -106,6 +107,7 @@ fn what_would_change_the_result_is_refused_by_name() {
     for (lines, name) in [
         ("--begin=soon", "--begin"),
         ("--bb=fast", "--bb"),
+        ("--exclusive=always", "--exclusive"),
         ("-d afterall:3", "afterall"),
         ("-d afterok:1,afterok:2?afterok:3", "not with both"),
         ("--mem=2.5G", "2.5G"),
