@@ -68,14 +68,7 @@ async fn targets(options: &Options, client: &mut Client) -> anyhow::Result<Vec<S
         }
         return Ok(selection.ids().to_vec());
     }
-    if FILTERS
-        .iter()
-        .any(|name| options.text(name).is_some_and(|text| text.trim_matches(',').is_empty()))
-    {
-        return Err(
-            invalid!("a filter is empty, and would match every job; give it a value").into()
-        );
-    }
+    refuse_empty_filters(options)?;
     let jobs = selection.jobs(client).await?;
     let ids = selection.ids();
     if selection.filters_tasks() {
@@ -94,8 +87,25 @@ async fn targets(options: &Options, client: &mut Client) -> anyhow::Result<Vec<S
     })
 }
 
-/// A signal goes to a job's steps, or to its script's shell alone, or with `--full` to both and to
-/// that shell's descendants, which a negative number stands for.
+/// An empty filter or list of ids lets every job through. It most likely comes of a shell variable
+/// that was not set.
+fn refuse_empty_filters(options: &Options) -> Result<(), Invalid> {
+    let is_blank = |text: &str| text.trim_matches(',').is_empty();
+    let has_blank_filter = FILTERS.iter().filter_map(|name| options.text(name)).any(is_blank);
+    let hosts = options.read("nodelist", units::host_list)?;
+    if has_blank_filter || hosts.is_some_and(|hosts| hosts.is_empty()) {
+        return Err(invalid!("a filter is empty, and would match every job; give it a value"));
+    }
+    let words = options.text_words();
+    if !words.is_empty() && SlurmId::read_all(&words)?.is_empty() {
+        return Err(invalid!("a job's id is empty; give one, or leave it out"));
+    }
+    Ok(())
+}
+
+/// What to do to each job. A signal goes to the job's steps, or with `to_script` to its script's
+/// shell alone. With `to_all` it goes to both, and to the shell's descendants too, which a negative
+/// number stands for.
 fn actions(signal: Option<i32>, to_script: bool, to_all: bool) -> Vec<Action> {
     match signal {
         None | Some(SIGKILL) => vec![Action::Cancel],
@@ -146,4 +156,25 @@ async fn signal_step(
         }
     };
     Ok(client.call(ControlStep { job: job.id, task, step, signal }).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+
+    use super::*;
+
+    fn is_refused(words: &[&str]) -> bool {
+        let options = SYNTAX.parse("scancel", words.iter().map(OsString::from)).unwrap();
+        refuse_empty_filters(&options).is_err()
+    }
+
+    #[test]
+    fn what_names_nothing_does_not_cancel_everything() {
+        assert!(is_refused(&["--name", ""]));
+        assert!(is_refused(&["--nodelist", "n[5-1]"]));
+        assert!(is_refused(&["--me", ""]));
+        assert!(!is_refused(&["--me"]));
+        assert!(!is_refused(&["--nodelist", "n[1-5]", "12"]));
+    }
 }
