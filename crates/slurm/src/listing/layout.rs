@@ -1,6 +1,6 @@
 //! The formats of `squeue` and `sinfo`: `-o '%.8i %T'` by letters, and `-O JobID:8,State` by names.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 
 use rota_model::{Invalid, invalid};
 
@@ -119,10 +119,12 @@ impl<R> Layout<R> {
             else {
                 return Err(invalid!("--sort: {key:?} is no letter of a format"));
             };
-            rows.sort_by(|one, other| {
-                let order = compare(&value(one), &value(other));
-                if key.starts_with('-') { order.reverse() } else { order }
-            });
+            // Each value is taken once, since a time would change between two comparisons.
+            if key.starts_with('-') {
+                rows.sort_by_cached_key(|row| Reverse(sort_key(&value(row))));
+            } else {
+                rows.sort_by_cached_key(|row| sort_key(&value(row)));
+            }
         }
         Ok(())
     }
@@ -146,12 +148,38 @@ fn by_letter<R>(columns: &[Column<R>], letter: char) -> Option<&Column<R>> {
     columns.iter().find(|column| column.0.contains(letter))
 }
 
-/// Compares texts, and the numbers within them by their size.
-fn compare(one: &str, other: &str) -> Ordering {
-    fn pieces(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
-        let runs =
-            text.as_bytes().chunk_by(|byte, next| byte.is_ascii_digit() && next.is_ascii_digit());
-        runs.map(|run| (run.len(), run))
+/// Orders texts, and the numbers within them by their size. For that, each byte is paired with the
+/// length of the number that it is part of.
+fn sort_key(text: &str) -> (usize, Vec<(usize, u8)>) {
+    let mut bytes = Vec::new();
+    let are_digits = |byte: &u8, next: &u8| byte.is_ascii_digit() && next.is_ascii_digit();
+    for run in text.as_bytes().chunk_by(are_digits) {
+        bytes.extend(run.iter().map(|&byte| (run.len(), byte)));
     }
-    pieces(one).cmp(pieces(other))
+    (duration_rank(text), bytes)
+}
+
+/// Puts `59:00` before `1:00:00`, and that before `1-00:00:00`, by counting their separators.
+/// It is 0 for a text that is no duration.
+fn duration_rank(text: &str) -> usize {
+    if matches!(text, "UNLIMITED" | "infinite") {
+        return usize::MAX;
+    }
+    let separators = text.replace(|letter: char| letter.is_ascii_digit(), "");
+    if matches!(separators.as_str(), ":" | "::" | "-::") { separators.len() } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_durations_are_sorted_by_their_size() {
+        for texts in [
+            ["9", "10", "10_2", "10_11", "11"],
+            ["0:07", "59:00", "1:00:00", "1-00:00:00", "UNLIMITED"],
+        ] {
+            assert!(texts.map(sort_key).is_sorted(), "{texts:?}");
+        }
+    }
 }
