@@ -6,6 +6,7 @@ mod cluster;
 mod commands;
 mod entry;
 mod format;
+mod host_files;
 mod ids;
 mod job;
 mod listing;

@@ -10,8 +10,8 @@ use rota_model::{Amount, Invalid, Name, invalid, limits};
 
 use super::constraint::{Constraint, Labels};
 use crate::cluster::has_labels;
+use crate::host_files::{hosts_in_file, hosts_or_file};
 use crate::options::Options;
-use crate::units;
 
 /// The nodes that a job may use, and those that it must.
 pub(super) struct Candidates<'a> {
@@ -181,19 +181,4 @@ fn listed_hosts(options: &Options) -> Result<Vec<Name>, Invalid> {
     hosts.sort();
     hosts.dedup();
     Ok(hosts.into_iter().map(Name::from).collect())
-}
-
-/// As in Slurm, a list with a slash is the name of a file. A router's nodes have one too, so the
-/// file must exist.
-fn hosts_or_file(text: &str) -> Result<Vec<String>, Invalid> {
-    let is_file = text.contains('/') && std::path::Path::new(text).is_file();
-    if is_file { hosts_in_file(text) } else { units::host_list(text) }
-}
-
-fn hosts_in_file(path: &str) -> Result<Vec<String>, Invalid> {
-    let bytes = crate::process::read_file(path.as_ref(), limits::ENTRY_BYTES)?;
-    let content = rota_model::text::normalise(&bytes);
-    let content = String::from_utf8_lossy(&content);
-    let lines = content.lines().map(|line| line.split('#').next().unwrap_or(line));
-    units::host_list(&lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(","))
 }

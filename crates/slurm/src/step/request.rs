@@ -5,9 +5,9 @@ use std::path::Path;
 use rota_model::step::{Distribution, Mpi, StepSpec};
 use rota_model::{Invalid, Name, invalid};
 
+use crate::host_files::{hosts_in_file, hosts_or_file};
 use crate::job::{node_range, split_count};
 use crate::options::Options;
-use crate::process::read_file;
 use crate::settings::Layout;
 use crate::units;
 
@@ -16,7 +16,6 @@ use crate::units;
 pub(crate) const WHOLE_JOB_VARIABLE: &str = "ROTA_SRUN_JOB";
 /// The daemons that `mpirun` starts through `srun`, and that start the real ranks themselves.
 const LAUNCHERS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"];
-const HOST_FILE_BYTES: usize = 8 << 20;
 
 /// What a step takes from its job, where its own options are silent.
 #[derive(Default)]
@@ -151,24 +150,19 @@ fn protocols(name: &str) -> Result<Mpi, Invalid> {
     }
 }
 
-/// Names, or with a slash in it, a file of names.
 fn host_list(text: &str) -> Result<Vec<Name>, Invalid> {
-    let mut names = text.to_owned();
-    if text.contains('/') && Path::new(text).is_file() {
-        let file = read_file(Path::new(text), HOST_FILE_BYTES)?;
-        names = Vec::from_iter(rota_model::text::decode(&file).split_whitespace()).join(",");
-    }
-    Ok(units::host_list(&names)?.into_iter().map(Name::from).collect())
+    Ok(hosts_or_file(text)?.into_iter().map(Name::from).collect())
 }
 
-/// Only its first part is about nodes. The others are about sockets and cores.
+/// Reads `--distribution` up to its first colon. The rest is about sockets and cores.
 fn distribution(text: &str, listed: &[Name]) -> Result<Distribution, Invalid> {
     match text.split([':', ',']).next().unwrap_or(text) {
         "" | "*" | "block" | "Pack" | "NoPack" => Ok(Distribution::Block),
         "cyclic" => Ok(Distribution::Cyclic(1)),
         "arbitrary" => match std::env::var("SLURM_HOSTFILE") {
             Ok(file) if listed.is_empty() => {
-                Ok(Distribution::Listed(host_list(&Path::new(".").join(file).to_string_lossy())?))
+                let hosts = hosts_in_file(&file)?;
+                Ok(Distribution::Listed(hosts.into_iter().map(Name::from).collect()))
             }
             _ => Ok(Distribution::Listed(listed.to_vec())),
         },
