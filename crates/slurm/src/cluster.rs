@@ -15,10 +15,15 @@ pub(crate) const DEFAULT_QOS: &str = "normal";
 /// Slurm's partitions: the pools that take jobs, which are those with none below them.
 pub(crate) async fn partitions(client: &mut Client) -> Result<Vec<PoolView>, Error> {
     let mut pools = client.call(ListPools {}).await?;
-    let parent_of = |pool: &PoolView| Some(pool.name.rsplit_once('.')?.0.to_owned());
-    let parents: BTreeSet<_> = pools.iter().filter_map(parent_of).collect();
+    let parents: BTreeSet<_> =
+        pools.iter().filter_map(|pool| parent_of(&pool.name)).map(str::to_owned).collect();
     pools.retain(|pool| !parents.contains(pool.name.as_str()));
     Ok(pools)
+}
+
+/// The pool directly above this one, as `lab` is above `lab.gpu`.
+pub(crate) fn parent_of(pool: &str) -> Option<&str> {
+    Some(pool.rsplit_once('.')?.0)
 }
 
 /// Whether a node has these labels. Each value may list alternatives: `A|B`.
@@ -26,7 +31,7 @@ pub(crate) fn has_labels(node: &NodeView, labels: &BTreeMap<Name, Name>) -> bool
     labels.iter().all(|(key, allowed)| has_label(node, key, allowed))
 }
 
-pub(crate) fn has_label(node: &NodeView, key: &str, allowed: &str) -> bool {
+fn has_label(node: &NodeView, key: &str, allowed: &str) -> bool {
     let value = if key == NAME_LABEL { Some(&node.name) } else { node.labels.get(key) };
     value.is_some_and(|value| allowed.split('|').any(|choice| choice == value))
 }

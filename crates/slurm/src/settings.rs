@@ -68,10 +68,11 @@ pub(crate) struct Layout {
 }
 
 impl Settings {
-    /// Holds them. It is no `SLURM_*` variable, since some clients unset those.
-    pub(crate) const VARIABLE: &str = "ROTA_SLURM";
+    /// The variable that holds the JSON. Its name does not begin with `SLURM_`, since some clients
+    /// unset all of those.
+    const VARIABLE: &str = "ROTA_SLURM";
 
-    pub(crate) fn read(json: &str) -> Option<Self> {
+    fn read(json: &str) -> Option<Self> {
         serde_json::from_str(json).ok()
     }
 

@@ -11,6 +11,8 @@ pub(crate) const HOUR_S: u64 = 60 * MINUTE_S;
 pub(crate) const DAY_S: u64 = 24 * HOUR_S;
 /// Rota counts CPUs and GPUs in thousandths, and Slurm in wholes.
 pub(crate) const MILLI_PER_UNIT: u64 = 1000;
+/// The exit code of a process that a signal ended is this, plus the signal's number.
+pub(crate) const SIGNAL_EXIT_BASE: i32 = 128;
 const KIB_PER_MIB: u64 = 1 << 10;
 pub(crate) const LARGEST_COUNT: u32 = 1_000_000;
 /// How long before the time limit `--signal` comes, unless it says.

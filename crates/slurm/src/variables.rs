@@ -2,7 +2,7 @@
 //! when it is submitted.
 
 use nix::unistd::{getegid, geteuid};
-use rota_model::{JobId, TaskIndex};
+use rota_model::{JobId, Name, TaskIndex};
 
 use crate::cluster::CLUSTER_NAME;
 use crate::format;
@@ -26,6 +26,14 @@ pub(crate) struct Run {
     pub(crate) attempt: u32,
     /// Each of its nodes, with how many of the gang's members are there.
     pub(crate) hosts: Vec<(String, u64)>,
+}
+
+impl Run {
+    /// `nodes` has the node of each of the gang's members, with those of one node side by side.
+    pub(crate) fn new(job: JobId, task: TaskIndex, attempt: u32, nodes: &[Name]) -> Self {
+        let hosts = nodes.chunk_by(Name::eq).map(|same| (same[0].to_string(), same.len() as u64));
+        Self { job, task, attempt, hosts: hosts.collect() }
+    }
 }
 
 /// What a batch script has in common with the command of `salloc`.

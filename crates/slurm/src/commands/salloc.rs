@@ -21,13 +21,14 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
 use super::inputs::options_from_variables;
+use crate::format;
 use crate::job::{ScriptOutput, prepare};
 use crate::options::{Options, Syntax};
 use crate::process::own_arguments;
 use crate::settings::Settings;
 use crate::signals::{STOPS, Signals};
+use crate::units::{self, SIGNAL_EXIT_BASE};
 use crate::variables::{self, Run};
-use crate::{format, units};
 
 const SYNTAX: Syntax = Syntax {
     with_value: &["immediate=/I", "kill-command=/K", "x11="],
@@ -40,8 +41,6 @@ const POLL_PERIOD: Duration = Duration::from_millis(100);
 const QUIET_TIME: Duration = Duration::from_secs(1);
 /// How long a script may take to start and hear its exit code. The job is cancelled otherwise.
 const RELEASE_TIME: Duration = Duration::from_secs(10);
-/// What a shell reports for a command that a signal ended is this, plus the signal's number.
-const SIGNAL_EXIT_BASE: i32 = 128;
 
 pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     let mut arguments = options_from_variables("SALLOC", &SYNTAX, &[("IMMEDIATE", "immediate")]);
@@ -79,8 +78,7 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let hosts = nodes.chunk_by(Name::eq).map(|same| (same[0].to_string(), same.len() as u64));
-    let run = Run { job: id, task: 0, attempt, hosts: hosts.collect() };
+    let run = Run::new(id, 0, attempt, &nodes);
     let outcome = match start_command(&options, &job, &run) {
         Ok(child) => allocation.supervise(child, stops, kill_signal).await,
         Err(cause) => Err(cause),

@@ -22,15 +22,13 @@ use crate::options::{Options, Syntax};
 use crate::process::{own_arguments, print};
 use crate::signals::{STOPS, Signals};
 use crate::step::{self, Task, WHOLE_JOB_VARIABLE};
-use crate::units;
+use crate::units::{self, SIGNAL_EXIT_BASE};
 
 /// How often a job's output is fetched: on a terminal, and elsewhere.
 const TERMINAL_POLL_PERIOD: Duration = Duration::from_millis(15);
 const POLL_PERIOD: Duration = Duration::from_millis(200);
 /// After this long, the user is told that the job waits.
 const QUIET_TIME: Duration = Duration::from_secs(2);
-/// What a shell reports for a command that a signal ended is this, plus the signal's number.
-const SIGNAL_EXIT_BASE: u8 = 128;
 
 #[rustfmt::skip]
 pub(crate) const SYNTAX: Syntax = Syntax {
@@ -126,7 +124,7 @@ async fn run_as_job(options: &Options) -> anyhow::Result<u8> {
             Err(cause) => Err(cause),
         },
         Err(failure) = feed_stdin(id, 0, &script_process, next_resize), if streams_input => Err(failure.into()),
-        stop = stops.next() => Ok(SIGNAL_EXIT_BASE + stop as u8),
+        stop = stops.next() => Ok((SIGNAL_EXIT_BASE + stop as i32) as u8),
     };
     client.cancel(id).await?;
     outcome

@@ -7,7 +7,7 @@ use rota_model::view::{PoolView, ResourcesView};
 use rota_model::{Name, Timestamp};
 use rota_protocol::calls::{ListPools, Usage, UsageRow};
 
-use crate::cluster::CLUSTER_NAME;
+use crate::cluster::{CLUSTER_NAME, parent_of};
 use crate::format;
 use crate::listing::{Field, Style, Table};
 use crate::options::{Options, Syntax};
@@ -153,10 +153,6 @@ fn user_shares(pool: &PoolView, usage: &[UsageRow]) -> Vec<Share> {
         }
     });
     shares.collect()
-}
-
-fn parent_of(pool: &str) -> Option<&str> {
-    Some(pool.rsplit_once('.')?.0)
 }
 
 fn indented(pool: &str, more: usize) -> String {

@@ -12,11 +12,9 @@ use rota_model::{JobId, Name, TaskSet, Timestamp};
 use crate::cluster::DEFAULT_QOS;
 use crate::job::{ACCOUNT_TAG, COMMENT_TAG, MEMBERS_TAG, NODES_TAG, QOS_TAG};
 use crate::settings::Settings;
-use crate::units::MILLI_PER_UNIT;
+use crate::units::{MILLI_PER_UNIT, SIGNAL_EXIT_BASE};
 use crate::{format, pattern};
 
-/// The exit code of a process that a signal ended is this, plus the signal's number.
-const SIGNAL_EXIT_BASE: i32 = 128;
 const HIGHEST_SIGNAL: i32 = 64;
 
 /// A job, one member of an array, all of its members that wait, or one step.
@@ -367,7 +365,7 @@ impl Row {
 /// What only its `command` knows.
 impl Row {
     pub(crate) fn settings(&self) -> Option<Settings> {
-        self.variable(Settings::VARIABLE).and_then(|json| Settings::read(&json))
+        Settings::within(&self.command.as_ref()?.env)
     }
 
     /// The value that it was submitted with.

@@ -17,6 +17,7 @@ use super::streams::{Output, Streams};
 use super::task::Task;
 use crate::options::Options;
 use crate::signals::{STOPS, Signals};
+use crate::units::{self, SIGNAL_EXIT_BASE};
 
 /// After this long, the user is told that the step waits.
 const QUIET_TIME: Duration = Duration::from_secs(2);
@@ -34,7 +35,7 @@ pub(crate) async fn run(task: &Task, options: &Options) -> anyhow::Result<u8> {
     let spec = request::read(options, &inherited_from(task))?;
     let streams = Streams::read(options, &task.settings)?;
     let commands = ranks::commands(task, options, &spec)?;
-    let patience = options.read("immediate", crate::units::patience)?;
+    let patience = options.read("immediate", units::patience)?;
     let wait = options.read("wait", request::number)?.filter(|&seconds| seconds > 0);
     let mut client = task.client();
     loop {
@@ -182,7 +183,9 @@ fn report(outcome: &StepOutcome, plan: &StepPlan) -> u8 {
         let node = &plan.layout.nodes[plan.layout.node_of_rank[failure.rank as usize] as usize];
         let what = match (&failure.message, failure.code) {
             (Some(message), _) => message.clone(),
-            (None, Some(code)) if failure.signalled => format!("Killed by signal {}", code - 128),
+            (None, Some(code)) if failure.signalled => {
+                format!("Killed by signal {}", code - SIGNAL_EXIT_BASE)
+            }
             (None, code) => format!("Exited with exit code {}", code.unwrap_or(1)),
         };
         eprintln!("srun: error: {node}: task {}: {what}", failure.rank);

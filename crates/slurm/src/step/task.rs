@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use rota_client::Client;
 use rota_client::attach::PATIENCE;
 use rota_client::home::Home;
-use rota_model::{JobId, Name, TaskIndex};
+use rota_model::{JobId, TaskIndex};
 use rota_protocol::allocation::AllocationSocket;
 use rota_protocol::calls::{GetAllocation, GetCommand};
 use rota_protocol::endpoint::Endpoint;
@@ -69,8 +69,7 @@ impl Task {
             format!("job {job} was not made by sbatch or salloc; use `rota exec`")
         })?;
         let (attempt, nodes) = client.call(GetAllocation { job, task: index }).await?;
-        let hosts = nodes.chunk_by(Name::eq).map(|same| (same[0].to_string(), same.len() as u64));
-        let run = Run { job, task: index, attempt, hosts: hosts.collect() };
+        let run = Run::new(job, index, attempt, &nodes);
         let variables = variables::of_job(&settings, &run);
         Ok(Self { endpoint, job, shown_job: job, index, settings, variables })
     }
