@@ -148,8 +148,8 @@ fn is_wanted(options: &Options, node: &NodeView) -> bool {
         && (node.state != NodeState::Up || !options.is_set("list-reasons"))
 }
 
-/// A partition with no nodes has a line with none. Without a column that tells partitions apart,
-/// they share their lines, unless there is to be a `line_per_node`.
+/// Puts nodes on one line if the layout shows the same values for them, even across partitions.
+/// With `line_per_node` each has its own. A partition with no nodes still gets a line.
 fn group(
     layout: &Layout<Line>,
     pools: Vec<PoolView>,

@@ -129,7 +129,8 @@ impl<'a> Candidates<'a> {
         Ok(())
     }
 
-    /// A list that is too long for a label is turned into the exclusion of all other nodes.
+    /// Restricts the job to these nodes, by a label. If the list is too long for one, all other nodes
+    /// are excluded instead.
     fn keep_to(&self, names: Vec<Name>, spec: &mut JobSpec) {
         let label = names.join("|");
         if label.len() > limits::NAME_BYTES && self.nodes.is_some() {
@@ -159,6 +160,7 @@ impl<'a> Candidates<'a> {
         nodes
     }
 
+    /// The nodes, or if no cluster has been asked, an error that says `what` needs them.
     fn known(&self, what: &str) -> Result<&[&'a NodeView], Invalid> {
         self.nodes
             .as_deref()

@@ -27,7 +27,7 @@ pub(crate) struct Row {
     pub(crate) indexes: Option<TaskSet>,
     /// The own id of the array's member that it is.
     pub(crate) member_id: Option<JobId>,
-    /// Its raw id is written `12_3` all the same.
+    /// Its raw id is written as `12_3`, and not as the member's own id.
     pub(crate) shows_index_as_raw_id: bool,
     pub(crate) part: Part,
     /// What the job was submitted with, if that was asked for and the caller may see it.
@@ -227,7 +227,8 @@ impl Row {
         }
     }
 
-    /// A task that waits to run again still describes its last attempt, which does not count.
+    /// When it started. A task that waits to run again still describes its last attempt, which does
+    /// not count.
     pub(crate) fn started_at(&self) -> Option<Timestamp> {
         match &self.part {
             Part::Step(step) => step.started_at,
@@ -281,7 +282,7 @@ impl Row {
         }
     }
 
-    /// Until it starts, this is how many it has asked for.
+    /// How many nodes it has, or until it starts, how many it has asked for.
     pub(crate) fn node_count(&self) -> u64 {
         match self.nodes().len() {
             0 => self.count_in(NODES_TAG),
@@ -304,7 +305,7 @@ impl Row {
         self.members() * self.job.request.memory_mib
     }
 
-    /// How many of Slurm's tasks it has. That of an allocation needs its `command`.
+    /// How many of Slurm's tasks it has. An allocation counts as one unless its `command` was fetched.
     pub(crate) fn task_count(&self) -> u32 {
         match &self.part {
             Part::Allocation => self.settings().map_or(1, |settings| settings.layout.tasks),
@@ -355,7 +356,7 @@ impl Row {
         }
     }
 
-    /// Anyone can set a tag, so the count is kept to what a gang may have.
+    /// The number in a tag, or else 1. Anyone can set a tag, so it is capped at a gang's largest size.
     fn count_in(&self, tag: &str) -> u64 {
         let count = self.job.tags.get(tag).and_then(|count| count.parse::<u32>().ok());
         count.unwrap_or(1).min(rota_model::limits::GANG_SIZE).into()

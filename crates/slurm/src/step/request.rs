@@ -74,8 +74,10 @@ pub(super) fn read(options: &Options, job: &Inherited) -> Result<StepSpec, Inval
     Ok(spec)
 }
 
-/// Where a site gives each job whole nodes, scripts ask only for nodes, and size their steps freely.
-/// Here such a job has one CPU on each.
+/// Lets a step overcommit the CPUs of a job that asked only for nodes.
+///
+/// Such a script was written for a site that gives each job whole nodes, so its steps may be of any
+/// size. Here the job has one CPU on each node.
 fn share_cpus_if_unsized(job: &Inherited, spec: &mut StepSpec) {
     let is_unsized = job.layout.tasks_are_implied && job.layout.cpus_per_task.is_none();
     let has = job.layout.cpus_per_member * u64::from(job.nodes);

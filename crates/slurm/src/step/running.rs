@@ -158,7 +158,8 @@ impl Step<'_> {
         }
     }
 
-    /// This process outlives any signal, so that it can print what the ranks say as they stop.
+    /// Forwards signals to the ranks, or stops the step. This process lives on, so that it can print
+    /// what the ranks say as they stop.
     async fn pass_on(&self, mut signals: Signals) -> std::convert::Infallible {
         loop {
             let signal = signals.next().await;
@@ -166,6 +167,7 @@ impl Step<'_> {
         }
     }
 
+    /// Sends the ranks a signal, or with none, stops the step.
     async fn control(&self, signal: Option<i32>) {
         let Task { job, index: task, .. } = *self.task;
         // It is refused only if the step has just ended.

@@ -135,6 +135,7 @@ impl Streams {
                 return std::future::pending().await;
             }
             let next_resize = async || {
+                // Without a terminal, no change is ever passed on.
                 while window_changes.recv().await.is_none() || raw_mode.is_none() {}
                 InputChange::Resize(terminal_size())
             };

@@ -37,7 +37,8 @@ impl Task {
         }
     }
 
-    /// The command of `salloc` is part of a job too, but is not on its nodes.
+    /// The task that this process is part of. The command of `salloc` is not on the job's nodes, so it
+    /// has no allocation socket and calls the manager itself.
     fn enclosing() -> anyhow::Result<Option<Self>> {
         let ids = variable("ROTA_JOB_ID").parse().ok().zip(variable("ROTA_TASK_ID").parse().ok());
         let Some(((shown_job, index), settings)) = ids.zip(Settings::inherited()) else {

@@ -40,9 +40,10 @@ pub(super) async fn run(options: &Options, subject: &str, names: &[String]) -> a
         )),
     };
     let end = if options.is_set("oneliner") { "" } else { "\n" };
-    records
-        .iter()
-        .try_for_each(|lines| print(lines.join(line_break).replace(is_unprintable, " ") + end))
+    for lines in records {
+        print(lines.join(line_break).replace(is_unprintable, " ") + end)?;
+    }
+    Ok(())
 }
 
 fn is_unprintable(letter: char) -> bool {
