@@ -49,6 +49,7 @@ impl<P: Peers> World<P> {
         Ok(())
     }
 
+    /// Gives this node's part, and waits for those of all the nodes.
     pub(crate) async fn exchange(&self, part: Bytes) -> anyhow::Result<Vec<Bytes>> {
         if self.layout.nodes.len() == 1 {
             return Ok(vec![part]);

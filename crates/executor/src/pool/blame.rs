@@ -40,7 +40,7 @@ impl Pool {
         if worker.phase == Phase::Starting {
             return self.failed_to_start(worker.node, &ending, effects);
         }
-        let Some(mut call) = self.only_call(&mut worker, effects) else { return };
+        let Some(mut call) = self.take_sole_call(&mut worker, effects) else { return };
 
         call.crashes += 1;
         let Worker { node, has_finished_a_call, .. } = worker;
@@ -61,7 +61,7 @@ impl Pool {
     /// Gives up a worker that has left, and whose node has not said how.
     pub(super) fn vanished(&mut self, id: WorkerId, effects: &mut Vec<Effect>) {
         let Some(mut worker) = self.remove(id, effects) else { return };
-        let Some(mut call) = self.only_call(&mut worker, effects) else { return };
+        let Some(mut call) = self.take_sole_call(&mut worker, effects) else { return };
         call.silences += 1;
         if call.silences < MOST_SILENCES {
             return self.requeue(call, effects);
@@ -73,9 +73,9 @@ impl Pool {
         effects.push(Effect::Report(Event::Failed { call: call.id, message }));
     }
 
-    /// Takes the calls of a worker that has died. If there are several, nobody knows which was
-    /// running, so each is queued to run alone.
-    fn only_call(&mut self, worker: &mut Worker, effects: &mut Vec<Effect>) -> Option<Call> {
+    /// The call to blame for a worker's death, if it held only one. If it held several, nobody knows
+    /// which was running, so each is queued to run alone.
+    fn take_sole_call(&mut self, worker: &mut Worker, effects: &mut Vec<Effect>) -> Option<Call> {
         for call in &mut worker.calls {
             call.is_suspect = true;
         }

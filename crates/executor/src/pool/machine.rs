@@ -53,7 +53,7 @@ impl Pool {
             Input::Disconnected(id) => {
                 // Its calls stay with it until its exit says whether they are to blame.
                 if self.phase_of(id) == Some(Phase::Ready) {
-                    self.see_off(now, id);
+                    self.await_exit(now, id);
                 }
             }
             Input::Tick => {

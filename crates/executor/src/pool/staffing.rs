@@ -86,6 +86,6 @@ impl Pool {
     /// Lets a worker end by itself, so that it closes its files.
     fn stop(&mut self, now: Instant, id: WorkerId, effects: &mut Vec<Effect>) {
         effects.push(Effect::Send(id, Parcel::empty(ToWorker::Stop)));
-        self.see_off(now, id);
+        self.await_exit(now, id);
     }
 }

@@ -69,7 +69,8 @@ impl Pool {
         }
     }
 
-    /// Lists a ready worker where its calls now put it. It must not be listed as idle.
+    /// Puts a ready worker in `idle`, in `with_room` or in neither, by the calls that it now holds.
+    /// It must not be in `idle` already.
     pub(super) fn list(&mut self, now: Instant, id: WorkerId) {
         let worker = &self.workers[&id];
         if worker.calls.is_empty() {
@@ -83,7 +84,7 @@ impl Pool {
     }
 
     /// Gives a worker no more calls, and awaits its exit.
-    pub(super) fn see_off(&mut self, now: Instant, id: WorkerId) {
+    pub(super) fn await_exit(&mut self, now: Instant, id: WorkerId) {
         self.unlist(id);
         let worker = self.workers.get_mut(&id).expect("only a known worker leaves");
         worker.phase = Phase::Leaving { until: now + EXIT_TIME };
@@ -102,7 +103,7 @@ impl Pool {
         self.idle.retain(|&(other, _)| other != id);
     }
 
-    /// Has a call that a worker held wait for another.
+    /// Puts a call that a worker held back in the queue, or cancels it if no more may start.
     pub(super) fn requeue(&mut self, call: Call, effects: &mut Vec<Effect>) {
         if self.cancels_waiting {
             effects.push(Effect::Report(Event::Cancelled { call: call.id }));

@@ -10,6 +10,8 @@ struct Block {
     ranks_each: usize,
 }
 
+/// The layout as blocks, such as `(vector,(0,2,4))` for four ranks on each of two nodes.
+///
 /// `None` if the layout is too irregular to fit. Ranks then compare their host names.
 pub(super) fn process_mapping(node_of_rank: &[u32]) -> Option<String> {
     let mut blocks: Vec<Block> = Vec::new();

@@ -51,6 +51,8 @@ impl<'a, P: Peers> Pmix<'a, P> {
         }
     }
 
+    /// Reads until the rank has said which it is, and gives its number and all that was read.
+    ///
     /// In every version, a rank's first message holds its namespace, a NUL, and then its number.
     async fn read_greeting(&self, stream: &mut TcpStream) -> Option<(u32, Vec<u8>)> {
         let name = format!("{}\0", self.world.address.world);
@@ -75,6 +77,8 @@ impl<'a, P: Peers> Pmix<'a, P> {
         Ok(stream)
     }
 
+    /// Answers the library's requests for as long as the server runs.
+    ///
     /// Fences take turns, in the order that they came. An abort does not wait for them.
     pub(crate) async fn answer_library(&self) -> Infallible {
         let mut requests = self.requests.take().expect("the library has one listener");
