@@ -79,7 +79,7 @@ impl Scheduler {
         let mut keys: Vec<OpenKey> = self.allotments.open.keys().copied().collect();
         // A task that is slow to stop delays its own reservation, and no other.
         let slow: BTreeSet<ReservationId> = self.allotments.lingering.values().copied().collect();
-        keys.sort_by_cached_key(|key| {
+        keys.sort_by_cached_key(|&key| {
             let is_ahead_of_its_time = now < self.allotments.guard_start(key);
             (is_ahead_of_its_time, key.precedence, slow.contains(&key.id))
         });
