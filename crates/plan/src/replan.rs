@@ -137,6 +137,10 @@ impl Reservation {
         let mut request = whole.clone();
         let pieces = &self.allocation.pieces;
         if let Some(period) = self.period() {
+            // A request that names no arrival has one in 1970. Its window began when it was accepted.
+            if request.arrival.0 < request.deadline.0 - period {
+                request.arrival = request.arrival.max(self.accepted_at);
+            }
             let shift = round_up(now - request.arrival.0, period).max(0);
             request.arrival.0 += shift;
             request.deadline.0 += shift;

@@ -1,5 +1,7 @@
 //! One plan, against a model that keeps an amount for every second and checks by brute force.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use rota_model::config::{PlanningAgent, Replanner, ReservationsConfig};
 use rota_model::reservation::{RefusalReason, ReservationRequest, Stage, StageOrder};
@@ -158,4 +160,27 @@ fn the_newest_moves_for_what_remains_or_else_is_dropped() {
         assert_eq!(outcome.dropped.len(), 1 - moved);
         assert_eq!(plan.load_in(6000..20_000).span(), Some(6000..10_000 + 4000 * moved as i64));
     }
+}
+
+#[test]
+fn one_that_repeats_and_named_no_arrival_is_moved_too() {
+    const DAY_S: i64 = 24 * 60 * 60;
+    let now = Timestamp(1000 * DAY_S * 1000);
+    let config =
+        ReservationsConfig { agent: PlanningAgent::GreedyEarly, ..ReservationsConfig::default() };
+    let mut plan = Plan::new(config, CAPACITY);
+    let daily = ReservationRequest {
+        period: Some(Duration::from_secs(DAY_S as u64)),
+        ..request(0..1000 * DAY_S + 30, &[stage(6, 1, 10)])
+    };
+    for id in [1, 2] {
+        let allocation = plan.place(now, &"a".into(), &daily, &Timeline::new()).unwrap().unwrap();
+        let request = Some(daily.clone());
+        let reservation = Reservation { user: "a".into(), accepted_at: now, request, allocation };
+        plan.insert(ReservationId(id), reservation);
+    }
+    plan.set_capacity(Amount::cpus(6), Vec::new());
+    let outcome = plan.replan(now);
+    plan.check_invariants();
+    assert_eq!(outcome.moved, [ReservationId(2)], "{:?}", outcome.dropped);
 }
