@@ -28,7 +28,7 @@ pub(crate) struct Picker {
     /// Only jobs whose whole name fits this, such as 'sweep-*'
     #[arg(long, value_name = "GLOB")]
     pub(crate) name: Option<String>,
-    /// Only jobs in these states
+    /// Only jobs in these states, such as pending or running
     #[arg(long, value_delimiter = ',')]
     pub(crate) state: Vec<State>,
     /// Only this pool's jobs
@@ -79,7 +79,8 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    /// It fails only if there is no point in going on.
+    /// Takes in one job's outcome. It fails only if the manager is gone, when there is no point in
+    /// going on.
     pub(super) fn note(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
         match outcome {
             Ok(()) => {}
@@ -100,6 +101,7 @@ impl Refusals {
 /// The arguments of `rota signal`.
 #[derive(clap::Args)]
 pub(crate) struct Signal {
+    /// A job's id, ID.INDEX for one task, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     /// A name such as USR1, or a number

@@ -90,6 +90,7 @@ fn job_row(job: &JobView) -> [String; 8] {
 /// The arguments of `rota job`.
 #[derive(clap::Args)]
 pub(crate) struct Job {
+    /// A job's id, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     #[command(flatten)]
@@ -230,6 +231,7 @@ fn describe_counts(counts: TaskCounts) -> String {
 /// The arguments of `rota tasks`.
 #[derive(clap::Args)]
 pub(crate) struct Tasks {
+    /// A job's id, ID.INDEX for one task, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     /// Only those that failed
@@ -252,10 +254,10 @@ impl Tasks {
         let fetch = async || {
             let mut pages = TaskPages::new(job, self.target.task, states).measured();
             let mut tasks = pages.fetch_at_least(&mut client, limit).await?;
-            if self.limit.is_none() && pages.has_more() {
+            let has_more = keep_first(&mut tasks, limit) || pages.has_more();
+            if self.limit.is_none() && has_more {
                 output::note("there are more tasks than these; see --limit and --failed");
             }
-            tasks.truncate(limit);
             Ok(tasks)
         };
         let header = [
@@ -264,6 +266,13 @@ impl Tasks {
         ];
         self.listing.show(fetch, |tasks| table(header, tasks.iter().map(task_row))).await
     }
+}
+
+/// Cuts the tasks to the limit, which the last page may have passed. Says whether any were dropped.
+fn keep_first(tasks: &mut Vec<TaskView>, limit: usize) -> bool {
+    let is_past_limit = tasks.len() > limit;
+    tasks.truncate(limit);
+    is_past_limit
 }
 
 fn task_row(task: &TaskView) -> [String; 11] {
@@ -286,6 +295,7 @@ fn task_row(task: &TaskView) -> [String; 11] {
 /// The arguments of `rota why`.
 #[derive(clap::Args)]
 pub(crate) struct Why {
+    /// A job's id, or `last`
     #[arg(value_name = "ID")]
     target: Target,
     #[command(flatten)]
@@ -309,4 +319,17 @@ fn explain(id: JobId, why: &Explanation) -> String {
         lines.push(format!("What you can do: {advice}."));
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_past_the_limit_are_known_to_be_dropped() {
+        let mut tasks = vec![TaskView::default(); 3];
+        assert!(!keep_first(&mut tasks, 3));
+        assert!(keep_first(&mut tasks, 2));
+        assert_eq!(tasks.len(), 2);
+    }
 }

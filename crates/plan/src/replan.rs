@@ -130,13 +130,17 @@ impl Reservation {
 
     /// The request less the gangs that have had their time; with a period, its next whole window.
     ///
-    /// `lost` has a group for each of a deadline's containers that must run again, and that none of
-    /// its present or later times was for.
+    /// `lost` adds a deadline's containers that must run again, and have no time booked from `now`
+    /// on. Each entry is one container's group.
     pub(crate) fn what_remains(&self, now: i64, lost: &[u32]) -> Option<ReservationRequest> {
         let whole = self.request.as_ref()?;
         let mut request = whole.clone();
         let pieces = &self.allocation.pieces;
         if let Some(period) = self.period() {
+            // A request that names no arrival has one in 1970. Its window began when it was accepted.
+            if request.arrival.0 < request.deadline.0 - period {
+                request.arrival = request.arrival.max(self.accepted_at);
+            }
             let shift = round_up(now - request.arrival.0, period).max(0);
             request.arrival.0 += shift;
             request.deadline.0 += shift;

@@ -1,7 +1,8 @@
-//! What is checked, and filled in, before a job is accepted.
+//! What is checked, and filled in, before a job or a framework's ask is accepted.
 
 use std::time::Duration;
 
+use rota_model::ask::Shape;
 use rota_model::config::DEFAULT_POOL;
 use rota_model::job::JobSpec;
 use rota_model::node::{ANY_IMAGE, IMAGE_OFFER, OFFER_PREFIX};
@@ -9,15 +10,16 @@ use rota_model::units::{Mib, Span};
 use rota_model::{Invalid, Name, Resources, invalid};
 
 use crate::explain::binding_part;
+use crate::gangs::{GANG_OF_ONE, gang_fits};
 use crate::keys::{CounterId, NodeKey, PoolId, SessionKey};
+use crate::labels::{Labels, common_labels, has_labels};
 use crate::load::Load;
 use crate::offers::Offer;
 use crate::room::Need;
 use crate::scheduler::Scheduler;
 use crate::state::accounts::User;
-use crate::state::demand::{GANG_OF_ONE, Request, gang_fits};
-use crate::state::nodes::{Labels, has_labels};
-use crate::state::pools::{Pool, common_labels};
+use crate::state::demand::Request;
+use crate::state::pools::Pool;
 
 /// How many pools an error suggests.
 const POOLS_SUGGESTED: usize = 30;
@@ -66,6 +68,37 @@ impl Scheduler {
     ) -> Result<Name, Invalid> {
         let id = self.choose_pool(user, is_admin, pool)?;
         Ok(self.pools.pools[id].name.clone())
+    }
+
+    /// Holds a framework's ask to its pool's `max_time` and `max_memory`, as a job is held to them.
+    /// Where the pool has such a maximum, an ask that names no time, or no memory, gets the pool's
+    /// default or else that maximum.
+    pub fn admit_shape(&self, session: SessionKey, shape: &mut Shape) -> Result<(), Invalid> {
+        let Some(session) = self.sessions.get(session) else { return Ok(()) };
+        let pool = &self.pools.pools[self.pools.accounts[session.account].pool];
+        let name = &pool.name;
+        if let Some(max) = pool.config.max_time {
+            let default = pool.config.default_time.unwrap_or(max);
+            let asked = Span(*shape.time_limit.get_or_insert(default.0));
+            if asked.0 > max.0 {
+                return Err(invalid!(
+                    "a time limit of {asked} is above the {max} that pool {name} allows"
+                ));
+            }
+        }
+        if let Some(max) = pool.config.max_memory {
+            let memory_mib = &mut shape.resources.amount.memory_mib;
+            if *memory_mib == 0 {
+                *memory_mib = pool.config.default_memory.unwrap_or(max).0;
+            }
+            let asked = Mib(*memory_mib);
+            if asked.0 > max.0 {
+                return Err(invalid!(
+                    "{asked} of memory is above the {max} that pool {name} allows"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Whether a node that takes work, other than these, is large enough for one of the request's grants.
@@ -199,7 +232,7 @@ impl Scheduler {
         })
     }
 
-    /// Sets what the job needs beside the node that comes nearest to it.
+    /// Describes what the job needs, and what the node that comes nearest to it has.
     fn describe_misfit(&self, job: &JobSpec, labels: &Labels) -> String {
         let resources = &job.shape.resources;
         let largest = self.nodes_allowed(&job.exclude, labels).max_by_key(|&node| {
@@ -301,7 +334,7 @@ fn apply_time_limits(pool: &Pool, job: &mut JobSpec) -> Result<(), Invalid> {
     }
 }
 
-/// The same for memory.
+/// Gives the job the pool's default memory if it names none, and holds it to the pool's maximum.
 fn apply_memory_limits(pool: &Pool, job: &mut JobSpec) -> Result<(), Invalid> {
     let asked = &mut job.shape.resources.amount.memory_mib;
     if *asked == 0 {

@@ -8,7 +8,7 @@ use crate::keys::{DemandKey, GrantKey, SessionKey};
 use crate::scheduler::Scheduler;
 use crate::state::demand::DemandClass;
 use crate::state::holds::HOLDERS;
-use crate::state::session::{AskState, SessionSpec};
+use crate::state::session::SessionSpec;
 
 /// A new time limit for all of a batch job's grants, each counted from when it was made.
 #[derive(Clone, Copy, Debug)]
@@ -80,14 +80,10 @@ impl Scheduler {
         outcome
     }
 
-    /// In order, since decisions must not depend on a map's.
+    /// The session's grants. They are sorted, since decisions must not depend on a hash map's
+    /// order.
     fn grants_of(&self, key: SessionKey) -> Vec<GrantKey> {
-        let mut grants = Vec::new();
-        for state in self.sessions[key].asks.values() {
-            if let AskState::Granted(grant) = *state {
-                grants.push(grant);
-            }
-        }
+        let mut grants: Vec<GrantKey> = self.sessions[key].grants().collect();
         grants.sort_unstable();
         grants
     }
@@ -129,7 +125,8 @@ impl Scheduler {
         opening.and_then(|opening| opening.start).unwrap_or(Moment::NEVER)
     }
 
-    /// `grants` are all of the session's.
+    /// Gives the session's demands these time limits, and updates the ends and the pins of
+    /// `grants`, which must be all that it has.
     fn set_time_limits(
         &mut self,
         key: SessionKey,

@@ -7,14 +7,15 @@ use rota_model::units::{Mib, Milli, Span};
 use rota_model::view::{Explanation, Reason};
 use rota_model::{Amount, JobId, Moment, Resources};
 
+use crate::gangs::{gang_fits, ranks_on_node};
 use crate::keys::{DemandKey, NodeKey, SessionKey};
+use crate::labels::{Labels, has_labels};
 use crate::load::{Load, Scale};
 use crate::order::sortable;
 use crate::scheduler::Scheduler;
-use crate::state::demand::{Demand, gang_fits, ranks_on_node};
-use crate::state::nodes::{Labels, has_labels};
+use crate::state::demand::Demand;
 use crate::state::obstacle::{Gap, Obstacle};
-use crate::state::pools::{Ceiling, CeilingOwner};
+use crate::state::pools::{CeilingOwner, PassedCeiling};
 
 /// No time limit is worth suggesting for a shorter gap.
 const SHORTEST_USEFUL_GAP: Duration = Duration::from_secs(1);
@@ -255,7 +256,7 @@ impl Scheduler {
     }
 
     fn describe_lack_of_time(&self, now: Moment, demand: &Demand) -> Words {
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         let too_soon = usable.filter(|&node| !self.outlasts(node, demand, now));
         let last_end = too_soon.map(|node| self.nodes.lifespan(node).ends).max().unwrap_or(now);
         let left = Span::secs(last_end.since(now).as_secs());
@@ -269,7 +270,8 @@ impl Scheduler {
     fn describe_limit(&self, demand: &Demand) -> Words {
         let user = &self.session(demand).spec.user;
         let more = self.unit_load(demand);
-        let Some(Ceiling { owner, limit, used }) = self.pools.ceiling_passed(demand.account, more)
+        let Some(PassedCeiling { owner, limit, used }) =
+            self.pools.ceiling_passed(demand.account, more)
         else {
             let pool = self.pools.job_limit_reached(demand.account).expect("some limit stops it");
             let pool = &self.pools.pools[pool];
@@ -301,7 +303,8 @@ impl Scheduler {
         Words::advising(message, advice)
     }
 
-    /// Asking for less is advised only if something smaller would fit now.
+    /// Says what room is free, and when enough will be. It advises asking for less only if
+    /// something smaller would fit now.
     fn describe_lack_of_room(&self, now: Moment, key: DemandKey) -> Words {
         let demand = &self.demands[key];
         let (room, less_would_fit) = match demand.class.gang {
@@ -340,7 +343,7 @@ impl Scheduler {
     fn nearest_to_fitting(&self, demand: &Demand) -> Option<NodeKey> {
         let load = self.shape(demand).load;
         let scale = Scale::of(load);
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         usable.min_by_key(|&node| {
             sortable(scale.dominant(load.excess_over(self.nodes.free(node).load())))
         })
@@ -369,7 +372,8 @@ fn advise_gap(now: Moment, gap: Gap, demand: &Demand) -> Option<String> {
         .then(|| format!("a --time of at most {longest} would let it run now, in the gap"))
 }
 
-/// The part of `of` in the first resource where `wanted` passes `limit`, in words.
+/// Finds the first resource in which `wanted` passes `limit`, and says how much of that resource
+/// `of` has: for example "4 GPUs".
 pub(crate) fn binding_part(wanted: Load, limit: Load, of: Load) -> String {
     let excess = wanted.excess_over(limit);
     if excess.cpu_milli == 0 && excess.memory_mib > 0 {

@@ -5,9 +5,10 @@ use rota_model::ask::Gang;
 use rota_model::node::TRUST_LABEL;
 
 use crate::calendar::ceilings_of;
+use crate::gangs::{GANG_OF_ONE, gang_fits};
+use crate::labels::common_labels;
 use crate::scheduler::Scheduler;
-use crate::state::demand::{GANG_OF_ONE, Request, gang_fits};
-use crate::state::pools::common_labels;
+use crate::state::demand::Request;
 
 /// How many units of one request could run at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,7 +20,8 @@ pub struct Headroom {
 }
 
 impl Scheduler {
-    /// It reads every node. Nodes that take no work are left out, and ceilings are allowed for.
+    /// How many units of the request the user could run at once in the pool, within its ceilings
+    /// and on the nodes that take work. It reads every node.
     pub fn headroom(&self, user: &Name, pool: &Name, request: &Request) -> Headroom {
         let Some(id) = self.pools.find(pool) else { return Headroom::default() };
         let labels = common_labels(&request.shape.require, &self.pools.pools[id].config.require);

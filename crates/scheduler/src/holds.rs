@@ -8,12 +8,13 @@ use rota_model::Moment;
 use rota_model::ask::Gang;
 use rota_model::config::{Order, Policy};
 
+use crate::gangs::{gang_fits, ranks_on_node};
 use crate::keys::{DemandKey, NodeKey};
 use crate::load::Scale;
 use crate::order::{UNKNOWN_RUN, sortable};
 use crate::room::{Need, Room};
 use crate::scheduler::Scheduler;
-use crate::state::demand::{Demand, gang_fits, ranks_on_node};
+use crate::state::demand::Demand;
 use crate::state::holds::{FirmHolder, HOLDERS, Holder, Holds};
 use crate::state::obstacle::{Gap, Obstacle};
 
@@ -300,10 +301,15 @@ impl Scheduler {
             && !self.nodes.is_among(node, &demand.class.exclude)
     }
 
+    /// The nodes that the demand [could use](Self::could_use).
+    pub(crate) fn usable_nodes(&self, demand: &Demand) -> impl Iterator<Item = NodeKey> {
+        self.nodes.keys().filter(move |&node| self.could_use(demand, node))
+    }
+
     /// Whether one unit of the demand would fit if the open nodes were empty.
     pub(crate) fn could_ever_fit(&self, now: Moment, demand: &Demand) -> bool {
         let need = self.need(demand);
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         let usable = usable.filter(|&node| self.outlasts(node, demand, now));
         gang_fits(demand.gang(), usable.map(|node| self.nodes.total(node).copies(need)))
     }

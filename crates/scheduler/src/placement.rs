@@ -6,11 +6,11 @@ use foldhash::HashSet;
 use rota_model::ask::{Gang, Locality};
 use smallvec::SmallVec;
 
+use crate::gangs::ranks_on_node;
 use crate::keys::{CounterId, NodeKey, PlaceId, RackId, ShapeKey};
 use crate::packing::GpuMix;
 use crate::room::{GpuSet, Room};
 use crate::state::allotments::Allotments;
-use crate::state::demand::ranks_on_node;
 use crate::state::holds::{Holds, Lifetime};
 use crate::state::index::{RoomSummary, flags};
 use crate::state::nodes::Nodes;
@@ -125,7 +125,8 @@ impl Search<'_> {
         nodes.find(|&node| self.is_usable(node) && self.is_under_cap(node))
     }
 
-    /// A rack that was asked for by name is as good as a preferred node, and needs no wait.
+    /// A node in a rack that the ask prefers. A rack that it names is tried at once. The rack of a
+    /// node that it names is tried only once `reach` allows.
     fn find_in_preferred_rack(&mut self, reach: Locality) -> Option<NodeKey> {
         self.prefer.iter().find_map(|&place| {
             let place = self.nodes.places.get(place);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
-use rota_lifecycle::job::{Listing, Message, Request};
+use rota_lifecycle::job::Listing;
 use rota_lifecycle::records::{JobRecord, TaskRecord, TaskStatus};
 use rota_lifecycle::registry::{self, NewJob, blob_id};
 use rota_model::ask::Shape;
@@ -29,7 +29,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 const PAUSES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(2)).with_max_times(300);
 
-/// What it takes to read the list of one job.
+/// Reads the list of one job.
 pub(super) struct ListReader {
     pub(super) peers: Arc<SessionPeers>,
     pub(super) backend: Arc<dyn Backend>,
@@ -81,6 +81,9 @@ impl ListReader {
     }
 
     /// The job that prints the file, on a node that the tasks themselves could use.
+    ///
+    /// It is stored like a `--notify` command: left out of listings, and held until the
+    /// NotifierActor releases it in its turn.
     fn reading_job(&self, record: &JobRecord, command: &Command, source: &ListSource) -> NewJob {
         let spec = JobSpec {
             name: format!("the list of job {}", self.job),
@@ -93,6 +96,7 @@ impl ListReader {
             },
             prefer: record.spec.prefer.clone(),
             exclude: record.spec.exclude.clone(),
+            hold: true,
             ..JobSpec::default()
         };
         let most_bytes = (limits::LIST_BYTES + 1).to_string();
@@ -120,9 +124,8 @@ impl ListReader {
             biased;
             ended = end_of(reader) => ended?,
             _ = end_of(self.job) => {
-                let cancel = |reply| Request::Control { task: None, action: Action::Cancel, reply };
-                let deliver = |reply| ToJobs::deliver(reader, Message::Request(cancel(reply)));
-                request(&publisher.jobs, deliver).await??;
+                let cancel = |reply| ToJobs::control(reader, Action::Cancel, reply);
+                request(&publisher.jobs, cancel).await??;
                 end_of(reader).await?;
             }
         }

@@ -7,7 +7,6 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use actix::prelude::*;
-use rota_lifecycle::job::{Message, Request};
 use rota_lifecycle::notices::{Turn, Turns};
 use rota_model::Name;
 use rota_model::view::NotificationView;
@@ -54,7 +53,7 @@ impl Handler<ToNotifier> for NotifierActor {
             ToNotifier::Event(notification, reply) => {
                 let name = notification.owner.user.clone();
                 let events = &mut self.users.entry(name.clone()).or_default().events;
-                // Every user's schedules wait for the one that waits for this.
+                // A schedule's event goes first, since all schedules stand still until its reply.
                 if reply.is_some() {
                     events.push_front((notification, reply));
                 } else {
@@ -135,8 +134,6 @@ impl NotifierActor {
             Turn::Cancel(job) => (job, Action::Cancel),
         };
         // It is refused only if the job has ended, of which the notifier hears in any case.
-        drop(request(&self.submitter.jobs, |reply| {
-            ToJobs::deliver(job, Message::Request(Request::Control { task: None, action, reply }))
-        }));
+        drop(request(&self.submitter.jobs, |reply| ToJobs::control(job, action, reply)));
     }
 }

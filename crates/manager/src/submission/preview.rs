@@ -42,6 +42,9 @@ impl Submitter {
         if let Some(deadline) = deadline {
             self.try_booking(caller, admitted.promise(deadline, None)?.request).await?;
         }
+        let pools = admitted.jobs.iter().filter_map(|job| job.record.spec.pool.as_ref());
+        drop(self.queue_limit.take_places(caller, pools).await?);
+
         let mut previews = Vec::new();
         for (step, job) in pipeline.levels()?.into_iter().flatten().zip(&admitted.jobs) {
             let waits_for = step.parents().map(|(parent, _)| parent.to_owned()).collect();
@@ -91,7 +94,8 @@ fn first_commands(job: &Submission) -> Vec<Vec<String>> {
     list.entries().take(COMMANDS_SHOWN).map(command_of).collect()
 }
 
-/// A long line is cut, so that a command with many placeholders stays small.
+/// The command with `line` in place of each `{}`. A long line is cut, so that a command with many
+/// placeholders stays small.
 fn with_line(argv: &[ByteString], line: &[u8]) -> Vec<String> {
     const LINE_BYTES: usize = 1000;
     const PLACEHOLDERS: usize = 100;

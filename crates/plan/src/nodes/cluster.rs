@@ -11,7 +11,8 @@ use rota_scheduler::calendar::{
     CalendarId, Calendars, CounterId, Held, MARGIN, NodeOffer, Room, Steps, Subject,
 };
 
-const WHOLE_GPU: u64 = 1000;
+/// One GPU device, in the thousandths in which GPUs are counted.
+pub(super) const WHOLE_GPU: u64 = 1000;
 
 /// What running work holds on each calendar.
 pub(crate) type HeldSums = BTreeMap<CalendarId, Steps>;
@@ -51,7 +52,7 @@ impl Counters {
         *self.0.entry(name.clone()).or_insert(next)
     }
 
-    /// A name that no node has ever offered has a number that no node has either.
+    /// The number of a named resource. An unknown name gets a number that no node has.
     pub(crate) fn find(&self, name: &Name) -> CounterId {
         self.0.get(name).copied().unwrap_or(CounterId::MAX)
     }

@@ -9,11 +9,12 @@ use rota_model::{Amount, Moment};
 
 use super::clearing::PERIOD;
 use crate::calendar::{Ceiling, Query, Steps, Subject, ceilings_of};
+use crate::gangs::gang_fits;
 use crate::keys::{AccountId, GrantKey, NodeKey};
 use crate::room::Room;
 use crate::scheduler::Scheduler;
 use crate::state::allotments::{Pin, gone_by};
-use crate::state::demand::{Demand, gang_fits};
+use crate::state::demand::Demand;
 use crate::state::ledger::LedgerEntry;
 use crate::state::session::Session;
 
@@ -141,7 +142,7 @@ impl Scheduler {
             let if_empty = self.nodes.total(node).copies(self.need(demand));
             if_empty.min(self.copies_beside_reservations(now, demand, node))
         };
-        let usable = self.nodes.keys().filter(|&node| self.could_use(demand, node));
+        let usable = self.usable_nodes(demand);
         gang_fits(demand.gang(), usable.map(copies_on)) || !self.could_ever_fit(now, demand)
     }
 

@@ -11,12 +11,13 @@ use super::clearing::{Awaited, Limit};
 use super::fit::millis;
 use crate::calendar::{Ceiling, MARGIN, ceilings_of};
 use crate::decisions::Decisions;
+use crate::gangs::ranks_on_node;
 use crate::keys::{DemandKey, NodeKey};
 use crate::placement::{Placement, Placements};
 use crate::room::{GpuSet, Room};
 use crate::scheduler::Scheduler;
 use crate::state::allotments::{OpenKey, OpenPart, Precedence};
-use crate::state::demand::{Demand, ranks_on_node};
+use crate::state::demand::Demand;
 
 /// The working state of one pass over the open allotments.
 struct Round<'a> {
@@ -45,7 +46,8 @@ struct Fitting {
 }
 
 impl Scheduler {
-    /// The first step of a pass. [`Self::return_withheld`] must be its last.
+    /// Opens the allotments that are due, grants their room, and withholds or clears what cannot be
+    /// granted yet. It is the first step of a pass, and [`Self::return_withheld`] must be the last.
     pub(crate) fn serve_allotments(
         &mut self,
         moment: Moment,
@@ -77,8 +79,8 @@ impl Scheduler {
         let mut keys: Vec<OpenKey> = self.allotments.open.keys().copied().collect();
         // A task that is slow to stop delays its own reservation, and no other.
         let slow: BTreeSet<ReservationId> = self.allotments.lingering.values().copied().collect();
-        keys.sort_by_cached_key(|key| {
-            let is_ahead_of_its_time = now < key.start - self.allotments.layout(key.id).guard;
+        keys.sort_by_cached_key(|&key| {
+            let is_ahead_of_its_time = now < self.allotments.guard_start(key);
             (is_ahead_of_its_time, key.precedence, slow.contains(&key.id))
         });
         for key in keys {
@@ -111,7 +113,8 @@ impl Scheduler {
         round.waiting.insert(key.id, waiting);
     }
 
-    /// A job that waits for its reservation to begin counts, so that its room is cleared in time.
+    /// The reservation's demands that could use more units. A job that waits for its reservation to
+    /// begin counts too, so that its room is cleared in time.
     fn waiting_demands(&self, id: ReservationId) -> Vec<Waiting> {
         let sessions =
             self.guarantees.all.get(&id).into_iter().flat_map(|guarantee| &guarantee.sessions);
@@ -144,7 +147,8 @@ impl Scheduler {
         }
     }
 
-    /// A deadline's allotment runs one unit at a time, and all of its room is kept for the next.
+    /// Serves a deadline's allotment. It runs one unit at a time, and all of its room is kept for
+    /// the next.
     fn serve_deadline(&mut self, round: &mut Round<'_>, key: OpenKey, waiting: &mut [Waiting]) {
         let group = self.allotments.allotment(key).group;
         let mut is_wanted = false;
@@ -194,7 +198,8 @@ impl Scheduler {
         })
     }
 
-    /// Any other allotment takes as many units as fit, and keeps only the room that they need.
+    /// Serves the allotment of a reservation of room. It takes as many units as fit, and keeps only
+    /// the room that they need.
     fn serve_room(&mut self, round: &mut Round<'_>, key: OpenKey, waiting: &mut [Waiting]) {
         if waiting.is_empty() {
             return;
@@ -351,7 +356,7 @@ impl Scheduler {
         node: NodeKey,
         room: &Room,
     ) -> bool {
-        let before = now..key.start - self.allotments.layout(key.id).guard;
+        let before = now..self.allotments.guard_start(key);
         let unreserved = self.allotments.unreserved(&self.nodes, node, now, before);
         unreserved.is_none_or(|unreserved| unreserved.covers(room))
     }
@@ -399,7 +404,7 @@ impl Scheduler {
     fn is_free(&self, now: i64, key: OpenKey, demand: &Demand, fitting: &Fitting) -> bool {
         let parts = &self.allotments.open[&key].parts;
         let unit = self.unit_load(demand);
-        let before = now..key.start - self.allotments.layout(key.id).guard;
+        let before = now..self.allotments.guard_start(key);
         let is_free_on = |(&part, room): (&usize, &Room)| {
             let node = parts[part].node;
             self.nodes.free(node).covers(room) && self.is_free_until_start(now, key, node, room)

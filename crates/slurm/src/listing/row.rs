@@ -12,11 +12,9 @@ use rota_model::{JobId, Name, TaskSet, Timestamp};
 use crate::cluster::DEFAULT_QOS;
 use crate::job::{ACCOUNT_TAG, COMMENT_TAG, MEMBERS_TAG, NODES_TAG, QOS_TAG};
 use crate::settings::Settings;
-use crate::units::MILLI_PER_UNIT;
+use crate::units::{MILLI_PER_UNIT, SIGNAL_EXIT_BASE};
 use crate::{format, pattern};
 
-/// The exit code of a process that a signal ended is this, plus the signal's number.
-const SIGNAL_EXIT_BASE: i32 = 128;
 const HIGHEST_SIGNAL: i32 = 64;
 
 /// A job, one member of an array, all of its members that wait, or one step.
@@ -29,7 +27,7 @@ pub(crate) struct Row {
     pub(crate) indexes: Option<TaskSet>,
     /// The own id of the array's member that it is.
     pub(crate) member_id: Option<JobId>,
-    /// Its raw id is written `12_3` all the same.
+    /// Its raw id is written as `12_3`, and not as the member's own id.
     pub(crate) shows_index_as_raw_id: bool,
     pub(crate) part: Part,
     /// What the job was submitted with, if that was asked for and the caller may see it.
@@ -229,7 +227,8 @@ impl Row {
         }
     }
 
-    /// A task that waits to run again still describes its last attempt, which does not count.
+    /// When it started. A task that waits to run again still describes its last attempt, which does
+    /// not count.
     pub(crate) fn started_at(&self) -> Option<Timestamp> {
         match &self.part {
             Part::Step(step) => step.started_at,
@@ -283,7 +282,7 @@ impl Row {
         }
     }
 
-    /// Until it starts, this is how many it has asked for.
+    /// How many nodes it has, or until it starts, how many it has asked for.
     pub(crate) fn node_count(&self) -> u64 {
         match self.nodes().len() {
             0 => self.count_in(NODES_TAG),
@@ -306,7 +305,7 @@ impl Row {
         self.members() * self.job.request.memory_mib
     }
 
-    /// How many of Slurm's tasks it has. That of an allocation needs its `command`.
+    /// How many of Slurm's tasks it has. An allocation counts as one unless its `command` was fetched.
     pub(crate) fn task_count(&self) -> u32 {
         match &self.part {
             Part::Allocation => self.settings().map_or(1, |settings| settings.layout.tasks),
@@ -357,7 +356,7 @@ impl Row {
         }
     }
 
-    /// Anyone can set a tag, so the count is kept to what a gang may have.
+    /// The number in a tag, or else 1. Anyone can set a tag, so it is capped at a gang's largest size.
     fn count_in(&self, tag: &str) -> u64 {
         let count = self.job.tags.get(tag).and_then(|count| count.parse::<u32>().ok());
         count.unwrap_or(1).min(rota_model::limits::GANG_SIZE).into()
@@ -367,7 +366,7 @@ impl Row {
 /// What only its `command` knows.
 impl Row {
     pub(crate) fn settings(&self) -> Option<Settings> {
-        self.variable(Settings::VARIABLE).and_then(|json| Settings::read(&json))
+        Settings::within(&self.command.as_ref()?.env)
     }
 
     /// The value that it was submitted with.

@@ -17,6 +17,7 @@ use super::streams::{Output, Streams};
 use super::task::Task;
 use crate::options::Options;
 use crate::signals::{STOPS, Signals};
+use crate::units::{self, SIGNAL_EXIT_BASE};
 
 /// After this long, the user is told that the step waits.
 const QUIET_TIME: Duration = Duration::from_secs(2);
@@ -34,7 +35,7 @@ pub(crate) async fn run(task: &Task, options: &Options) -> anyhow::Result<u8> {
     let spec = request::read(options, &inherited_from(task))?;
     let streams = Streams::read(options, &task.settings)?;
     let commands = ranks::commands(task, options, &spec)?;
-    let patience = options.read("immediate", crate::units::patience)?;
+    let patience = options.read("immediate", units::patience)?;
     let wait = options.read("wait", request::number)?.filter(|&seconds| seconds > 0);
     let mut client = task.client();
     loop {
@@ -157,7 +158,8 @@ impl Step<'_> {
         }
     }
 
-    /// This process outlives any signal, so that it can print what the ranks say as they stop.
+    /// Forwards signals to the ranks, or stops the step. This process lives on, so that it can print
+    /// what the ranks say as they stop.
     async fn pass_on(&self, mut signals: Signals) -> std::convert::Infallible {
         loop {
             let signal = signals.next().await;
@@ -165,6 +167,7 @@ impl Step<'_> {
         }
     }
 
+    /// Sends the ranks a signal, or with none, stops the step.
     async fn control(&self, signal: Option<i32>) {
         let Task { job, index: task, .. } = *self.task;
         // It is refused only if the step has just ended.
@@ -182,7 +185,9 @@ fn report(outcome: &StepOutcome, plan: &StepPlan) -> u8 {
         let node = &plan.layout.nodes[plan.layout.node_of_rank[failure.rank as usize] as usize];
         let what = match (&failure.message, failure.code) {
             (Some(message), _) => message.clone(),
-            (None, Some(code)) if failure.signalled => format!("Killed by signal {}", code - 128),
+            (None, Some(code)) if failure.signalled => {
+                format!("Killed by signal {}", code - SIGNAL_EXIT_BASE)
+            }
             (None, code) => format!("Exited with exit code {}", code.unwrap_or(1)),
         };
         eprintln!("srun: error: {node}: task {}: {what}", failure.rank);

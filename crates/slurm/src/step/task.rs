@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use rota_client::Client;
 use rota_client::attach::PATIENCE;
 use rota_client::home::Home;
-use rota_model::{JobId, Name, TaskIndex};
+use rota_model::{JobId, TaskIndex};
 use rota_protocol::allocation::AllocationSocket;
 use rota_protocol::calls::{GetAllocation, GetCommand};
 use rota_protocol::endpoint::Endpoint;
@@ -37,7 +37,8 @@ impl Task {
         }
     }
 
-    /// The command of `salloc` is part of a job too, but is not on its nodes.
+    /// The task that this process is part of. The command of `salloc` is not on the job's nodes, so it
+    /// has no allocation socket and calls the manager itself.
     fn enclosing() -> anyhow::Result<Option<Self>> {
         let ids = variable("ROTA_JOB_ID").parse().ok().zip(variable("ROTA_TASK_ID").parse().ok());
         let Some(((shown_job, index), settings)) = ids.zip(Settings::inherited()) else {
@@ -69,8 +70,7 @@ impl Task {
             format!("job {job} was not made by sbatch or salloc; use `rota exec`")
         })?;
         let (attempt, nodes) = client.call(GetAllocation { job, task: index }).await?;
-        let hosts = nodes.chunk_by(Name::eq).map(|same| (same[0].to_string(), same.len() as u64));
-        let run = Run { job, task: index, attempt, hosts: hosts.collect() };
+        let run = Run::new(job, index, attempt, &nodes);
         let variables = variables::of_job(&settings, &run);
         Ok(Self { endpoint, job, shown_job: job, index, settings, variables })
     }
