@@ -76,6 +76,7 @@ impl StoredBackend for StoredRouter {
             members: members.clone(),
             table: self.reservation_table.start().recipient(),
         };
+        actix_rt::spawn(reservations.clone().keep_sweeping());
         let job_peers = Arc::new(JobPeers {
             settings: parts.settings.clone(),
             storage: parts.storage.clone(),

@@ -1,6 +1,7 @@
 //! Reservations through a router. Each is held whole by one member.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Recipient;
 use rota_federation::names::localise_request;
@@ -19,6 +20,9 @@ use crate::client::MemberClient;
 use crate::members::Members;
 use crate::records::RoutedReservation;
 use crate::reservation_table::ToReservationTable;
+
+/// Between checks for reservations that their members have forgotten.
+const SWEEP_PERIOD: Duration = Duration::from_secs(60 * 60);
 
 /// The calls about reservations, and the addresses that they use.
 #[derive(Clone)]
@@ -98,6 +102,18 @@ impl Reservations {
             }
         }
         Ok(views)
+    }
+
+    /// Keeps the table from growing at a router where nobody lists reservations. It never returns.
+    pub(crate) async fn keep_sweeping(self) {
+        loop {
+            tokio::time::sleep(SWEEP_PERIOD).await;
+            // A listing deletes each row that its member has forgotten.
+            let every_row = ListReservations { after: None, limit: usize::MAX, all: false };
+            if let Err(failure) = self.list(every_row).await {
+                tracing::warn!(%failure, "expired reservations are kept until the next sweep");
+            }
+        }
     }
 
     pub(crate) async fn cancel(&self, caller: &Caller, id: ReservationId) -> Result<(), Failure> {
