@@ -108,13 +108,18 @@ fn members_keep_results_until_their_router_is_back() {
     assert_eq!(federation.rota.ok("sort -n effects"), federation.rota.ok("seq 8"));
 }
 
-#[test]
-fn members_are_added_and_dropped_without_a_restart() {
-    let mut federation = Federation::start(&[("east", "")], "");
+/// Starts the cluster `west`, and gives the line that makes it a member.
+fn start_west(federation: &Federation) -> String {
     let up =
         format!("rota up --detach --config member.toml --name west1 --listen {}", free_address());
     let ticket = federation.at("west", &format!("{up}; rota invite --router-for daemon"));
-    let west = format!("members.west.ticket = '{ticket}'\n");
+    format!("members.west.ticket = '{ticket}'\n")
+}
+
+#[test]
+fn members_are_added_and_dropped_without_a_restart() {
+    let mut federation = Federation::start(&[("east", "")], "");
+    let west = start_west(&federation);
     federation.configure(&west);
     federation.rota.ok("rota config reload");
     federation.until_member("west", "up");
@@ -126,4 +131,21 @@ fn members_are_added_and_dropped_without_a_restart() {
     federation.configure("");
     federation.rota.ok("rota config reload; rota run --array 1-20 -- true");
     assert_eq!(federation.spread(2, ["east", "west"]), [0, 20]);
+}
+
+#[test]
+fn a_framework_moves_when_one_member_replaces_another() {
+    let mut federation = Federation::start(&[("east", "")], "");
+    federation.rota.ok("cp $(which word_count) count; mkfifo -m 666 slow; echo word > text");
+    // The map at east waits on the FIFO for ever. Only one that starts later reads the text.
+    let mut count = federation.rota.background("umask 0; exec ./count slow >counts 2>complaints");
+    until(|| federation.rota.has_process("--map slow"));
+    federation.members = start_west(&federation);
+    federation.configure("");
+
+    let rota = &federation.rota;
+    rota.ok("chmod 644 text; mv text slow; rota config reload");
+    assert_eq!(count.code(), 0, "{}", rota.read("complaints"));
+    assert!(rota.read("complaints").contains("asking again"));
+    assert_eq!(rota.read("counts"), "1 word\n");
 }
