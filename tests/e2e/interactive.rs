@@ -15,6 +15,15 @@ fn run_passes_its_stdin_to_a_single_task() {
 }
 
 #[test]
+fn run_says_that_a_script_with_several_tasks_gets_no_terminal() {
+    let rota = Rota::up("", "");
+    rota.write("array.sh", "#!/bin/sh\n#ROTA --array 1-2\ntrue\n");
+    let ran = rota.run("rota run --pty array.sh");
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    assert!(ran.stderr.contains("--pty is ignored"), "{}", ran.stderr);
+}
+
+#[test]
 fn exec_runs_inside_a_task_and_ends_with_it() {
     let rota = Rota::up("--cpus 2 --gpus 2", "");
     rota.ok(&format!("rota submit --gang 2 --gpus 1 -- sh -c '{AWAIT_GO}'"));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rota_client::Client;
+use rota_client::attach::PATIENCE;
 use rota_model::view::State;
 use rota_model::{JobId, TaskIndex};
 use rota_protocol::agent::TunnelStep;
@@ -13,7 +14,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::tasks::find_running;
-use super::wait::LONG_PATIENCE;
 use crate::output;
 
 const WRITE_BYTES: usize = 256 << 10;
@@ -54,7 +54,7 @@ impl Forward {
             format!("cannot open port {local} here; choose another with --local")
         })?;
         output::line(listener.local_addr()?)?;
-        client.set_patience(LONG_PATIENCE);
+        client.set_patience(PATIENCE);
         tokio::select! {
             ended = wait_for_end(&mut client, job) => ended,
             failed = serve(listener, Destination { job, task, port: self.port }) => failed,

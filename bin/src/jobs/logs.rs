@@ -1,6 +1,7 @@
 //! `rota logs`.
 
 use rota_client::Client;
+use rota_client::attach::PATIENCE;
 use rota_model::view::{JobView, State};
 use rota_model::{JobId, invalid};
 use rota_protocol::failure;
@@ -11,7 +12,6 @@ use super::printer::{Printer, Streams, TaskOutput};
 use super::progress::Progress;
 use super::summary::describe_end;
 use super::tasks::TaskPages;
-use super::wait::LONG_PATIENCE;
 use crate::output;
 
 /// The arguments of `rota logs`.
@@ -63,7 +63,7 @@ impl Logs {
         printer.tail_lines = self.tail;
         if self.follow {
             printer.whole_lines = only.is_none() && (job.tasks.total() > 1 || job.array.is_some());
-            client.set_patience(LONG_PATIENCE);
+            client.set_patience(PATIENCE);
             let mut follower = Follower::new(id, only, printer, Progress::hidden());
             job = follower.follow(&mut client, None).await?;
             printer = follower.into_printer();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rota_client::Client;
+use rota_client::attach::PATIENCE;
 use rota_model::view::{JobView, Reason, State};
 use rota_protocol::calls::Events;
 use tokio::signal::unix::{self, SignalKind};
@@ -17,7 +18,6 @@ use super::printer::{Printer, Streams};
 use super::progress::Progress;
 use super::summary::{describe_end, describe_failures};
 use super::terminal::{self, Hangup, Reader};
-use super::wait::LONG_PATIENCE;
 use crate::{exit, output};
 
 /// How often a terminal's output is read, so that what is typed shows at once.
@@ -43,6 +43,11 @@ impl Run {
         let has_many_tasks = indexes.count() > 1 || job.spec.list_at_start.is_some();
         if !has_many_tasks {
             terminal::attach(&mut job.command, self.pty)?;
+        } else if self.pty {
+            output::note(
+                "--pty is ignored, since the job has several tasks; \
+                 use `rota exec --pty ID.INDEX` for a terminal beside one",
+            );
         }
         let command = job.command.clone();
         let before_submission = client.call(Events::default()).await?.cursor;
@@ -50,7 +55,7 @@ impl Run {
         let cursor = job.spec.key.is_none().then_some(before_submission);
         let mut interruptions = Interruptions::listen()?;
         let id = client.submit(job).await?;
-        client.set_patience(LONG_PATIENCE);
+        client.set_patience(PATIENCE);
 
         let progress = if has_many_tasks { Progress::new() } else { Progress::hidden() };
         let mut printer = Printer::new(id, Streams::Both, progress.clone());
@@ -59,7 +64,7 @@ impl Run {
         let mut follower = Follower::new(id, None, printer, progress.clone());
         follower.explains_wait = true;
         follower.tells_messages = true;
-        if self.pty {
+        if command.terminal.is_some() {
             follower.poll_period = ECHO_PERIOD;
         }
 

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use rota_client::Client;
+use rota_client::attach::PATIENCE;
 use rota_model::units::Span;
 use rota_model::view::{JobView, State};
 use rota_protocol::calls::WaitForJob;
@@ -13,8 +14,6 @@ use super::progress::Progress;
 use super::summary::describe_end;
 use crate::{exit, output};
 
-/// How long a command that is already waiting will wait for its manager to come back.
-pub(super) const LONG_PATIENCE: Duration = Duration::from_secs(600);
 /// How long one call waits, with a bar to redraw and without.
 const REDRAW_PERIOD: Duration = Duration::from_millis(200);
 const LONG_POLL: Duration = Duration::from_secs(30);
@@ -40,7 +39,7 @@ impl Wait {
         for id in whole_jobs(&self.jobs, &mut client).await? {
             jobs.push(client.job(id).await?);
         }
-        client.set_patience(LONG_PATIENCE);
+        client.set_patience(PATIENCE);
         let progress = Progress::new();
         let timeout = self.timeout.map_or(Duration::MAX, |timeout| timeout.0);
         let waited =
