@@ -12,6 +12,18 @@ use rota_submit::parse_time;
 
 use crate::output::{self, Format, csv_cell};
 
+/// The fields of a [`UsageRow`] after its month, for the header of a CSV that has no rows.
+const CSV_COLUMNS: [&str; 8] = [
+    "user",
+    "pool",
+    "tasks",
+    "cpu_requested_s",
+    "cpu_used_s",
+    "memory_requested_mib_s",
+    "memory_used_mib_s",
+    "gpu_requested_s",
+];
+
 /// The arguments of `rota usage`.
 #[derive(clap::Args)]
 pub(crate) struct Usage {
@@ -77,7 +89,7 @@ impl Usage {
             ));
         }
         if self.csv {
-            return output::bytes(&to_csv(rows)?);
+            return output::bytes(&to_csv(rows, is_monthly)?);
         }
         self.format.print(&rows, |rows| to_table(rows, &self.by))
     }
@@ -124,10 +136,31 @@ fn row(usage: &UsageRow, keys: &[UsageKey]) -> Vec<String> {
     names.chain(sums).collect()
 }
 
-fn to_csv(rows: Vec<UsageRow>) -> anyhow::Result<Vec<u8>> {
+fn to_csv(rows: Vec<UsageRow>, is_monthly: bool) -> anyhow::Result<Vec<u8>> {
     let mut csv = csv::Writer::from_writer(Vec::new());
+    // The writer makes its own header only from a first row.
+    if rows.is_empty() {
+        let month = is_monthly.then_some("month");
+        csv.write_record(month.into_iter().chain(CSV_COLUMNS))?;
+    }
     for row in rows {
         csv.serialize(UsageRow { user: csv_cell(&row.user), pool: csv_cell(&row.pool), ..row })?;
     }
     Ok(csv.into_inner()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_csv_with_no_rows_has_the_same_header() {
+        for is_monthly in [false, true] {
+            let text = |rows| String::from_utf8(to_csv(rows, is_monthly).unwrap()).unwrap();
+            let month = is_monthly.then(|| "2027-03".to_owned());
+            let with_a_row = text(vec![UsageRow { month, ..UsageRow::default() }]);
+            let header = with_a_row.lines().next().unwrap();
+            assert_eq!(text(Vec::new()), format!("{header}\n"));
+        }
+    }
 }
