@@ -106,6 +106,9 @@ impl NewJob {
         if self.per_node.is_some() && self.gang.is_none() {
             return Err(invalid!("per_node spreads a gang; set gang too"));
         }
+        if !self.mpi.is_auto() && self.gang.is_none() {
+            return Err(invalid!("mpi is for the ranks of a gang; set gang too"));
+        }
         let mut words = self.command;
         if self.script.is_some() {
             // A script has no file here, so this stands for its name.
@@ -198,5 +201,12 @@ mod tests {
         let job = |gang| NewJob { gang, per_node: Some(2), ..NewJob::default() };
         assert!(job(None).into_submission(None).is_err());
         assert!(job(Some(4)).into_submission(None).is_ok());
+    }
+
+    #[test]
+    fn mpi_is_refused_without_a_gang() {
+        let job = |gang| NewJob { gang, mpi: Mpi::Pmix, ..NewJob::default() };
+        assert!(job(None).into_submission(None).is_err());
+        assert_eq!(job(Some(4)).into_submission(None).unwrap().spec.mpi, Mpi::Pmix);
     }
 }
