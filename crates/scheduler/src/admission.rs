@@ -108,7 +108,8 @@ impl Scheduler {
         request: &Request,
         others: &[Name],
     ) -> bool {
-        let pool = self.pools.find(&self.sessions[session].spec.pool);
+        let Some(session) = self.sessions.get(session) else { return false };
+        let pool = self.pools.find(&session.spec.pool);
         let labels = match pool {
             Some(pool) => {
                 common_labels(&request.shape.require, &self.pools.pools[pool].config.require)

@@ -83,7 +83,8 @@ impl Scheduler {
     /// The session's grants. They are sorted, since decisions must not depend on a hash map's
     /// order.
     fn grants_of(&self, key: SessionKey) -> Vec<GrantKey> {
-        let mut grants: Vec<GrantKey> = self.sessions[key].grants().collect();
+        let Some(session) = self.sessions.get(key) else { return Vec::new() };
+        let mut grants: Vec<GrantKey> = session.grants().collect();
         grants.sort_unstable();
         grants
     }

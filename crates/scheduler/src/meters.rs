@@ -9,19 +9,21 @@ use crate::scheduler::Scheduler;
 impl Scheduler {
     /// Sums the grants of a session that has none yet.
     pub fn start_meter(&mut self, session: SessionKey) {
-        self.sessions[session].meter = Some(Box::default());
+        let Some(session) = self.sessions.get_mut(session) else { return };
+        session.meter = Some(Box::default());
     }
 
     /// Adds what a command on one of its grants has used.
     pub fn add_to_meter(&mut self, now: Moment, session: SessionKey, used: Sums) {
-        if let Some(meter) = &mut self.sessions[session].meter {
+        let Some(session) = self.sessions.get_mut(session) else { return };
+        if let Some(meter) = &mut session.meter {
             meter.add_use(now, used);
         }
     }
 
     /// What it has held since its meter was last read.
     pub fn read_meter(&mut self, now: Moment, session: SessionKey) -> Option<Reading> {
-        let session = &mut self.sessions[session];
+        let session = self.sessions.get_mut(session)?;
         session.meter.as_mut()?.take_reading(now, &session.spec.user, &session.spec.pool)
     }
 }

@@ -1,8 +1,9 @@
-//! Changing a session that is open.
+//! Changing a session that is open, and naming one that is closed.
 
 use std::time::Duration;
 
 use rota_model::job::Priority;
+use rota_model::usage::Sums;
 use rota_model::{Amount, Invalid};
 
 use super::cluster::{Cluster, cpus, lasting};
@@ -65,4 +66,22 @@ fn a_waiting_job_goes_by_its_new_priority_and_its_new_pools_limit() {
     );
     cluster.scheduler.want(moved, &cpus(1), 4);
     assert_eq!(cluster.run().len(), 1);
+}
+
+#[test]
+fn a_call_that_names_a_closed_session_does_nothing() {
+    let mut cluster = Cluster::new("", &[Amount::cpus(4)]);
+    let session = cluster.submit("a", cpus(1), 1);
+    cluster.run();
+    cluster.close(session);
+
+    assert_eq!(retime(&mut cluster, session, 100, false), Ok(()));
+    let now = cluster.now;
+    let scheduler = &mut cluster.scheduler;
+    scheduler.start_meter(session);
+    scheduler.add_to_meter(now, session, Sums::default());
+    assert!(scheduler.read_meter(now, session).is_none());
+    assert!(!scheduler.has_node_besides(session, &cpus(1), &[]));
+    assert_eq!(scheduler.node_without_label(session, "label"), None);
+    scheduler.check_invariants();
 }
