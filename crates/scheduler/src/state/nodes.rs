@@ -103,7 +103,7 @@ impl Nodes {
     pub(crate) fn put(&mut self, spec: &NodeSpec, table: &SlotsConfig) -> NodeKey {
         let place = self.places.id(&spec.name);
         let known = self.places.get(place).node;
-        let old_rack = known.map(|node| self.states[node.index()].rack);
+        let old_rack = known.map(|node| (self.states[node.index()].rack, self.spec(node).rack()));
         let node = known.unwrap_or_else(|| self.add_empty());
         self.states[node.index()].rack = self.places.put_node(node, place, &spec.rack(), old_rack);
         self.facts[node.index()].spec = spec.clone();

@@ -11,7 +11,7 @@ pub(crate) struct Places {
     ids: Numbering<Name>,
     places: Vec<Place>,
     racks: Vec<Rack>,
-    /// The racks whose last node has been removed. New racks take their ids.
+    /// The racks whose last node has left. New racks take their ids.
     vacant_racks: Vec<RackId>,
 }
 
@@ -86,20 +86,23 @@ impl Places {
         &mut self.racks[id as usize]
     }
 
-    /// Gives `node` the place of its own name, and moves it from `old_rack` to the rack named.
+    /// Gives `node` the place of its own name, and moves it to the rack named. `old` is the rack
+    /// that it was in, and that rack's name.
     pub(crate) fn put_node(
         &mut self,
         node: NodeKey,
         place: PlaceId,
         rack_name: &Name,
-        old_rack: Option<RackId>,
+        old: Option<(RackId, Name)>,
     ) -> RackId {
         let rack = self.rack_id(rack_name);
-        if old_rack != Some(rack) {
-            if let Some(old_rack) = old_rack {
-                self.rack_mut(old_rack).nodes.retain(|&other| other != node);
+        match old {
+            Some((old_rack, _)) if old_rack == rack => {}
+            Some((old_rack, old_name)) => {
+                self.leave_rack(node, old_rack, &old_name);
+                self.rack_mut(rack).nodes.push(node);
             }
-            self.rack_mut(rack).nodes.push(node);
+            None => self.rack_mut(rack).nodes.push(node),
         }
         let place = &mut self.places[place as usize];
         place.node = Some(node);
@@ -123,6 +126,11 @@ impl Places {
         if !place.names_rack {
             place.rack = None;
         }
+        self.leave_rack(node, rack, rack_name);
+    }
+
+    /// Takes a node out of a rack, and gives the rack up if that was its last.
+    fn leave_rack(&mut self, node: NodeKey, rack: RackId, rack_name: &Name) {
         self.rack_mut(rack).nodes.retain(|&other| other != node);
         if self.rack(rack).nodes.is_empty() {
             let id = self.id(rack_name);

@@ -89,6 +89,17 @@ fn nodes_that_come_and_go_keep_to_their_ends_and_leave_nothing_behind() {
 }
 
 #[test]
+fn a_node_that_changes_its_rack_leaves_no_empty_one_behind() {
+    let mut cluster = Cluster::new("", &[]);
+    for number in 0..10 {
+        let rack = Some(format!("rack{number}").into());
+        cluster.add(NodeSpec { name: "node".into(), rack, ..NodeSpec::default() });
+    }
+    // The new rack is made before the old one is given up.
+    assert_eq!(cluster.scheduler.nodes.places.most_racks(), 2);
+}
+
+#[test]
 fn a_job_is_accepted_if_a_provider_could_hold_it() {
     let cluster = Cluster::new(PROVIDER, &[Amount::cpus(1)]);
     let admit = |request: Request| {
