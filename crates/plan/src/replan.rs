@@ -7,7 +7,7 @@ use rota_model::reservation::{Purpose, ReservationRequest, Stage, StageOrder};
 use rota_model::{ReservationId, Run, Timeline, Timestamp};
 
 use crate::plan::Plan;
-use crate::reservation::{Allocation, Piece, Reservation};
+use crate::reservation::{Allocation, Piece, Reservation, window_start};
 use crate::time::{duration, millis, round_up};
 
 /// What [`Plan::replan`] changed. Both lists are oldest first.
@@ -137,10 +137,8 @@ impl Reservation {
         let mut request = whole.clone();
         let pieces = &self.allocation.pieces;
         if let Some(period) = self.period() {
-            // A request that names no arrival has one in 1970. Its window began when it was accepted.
-            if request.arrival.0 < request.deadline.0 - period {
-                request.arrival = request.arrival.max(self.accepted_at);
-            }
+            // One that an earlier release stored has its arrival as it was given.
+            request.arrival = window_start(whole, self.accepted_at);
             let shift = round_up(now - request.arrival.0, period).max(0);
             request.arrival.0 += shift;
             request.deadline.0 += shift;

@@ -78,6 +78,17 @@ impl From<Timeline> for Allocation {
     }
 }
 
+/// The arrival from which a request is planned again. If it repeats, an arrival more than a period
+/// before its deadline, such as the default in 1970, means the time at which it was booked.
+pub(crate) fn window_start(request: &ReservationRequest, booked_at: Timestamp) -> Timestamp {
+    match request.period.map(millis) {
+        Some(period) if request.arrival.0 < request.deadline.0 - period => {
+            request.arrival.max(booked_at)
+        }
+        _ => request.arrival,
+    }
+}
+
 /// The same amounts with time running backwards.
 pub(crate) fn mirrored(amounts: &Timeline) -> Timeline {
     let runs = amounts.cover(amounts.span().unwrap_or_default()).rev();

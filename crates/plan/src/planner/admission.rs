@@ -14,7 +14,7 @@ use super::messages::{Application, Denial};
 use super::placing::{Accepted, Placing};
 use crate::booking::{Booking, Requester, Role, view_of_refusal};
 use crate::nodes::wants::check_constraints;
-use crate::reservation::{Allocation, Reservation};
+use crate::reservation::{Allocation, Reservation, window_start};
 
 /// What has been decided about an application.
 pub(super) enum Decision {
@@ -151,8 +151,9 @@ fn new_booking(
         None => Booking::default(),
     };
     let accepted_at = old.map_or(now, |old| old.reservation.accepted_at);
-    booking.reservation =
-        Reservation { user, accepted_at, request: Some(request.clone()), allocation };
+    // An update keeps the old `accepted_at`, so only the request can say when its window began.
+    let planned = ReservationRequest { arrival: window_start(request, now), ..request.clone() };
+    booking.reservation = Reservation { user, accepted_at, request: Some(planned), allocation };
     booking.request = request.clone();
     booking.layout = Some(Arc::new(layout));
     booking.nonce = application.nonce;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use rota_model::config::Config;
@@ -195,4 +196,25 @@ fn a_drop_is_reported_again_after_a_restart() {
     driver.send(Input::Tick);
     driver.restart();
     assert_eq!(driver.events, ["reservation-dropped", "reservation-dropped"]);
+}
+
+#[test]
+fn one_that_repeats_is_planned_again_in_the_window_of_its_last_update() {
+    const DAY_S: i64 = 24 * 60 * 60;
+    let daily = |deadline_s: i64| {
+        let period = Some(Duration::from_secs(DAY_S as u64));
+        with_hook(ReservationRequest { period, ..request(0..deadline_s, &[stage(1, 1, 10)]) })
+    };
+    let mut driver = Driver::new(1);
+    let id = driver.reserve(daily(100)).unwrap().id.unwrap();
+    let updated_s = 3 * DAY_S + 5000;
+    driver.now = Timestamp(updated_s * 1000);
+    let update = Application { replaces: Some(id), ..daily(updated_s + 100) };
+    assert!(driver.reserve(update).unwrap().accepted);
+
+    let reservation = &driver.store[&id].reservation;
+    assert_eq!(reservation.accepted_at, Timestamp(0));
+    let next = reservation.what_remains(driver.now.0 + 1, &[]).unwrap();
+    assert_eq!(next.arrival, Timestamp((updated_s + DAY_S) * 1000));
+    assert_eq!(next.deadline, Timestamp((updated_s + DAY_S + 100) * 1000));
 }
