@@ -260,14 +260,20 @@ impl Options {
     /// Names, in one line, the options of a job that were given and are always ignored, and those
     /// of `also`.
     pub(crate) fn warn_of_ignored(&self, also: &[&'static str]) {
+        let given = self.ignored_options(also);
+        if !given.is_empty() {
+            eprintln!("rota: ignoring {}; see docs/slurm.md", given.join(", "));
+        }
+    }
+
+    /// The options that `warn_of_ignored` names.
+    pub(crate) fn ignored_options(&self, also: &[&'static str]) -> Vec<String> {
         let mut given = [self.given(&self.ignored), self.given(also)].concat();
         for (name, ignored_values) in IGNORED_VALUES {
             let value = self.text(name).filter(|value| ignored_values.contains(value));
             given.extend(value.map(|value| format!("--{name}={value}")));
         }
-        if !given.is_empty() {
-            eprintln!("rota: ignoring {}; see docs/slurm.md", given.join(", "));
-        }
+        given
     }
 
     /// An option's value. The last one given wins.

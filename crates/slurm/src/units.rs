@@ -1,10 +1,11 @@
 //! Reading Slurm's spellings of times, sizes, counts, signals and hosts.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rota_model::job::Warning;
-use rota_model::{Invalid, invalid};
+use rota_model::{Invalid, invalid, limits};
 
 pub(crate) const MINUTE_S: u64 = 60;
 pub(crate) const HOUR_S: u64 = 60 * MINUTE_S;
@@ -17,7 +18,7 @@ const KIB_PER_MIB: u64 = 1 << 10;
 pub(crate) const LARGEST_COUNT: u32 = 1_000_000;
 /// How long before the time limit `--signal` comes, unless it says.
 const DEFAULT_WARNING_S: &str = "60";
-/// The ranges in a list of hosts stop adding names at this many.
+/// A list of hosts may stand for this many names.
 const MOST_HOSTS: usize = 200_000;
 
 /// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. Zero and `UNLIMITED` are no limit.
@@ -88,37 +89,77 @@ pub fn warning(text: &str) -> Result<Warning, Invalid> {
     Ok(Warning { signal: signal(name)?, before: Duration::from_secs(seconds), to_steps })
 }
 
-/// The names in `a,b` or `n[01-03,7]`.
+/// The names in `a,b`, `n[01-03,7]` or `rack[1-2]n[1-4]`.
 pub(crate) fn host_list(text: &str) -> Result<Vec<String>, Invalid> {
-    expand_hosts(text).ok_or_else(|| invalid!("{text:?} is no list of hosts"))
+    let mut is_in_brackets = false;
+    let ends_entry = |letter: char| {
+        if matches!(letter, '[' | ']') {
+            is_in_brackets = letter == '[';
+        }
+        letter == ',' && !is_in_brackets
+    };
+    let mut hosts = Vec::new();
+    for entry in text.split_terminator(ends_entry) {
+        hosts.extend(expand_entry(entry)?);
+        check_host_count(hosts.len())?;
+    }
+    Ok(hosts)
 }
 
-fn expand_hosts(mut text: &str) -> Option<Vec<String>> {
-    let mut hosts = Vec::new();
-    while !text.is_empty() {
-        // Each entry is `PREFIX` or `PREFIX[RANGES]SUFFIX`.
-        let (prefix, rest) = text.split_at(text.find([',', '[']).unwrap_or(text.len()));
-        let (ranges, rest) = match rest.strip_prefix('[') {
-            Some(bracketed) => bracketed.split_once(']')?,
-            None => ("", rest),
-        };
-        let (suffix, later_entries) = rest.split_once(',').unwrap_or((rest, ""));
-        text = later_entries;
-        if ranges.is_empty() {
-            hosts.push(prefix.to_owned());
-        }
-        for range in ranges.split_terminator(',') {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let width = first.len();
-            for number in first.parse::<u32>().ok()?..=last.parse().ok()? {
-                if hosts.len() >= MOST_HOSTS {
-                    break;
+/// The same names, for a filter to look nodes up in.
+pub(crate) fn host_set(text: &str) -> Result<HashSet<String>, Invalid> {
+    Ok(host_list(text)?.into_iter().collect())
+}
+
+/// The names in one entry of a list of hosts. The numbers of its last bracket change fastest.
+fn expand_entry(entry: &str) -> Result<Vec<String>, Invalid> {
+    let no_list = || invalid!("{entry:?} is no list of hosts; write one like a,n[01-03,7]");
+    let mut parts = entry.split('[');
+    let mut names = vec![parts.next().unwrap_or("").to_owned()];
+    for part in parts {
+        let (ranges, suffix) = part.split_once(']').ok_or_else(no_list)?;
+        let numbers = expand_ranges(ranges).ok_or_else(no_list)?;
+        check_host_count(names.len().saturating_mul(numbers.len()))?;
+        let mut longer_names = Vec::new();
+        for prefix in &names {
+            for number in &numbers {
+                let name = format!("{prefix}{number}{suffix}");
+                if name.len() > limits::NAME_BYTES {
+                    return Err(invalid!("a host's name may have {} bytes", limits::NAME_BYTES));
                 }
-                hosts.push(format!("{prefix}{number:0width$}{suffix}"));
+                longer_names.push(name);
             }
         }
+        names = longer_names;
     }
-    Some(hosts)
+    Ok(names)
+}
+
+/// The numbers in `01-03,7`, each as wide as the first of its range. It stops once they are more
+/// than a list may have.
+fn expand_ranges(ranges: &str) -> Option<Vec<String>> {
+    let mut numbers = Vec::new();
+    for range in ranges.trim_end_matches(',').split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let width = first.len();
+        if width > limits::NAME_BYTES {
+            return None;
+        }
+        for number in first.parse::<u32>().ok()?..=last.parse::<u32>().ok()? {
+            if numbers.len() > MOST_HOSTS {
+                return Some(numbers);
+            }
+            numbers.push(format!("{number:0width$}"));
+        }
+    }
+    Some(numbers)
+}
+
+fn check_host_count(count: usize) -> Result<(), Invalid> {
+    if count > MOST_HOSTS {
+        return Err(invalid!("the list has more than {MOST_HOSTS} hosts; narrow its ranges"));
+    }
+    Ok(())
 }
 
 /// The value of `--immediate`: how long to wait for room. Alone, it is a second.
@@ -149,5 +190,22 @@ mod tests {
             Ok(Warning { signal: 12, before: Duration::from_secs(30), to_steps: false })
         );
         assert_eq!(host_list("a,n[08-10,7]x,b").unwrap().join(" "), "a n08x n09x n10x n7x b");
+    }
+
+    #[test]
+    fn every_bracket_of_a_host_is_expanded() {
+        let hosts = host_list("r[1-2]n[3,05]x,b").unwrap();
+        assert_eq!(hosts, ["r1n3x", "r1n05x", "r2n3x", "r2n05x", "b"]);
+        for text in ["n[1-2", "r[1]n[2", "n[]", "n[a]", "n[[1]]"] {
+            assert!(host_list(text).unwrap_err().0.contains("no list of hosts"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_too_many_hosts_is_refused() {
+        assert_eq!(host_list("n[1-200000]").unwrap().len(), MOST_HOSTS);
+        for text in ["n[1-200000],a", "n[0-4000000000]", "r[1-1000]n[1-1000]"] {
+            assert!(host_list(text).unwrap_err().0.contains("more than 200000"), "{text}");
+        }
     }
 }

@@ -95,10 +95,10 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let mut nodes = client.nodes().await?;
     nodes.sort_by_cached_key(|node| host_order(&node.name));
     let all_count = nodes.len();
-    let names = options.read("nodes", units::host_list)?;
+    let names = options.read("nodes", units::host_set)?;
     nodes.retain(|node| {
         is_wanted(&options, node)
-            && names.as_ref().is_none_or(|names| names.iter().any(|name| *name == node.name))
+            && names.as_ref().is_none_or(|names| names.contains(node.name.as_str()))
     });
 
     let line_per_node = options.is_set("Node");
@@ -110,7 +110,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     if line_per_node {
         lines.sort_by_cached_key(|line| host_order(&line.names()));
     }
-    Layout::sort(&options, COLUMNS, &mut lines)?;
+    Layout::sort(&options, COLUMNS, &[], &mut lines)?;
     if !options.is_set("noheader") {
         if options.is_set("long") {
             print(format::date_line())?;

@@ -196,7 +196,7 @@ async fn find_rows(
             row.unit = Some('M');
         }
     }
-    Layout::sort(options, COLUMNS, &mut rows)?;
+    Layout::sort(options, COLUMNS, &["MinMemory"], &mut rows)?;
     Ok(rows)
 }
 

@@ -48,8 +48,11 @@ const VARIABLES: [(&str, &str); 8] = [
     ("SLURM_OVERLAP", "overlap"), ("SLURM_LABELIO", "label"), ("SLURM_UNBUFFEREDIO", "unbuffered"),
     ("SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"), ("SLURM_WAIT", "wait"),
 ];
-/// The options that are about how Slurm itself launches a step.
-const IGNORED: [&str; 5] = ["msg-timeout", "slurmd-debug", "resv-ports", "threads", "x11"];
+/// The options that are about how Slurm itself launches a step, and `--whole`, since a step holds
+/// only what it asks for.
+///
+/// `--exact`, `--quit-on-interrupt` and `--disable-status` are not here: every step behaves so.
+const IGNORED: [&str; 6] = ["msg-timeout", "slurmd-debug", "resv-ports", "threads", "x11", "whole"];
 /// The options that would change a step's result, and that only a whole job can have.
 const REFUSED_FOR_A_STEP: [&str; 3] = ["signal", "constraint", "nodefile"];
 /// The options that have had their effect, or have none, once there is a job.
@@ -180,4 +183,18 @@ async fn print_output_until_end(
 fn exit_code(job: &JobView) -> u8 {
     let code = job.exit_code.map_or(1, |code| code as u8);
     if job.state == State::Succeeded { code } else { code.max(1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+
+    use super::*;
+
+    #[test]
+    fn an_option_that_asks_for_what_every_step_does_gets_no_warning() {
+        let words = ["--exact", "--whole", "--quit-on-interrupt", "-X", "true"].map(OsString::from);
+        let options = Options::for_job("srun", &SYNTAX, words).unwrap();
+        assert_eq!(options.ignored_options(&IGNORED), ["--whole"]);
+    }
 }

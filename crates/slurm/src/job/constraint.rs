@@ -35,6 +35,9 @@ impl Constraint {
         if !parser.rest.is_empty() {
             return Err(invalid!("{:?} is out of place; join features with & or |", parser.rest));
         }
+        if alternatives.is_empty() {
+            return Err(invalid!("no node has two values of one label; for either, write K=A|B"));
+        }
         Ok(Self { alternatives, is_matching: text.contains('['), counted: parser.counted })
     }
 }
@@ -109,7 +112,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// The alternatives of `left & right`.
+/// The alternatives of `left & right`, less those that no node can meet.
 fn both(left: &[Labels], right: &[Labels]) -> Result<Vec<Labels>, Invalid> {
     if left.len() * right.len() > MOST_ALTERNATIVES {
         return Err(invalid!("it has more than {MOST_ALTERNATIVES} alternatives; simplify it"));
@@ -117,8 +120,24 @@ fn both(left: &[Labels], right: &[Labels]) -> Result<Vec<Labels>, Invalid> {
     let mut alternatives = Vec::new();
     for one in left {
         for other in right {
-            alternatives.push(one.clone().into_iter().chain(other.clone()).collect());
+            alternatives.extend(merge(one, other));
         }
     }
     Ok(alternatives)
+}
+
+/// The labels of a node that meets both. `None` if they allow some label no value in common.
+fn merge(one: &Labels, other: &Labels) -> Option<Labels> {
+    let mut merged = one.clone();
+    for (key, values) in other {
+        let mut common: Vec<&str> = values.split('|').collect();
+        if let Some(allowed) = one.get(key) {
+            common.retain(|value| allowed.split('|').any(|choice| choice == *value));
+        }
+        if common.is_empty() {
+            return None;
+        }
+        merged.insert(key.clone(), common.join("|").into());
+    }
+    Some(merged)
 }

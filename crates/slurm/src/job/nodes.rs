@@ -2,6 +2,7 @@
 //! those of `--nodelist`, and the size of a whole node. All are settled once, at submission.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use rota_client::{NodeState, NodeView};
 use rota_model::job::JobSpec;
@@ -32,7 +33,7 @@ impl<'a> Candidates<'a> {
         spec.exclude = excluded.into_iter().map(Name::from).collect();
         let mut nodes = partition.map(|nodes| nodes.iter().collect::<Vec<_>>());
         if let Some(nodes) = &mut nodes {
-            nodes.retain(|node| !spec.exclude.contains(&node.name));
+            drop_named(nodes, &spec.exclude);
             nodes.sort_by_key(|node| (node.state != NodeState::Up, node.used.cpus));
         }
         let mut candidates = Self { nodes, required: listed_hosts(options)? };
@@ -49,8 +50,11 @@ impl<'a> Candidates<'a> {
 
     /// The most that one of them has of each resource.
     pub(super) fn largest(&self, spec: &JobSpec) -> Option<Amount> {
-        let nodes = self.suitable(spec).into_iter().filter(|node| self.may_use(node));
-        nodes.map(|node| node.total.amount()).reduce(|most, size| most.zip(size, u64::max))
+        let required: HashSet<&Name> = self.required.iter().collect();
+        let mut nodes = self.suitable(spec);
+        nodes.retain(|node| required.is_empty() || required.contains(&node.name));
+        let sizes = nodes.iter().map(|node| node.total.amount());
+        sizes.reduce(|most, size| most.zip(size, u64::max))
     }
 
     /// Keeps a job of `node_count` nodes to the hosts that it must use, and as many others as it needs.
@@ -58,12 +62,13 @@ impl<'a> Candidates<'a> {
         if self.required.is_empty() {
             return Ok(());
         }
+        self.check_required(spec)?;
         let missing = (node_count as usize).saturating_sub(self.required.len());
         if missing > 0 {
             self.known("a --nodelist with fewer hosts than --nodes")?;
-            let others = self.fitting(spec).into_iter().map(|node| node.name.clone());
-            let others: Vec<_> = others.filter(|name| !self.required.contains(name)).collect();
-            self.required.extend(others.into_iter().take(missing));
+            let mut others = self.fitting(spec);
+            drop_named(&mut others, &self.required);
+            self.required.extend(others.iter().take(missing).map(|node| node.name.clone()));
         }
         self.keep_to(self.required.clone(), spec);
         Ok(())
@@ -94,9 +99,8 @@ impl<'a> Candidates<'a> {
         for (alternatives, count) in &constraint.counted {
             self.known("a --constraint with counts")?;
             let mut nodes = self.suitable(spec);
-            nodes.retain(|node| {
-                meets_any(node, alternatives) && !self.required.contains(&node.name)
-            });
+            nodes.retain(|node| meets_any(node, alternatives));
+            drop_named(&mut nodes, &self.required);
             let Some(chosen) = nodes.get(..*count as usize) else {
                 return Err(invalid!(
                     "--constraint counts {count} nodes of a kind that has {}",
@@ -134,22 +138,30 @@ impl<'a> Candidates<'a> {
     fn keep_to(&self, names: Vec<Name>, spec: &mut JobSpec) {
         let label = names.join("|");
         if label.len() > limits::NAME_BYTES && self.nodes.is_some() {
-            let others = self.suitable(spec).into_iter().filter(|node| !names.contains(&node.name));
-            spec.exclude.extend(others.map(|node| node.name.clone()));
+            let mut others = self.suitable(spec);
+            drop_named(&mut others, &names);
+            spec.exclude.extend(others.iter().map(|node| node.name.clone()));
         } else {
             spec.shape.require.insert(NAME_LABEL.into(), label.into());
         }
     }
 
-    fn may_use(&self, node: &NodeView) -> bool {
-        self.required.is_empty() || self.required.contains(&node.name)
+    /// Fails if `--constraint` has kept the job to some nodes, and it must use another. The label
+    /// of the hosts takes the place of the constraint's, so nothing later could tell.
+    fn check_required(&self, spec: &JobSpec) -> Result<(), Invalid> {
+        let Some(label) = spec.shape.require.get(NAME_LABEL) else { return Ok(()) };
+        let allowed: HashSet<&str> = label.split('|').collect();
+        match self.required.iter().find(|name| !allowed.contains(name.as_str())) {
+            Some(name) => Err(invalid!("{name} does not meet --constraint; name another host")),
+            None => Ok(()),
+        }
     }
 
     fn suitable(&self, spec: &JobSpec) -> Vec<&'a NodeView> {
-        let suits = |node: &&NodeView| {
-            has_labels(node, &spec.shape.require) && !spec.exclude.contains(&node.name)
-        };
-        self.nodes.iter().flatten().copied().filter(suits).collect()
+        let mut nodes = self.nodes.clone().unwrap_or_default();
+        nodes.retain(|node| has_labels(node, &spec.shape.require));
+        drop_named(&mut nodes, &spec.exclude);
+        nodes
     }
 
     /// The suitable nodes that are large enough for one member.
@@ -166,6 +178,12 @@ impl<'a> Candidates<'a> {
             .as_deref()
             .ok_or_else(|| invalid!("{what} needs sbatch; see `rota slurm install`"))
     }
+}
+
+/// Takes out the nodes of these names. Either list may be as long as the cluster is large.
+fn drop_named(nodes: &mut Vec<&NodeView>, names: &[Name]) {
+    let names: HashSet<&Name> = names.iter().collect();
+    nodes.retain(|node| !names.contains(&node.name));
 }
 
 fn meets_any(node: &NodeView, alternatives: &[Labels]) -> bool {

@@ -5,6 +5,7 @@ use rota_model::ask::Gang;
 use rota_model::job::{JobSpec, MailEvent, Need, Parent, Submission};
 use rota_model::{Amount, Invalid, JobId};
 
+use super::nodes::Candidates;
 use super::submission::Draft;
 use super::{SBATCH_SYNTAX, ScriptOutput, directives, from_script};
 use crate::options::Options;
@@ -62,6 +63,9 @@ fn each_way_to_size_a_job_gives_its_gang() {
 fn features_and_hosts_become_labels() {
     for (lines, labels) in [
         ("-C new&disk=ssd|nvme", "disk=ssd|nvme new=true"),
+        ("-C k=a|b&k=b|c", "k=b"),
+        ("-C (k=a|k=b)&k=a", "k=a"),
+        ("-C old|odd -w n3", "node=n3"),
         ("-C old|odd", "node=n2|n3"),
         ("-C [none|old|odd]", "old=true"),
         ("-C '(none|odd),odd'", "odd=true"),
@@ -73,6 +77,18 @@ fn features_and_hosts_become_labels() {
             required.iter().map(|(key, value)| format!("{key}={value}")).collect();
         assert_eq!(required.join(" "), labels, "{lines}");
     }
+}
+
+#[test]
+fn hosts_that_are_too_many_for_a_label_exclude_the_others() {
+    let node = |number: u32| NodeView { name: format!("n{number}").into(), ..NodeView::default() };
+    let nodes: Vec<_> = (1..=1000).map(node).collect();
+    let words = ["--nodelist=n[3-999]", "--exclude=n2"].map(std::ffi::OsString::from);
+    let options = Options::for_job("sbatch", &SBATCH_SYNTAX, words).unwrap();
+    let mut spec = JobSpec::default();
+    let mut candidates = Candidates::read(&options, Some(&nodes[..]), &mut spec).unwrap();
+    candidates.place(997, &mut spec).unwrap();
+    assert_eq!(spec.exclude.join(" "), "n2 n1 n1000");
 }
 
 #[test]
@@ -114,6 +130,8 @@ fn what_would_change_the_result_is_refused_by_name() {
         ("-J a b", "\"b\""),
         ("hetjob", "heterogeneous"),
         ("-C (a|b", "not closed"),
+        ("-C k=a&k=b", "two values of one label"),
+        ("-C old|odd -w n1", "n1 does not meet --constraint"),
         ("-C odd*2", "counts 2 nodes"),
         ("--nodelist=", "--nodelist names no host"),
         ("-w n[5-1]", "--nodelist names no host"),

@@ -6,6 +6,7 @@ use rota_model::{Invalid, invalid};
 
 use crate::format::split_digits;
 use crate::options::Options;
+use crate::units;
 
 /// The width of a column that `--Format` names, unless it says.
 const DEFAULT_WIDTH: u16 = 20;
@@ -108,22 +109,26 @@ impl<R> Layout<R> {
     }
 
     /// Applies `--sort`: letters with commas between them, each with `-` for descending order.
+    /// `sizes` names the columns whose values have a unit, as `500M` and `2G` do.
     pub(crate) fn sort(
         options: &Options,
         columns: &'static [Column<R>],
+        sizes: &[&str],
         rows: &mut [R],
     ) -> Result<(), Invalid> {
         for key in options.items("sort").into_iter().rev() {
             let letter = key.trim_start_matches(['+', '-', '#']).chars().next();
-            let Some(Column(.., value)) = letter.and_then(|letter| by_letter(columns, letter))
+            let Some(Column(_, name, _, value)) =
+                letter.and_then(|letter| by_letter(columns, letter))
             else {
                 return Err(invalid!("--sort: {key:?} is no letter of a format"));
             };
+            let key_of = if sizes.contains(name) { size_key } else { sort_key };
             // Each value is taken once, since a time would change between two comparisons.
             if key.starts_with('-') {
-                rows.sort_by_cached_key(|row| Reverse(sort_key(&value(row))));
+                rows.sort_by_cached_key(|row| Reverse(key_of(&value(row))));
             } else {
-                rows.sort_by_cached_key(|row| sort_key(&value(row)));
+                rows.sort_by_cached_key(|row| key_of(&value(row)));
             }
         }
         Ok(())
@@ -159,6 +164,11 @@ fn sort_key(text: &str) -> (usize, Vec<(usize, u8)>) {
     (duration_rank(text), bytes)
 }
 
+/// Orders sizes by their number of MiB. One that is too large to be read comes last.
+fn size_key(text: &str) -> (usize, Vec<(usize, u8)>) {
+    sort_key(&units::memory_mib(text).unwrap_or(u64::MAX).to_string())
+}
+
 /// Puts `59:00` before `1:00:00`, and that before `1-00:00:00`, by counting their separators.
 /// It is 0 for a text that is no duration.
 fn duration_rank(text: &str) -> usize {
@@ -172,6 +182,26 @@ fn duration_rank(text: &str) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::options::Syntax;
+
+    #[test]
+    fn only_a_column_of_sizes_is_sorted_by_its_units() {
+        const SYNTAX: Syntax = Syntax { with_value: &["sort/S"], switches: &[] };
+        static COLUMNS: &[Column<String>] = &[
+            Column("m", "Memory", "MEMORY", String::clone),
+            Column("j", "Name", "NAME", String::clone),
+        ];
+        for (word, sorted) in [
+            ("--sort=m", "0 500M 2G 3000M 1T"),
+            ("--sort=-m", "1T 3000M 2G 500M 0"),
+            ("--sort=j", "0 1T 2G 500M 3000M"),
+        ] {
+            let options = SYNTAX.parse("squeue", [std::ffi::OsString::from(word)]).unwrap();
+            let mut rows = ["2G", "1T", "500M", "0", "3000M"].map(str::to_owned);
+            Layout::<String>::sort(&options, COLUMNS, &["Memory"], &mut rows).unwrap();
+            assert_eq!(rows.join(" "), sorted, "{word}");
+        }
+    }
 
     #[test]
     fn numbers_and_durations_are_sorted_by_their_size() {

@@ -23,7 +23,7 @@ pub(crate) struct Selection<'a> {
     pools: Vec<&'a str>,
     accounts: Vec<&'a str>,
     qualities: Vec<&'a str>,
-    nodes: Vec<String>,
+    nodes: HashSet<String>,
     /// Slurm's names of states.
     pub(crate) states: Vec<&'a str>,
     pub(crate) includes_ended: bool,
@@ -50,7 +50,7 @@ impl<'a> Selection<'a> {
             pools: options.list("partition"),
             accounts: options.list("account"),
             qualities: options.list("qos"),
-            nodes: options.read("nodelist", units::host_list)?.unwrap_or_default(),
+            nodes: options.read("nodelist", units::host_set)?.unwrap_or_default(),
             states: options.list("state"),
             includes_ended: false,
         })
@@ -140,7 +140,7 @@ impl<'a> Selection<'a> {
     }
 
     fn passes(&self, row: &Row) -> bool {
-        let is_listed = |node: &rota_model::Name| self.nodes.iter().any(|name| name == node);
+        let is_listed = |node: &rota_model::Name| self.nodes.contains(node.as_str());
         (self.states.is_empty() || row.is_in(&self.states))
             && (self.nodes.is_empty() || row.nodes().iter().any(is_listed))
             && (self.includes_ended || !row.task.state.is_finished())

@@ -226,9 +226,9 @@ async fn describe_partitions(names: &[String]) -> anyhow::Result<Vec<Vec<String>
 }
 
 async fn describe_nodes(lists: &[String]) -> anyhow::Result<Vec<Vec<String>>> {
-    let names = units::host_list(&lists.join(","))?;
+    let names = units::host_set(&lists.join(","))?;
     let (pools, mut nodes) = pools_and_nodes().await?;
-    nodes.retain(|node| names.is_empty() || names.iter().any(|name| *name == node.name));
+    nodes.retain(|node| names.is_empty() || names.contains(node.name.as_str()));
     ensure!(names.is_empty() || !nodes.is_empty(), "Node {} not found", lists.join(","));
     let describe = |node: &NodeView| {
         let own = pools.iter().filter(|pool| has_labels(node, &pool.require));
