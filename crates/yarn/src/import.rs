@@ -8,6 +8,8 @@ use crate::{capacity, fair};
 
 /// The XML parser recurses, so it is kept from nesting that no real file has.
 const XML_DEPTH: i64 = 8 * limits::POOL_DEPTH as i64;
+/// How a comment, a CDATA section and an instruction go on after their `<`, and how each ends.
+const TAGLESS_MARKUP: [(&str, &str); 3] = [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")];
 
 /// Rota's configuration, as it was made from YARN's.
 pub struct Imported {
@@ -42,18 +44,48 @@ pub fn import(file: &[u8]) -> Result<Imported, Invalid> {
     Ok(Imported { toml, warnings: queues.warnings })
 }
 
-/// About how deep the elements go, without parsing them.
+/// How deep the elements go, without parsing them.
 fn deepest_nesting(xml: &str) -> i64 {
     let mut depth = 0;
     let mut deepest = 0;
-    for rest in xml.split('<').skip(1) {
-        let tag = rest.split_once('>').map_or(rest, |(tag, _)| tag);
+    let mut rest = xml;
+    while let Some((_, markup)) = rest.split_once('<') {
+        if let Some(after) = skip_tagless(markup) {
+            rest = after;
+            continue;
+        }
+        let (tag, after) = markup.split_at(tag_length(markup));
+        rest = after;
         if tag.starts_with('/') {
             depth -= 1;
-        } else if !tag.starts_with(['!', '?']) && !tag.ends_with('/') {
+        } else if !tag.starts_with('!') && !tag.ends_with('/') {
             depth += 1;
             deepest = deepest.max(depth);
         }
     }
     deepest
+}
+
+/// If `markup` begins with something that holds no tags, such as a comment, the text after that.
+fn skip_tagless(markup: &str) -> Option<&str> {
+    for (start, end) in TAGLESS_MARKUP {
+        if let Some(inside) = markup.strip_prefix(start) {
+            return Some(inside.split_once(end).map_or("", |(_, after)| after));
+        }
+    }
+    None
+}
+
+/// How many bytes come before the `>` that ends a tag. One in an attribute's value does not end it.
+fn tag_length(markup: &str) -> usize {
+    let mut quote = None;
+    for (place, letter) in markup.char_indices() {
+        match (quote, letter) {
+            (None, '>') => return place,
+            (None, '"' | '\'') => quote = Some(letter),
+            (Some(opening), _) if opening == letter => quote = None,
+            _ => {}
+        }
+    }
+    markup.len()
 }

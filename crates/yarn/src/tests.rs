@@ -60,3 +60,17 @@ fn a_capacity_acl_with_a_leading_space_names_no_user() {
     assert_eq!(pools["b"].users, Some(Vec::new()));
     assert!(warnings.contains("maximum-capacity of b"), "{warnings}");
 }
+
+#[test]
+fn only_elements_count_as_nesting() {
+    let is_too_deep = |content: String| {
+        let xml = format!("<allocations>{content}</allocations>");
+        import(xml.as_bytes()).is_err_and(|cause| cause.0.contains("nested too deeply"))
+    };
+    for flat in ["<!-- <a> -->", "<![CDATA[ <a> ]]>", "<?note <a> ?>", "<a b='>'/>"] {
+        assert!(!is_too_deep(flat.repeat(300)), "{flat}");
+    }
+    for opening in ["<a>", "<a><!-- </a> -->", "<a><![CDATA[ </a> ]]>", "<a b='/>'>"] {
+        assert!(is_too_deep(opening.repeat(300) + &"</a>".repeat(300)), "{opening}");
+    }
+}
