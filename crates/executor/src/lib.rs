@@ -12,6 +12,7 @@ mod driver;
 mod executor;
 mod link;
 mod listener;
+mod log_end;
 mod messages;
 mod pool;
 mod shared;

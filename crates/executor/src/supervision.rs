@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::call::Event;
+use crate::log_end::EndSearch;
 use crate::messages::WorkerId;
 use crate::pool::{Ending, Input};
 use crate::shared::Shared;
@@ -75,7 +76,7 @@ impl Supervisor {
                     let mut description = describe(&exit);
                     if matches!(exit.failure, Some(Reason::ExitCode | Reason::Signal)) {
                         let tail = timeout(TAIL_TIME, self.stderr_tail(&mut client, &exit)).await;
-                        description += &tail.unwrap_or_default();
+                        description += &tail.ok().flatten().unwrap_or_default();
                     }
                     Input::Exited(exit.ask, Ending { reason: exit.failure, description })
                 }
@@ -84,22 +85,32 @@ impl Supervisor {
         }
     }
 
-    /// The last lines of a worker's stderr, each after a line break. Empty if its node cannot be asked.
-    async fn stderr_tail(&self, client: &mut Client, exit: &Exit) -> String {
+    /// The last lines of a worker's stderr, each after a line break. `None` if a read fails, since
+    /// what came before it may be far from the end.
+    async fn stderr_tail(&self, client: &mut Client, exit: &Exit) -> Option<String> {
         let log =
             LogName { job: self.job, task: exit.ask, attempt: 1, step: exit.step, stderr: true };
+        let read_at = |offset: u64| ReadLog { log, node: exit.node.clone(), offset };
+        let mut search = EndSearch::new();
+        while let Some(offset) = search.next_offset() {
+            let chunk = client.call(read_at(offset)).await.ok()?;
+            search.record(offset, chunk.len() as u64);
+        }
+
         let mut tail = Vec::new();
-        let mut offset = 0;
-        while let Ok(chunk) = client.call(ReadLog { log, node: exit.node.clone(), offset }).await
-            && !chunk.is_empty()
-        {
+        let mut offset = search.at_least.saturating_sub(TAIL_BYTES as u64);
+        loop {
+            let chunk = client.call(read_at(offset)).await.ok()?;
+            if chunk.is_empty() {
+                break;
+            }
             offset += chunk.len() as u64;
             tail.extend(chunk);
             tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
         }
         let text = String::from_utf8_lossy(&tail);
         let earlier_lines = text.lines().count().saturating_sub(TAIL_LINES);
-        text.lines().skip(earlier_lines).map(|line| format!("\n  | {line}")).collect()
+        Some(text.lines().skip(earlier_lines).map(|line| format!("\n  | {line}")).collect())
     }
 
     /// Tells the user of unfit nodes and of long waits. Returns, with the cause, once no worker could
