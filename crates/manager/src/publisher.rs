@@ -13,6 +13,7 @@ use rota_protocol::Failure;
 
 use crate::messages::{Notification, Subject, ToDirectory, ToJobs, ToMailer, ToNotifier, ToUsage};
 use crate::request::request;
+use crate::tags;
 
 /// The addresses of those who follow jobs.
 #[derive(Clone)]
@@ -46,7 +47,14 @@ impl Publisher {
         }
         if record.is_notification {
             let state = CommandState::of(&view);
-            self.notifier.do_send(ToNotifier::Command(view.user.clone(), view.id, state));
+            let user = view.user.clone();
+            // Of the manager's own jobs, only those that read lists have no event.
+            let news = if record.spec.tags.contains_key(tags::EVENT) {
+                ToNotifier::Command(user, view.id, state)
+            } else {
+                ToNotifier::ListReader(user, view.id, state)
+            };
+            self.notifier.do_send(news);
         }
         let has_news = view.started_at.is_some() || view.state.is_finished();
         let mail = record.spec.mail.clone().filter(|_| has_news);

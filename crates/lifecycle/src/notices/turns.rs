@@ -1,4 +1,4 @@
-//! One user's `--notify` commands take turns.
+//! One user's `--notify` commands take turns, and so do the jobs that read their lists.
 //!
 //! Each is stored as a job that is held, and is released in its turn. So the queue outlasts a
 //! crash, and is learned again from how those jobs stand.

@@ -33,7 +33,9 @@ struct User {
     is_storing: bool,
     /// The last event was refused, and the log has said why.
     is_refused: bool,
-    turns: Turns,
+    commands: Turns,
+    /// They have turns of their own, since one may wait for ever for a node that its job can use.
+    list_readers: Turns,
 }
 
 /// An event of this user has been dealt with. The text says why it was refused, if it was.
@@ -62,9 +64,15 @@ impl Handler<ToNotifier> for NotifierActor {
                 self.store_next(name, ctx);
             }
             ToNotifier::Command(name, job, state) => {
-                if let Some(turn) =
-                    self.users.entry(name.clone()).or_default().turns.hear(job, state)
-                {
+                let user = self.users.entry(name.clone()).or_default();
+                if let Some(turn) = user.commands.hear(job, state) {
+                    self.carry_out(turn);
+                }
+                self.store_next(name, ctx);
+            }
+            ToNotifier::ListReader(name, job, state) => {
+                let user = self.users.entry(name.clone()).or_default();
+                if let Some(turn) = user.list_readers.hear(job, state) {
                     self.carry_out(turn);
                 }
                 self.store_next(name, ctx);
@@ -95,13 +103,13 @@ impl NotifierActor {
     fn store_next(&mut self, name: Name, ctx: &mut Context<Self>) {
         let Some(user) = self.users.get_mut(&name).filter(|user| !user.is_storing) else { return };
         let Some((notification, reply)) = user.events.pop_front() else {
-            if user.turns.is_empty() {
+            if user.commands.is_empty() && user.list_readers.is_empty() {
                 self.users.remove(&name);
             }
             return;
         };
         user.is_storing = true;
-        let has_room = user.turns.has_room();
+        let has_room = user.commands.has_room();
         let submitter = self.submitter.clone();
         let directory = self.directory.clone();
         let notifier = ctx.address();

@@ -20,6 +20,8 @@ pub(crate) enum ToNotifier {
     Event(Box<Notification>, Option<Reply<()>>),
     /// How a job that runs one of this user's commands stands.
     Command(Name, JobId, CommandState),
+    /// How a job that reads one of this user's lists stands.
+    ListReader(Name, JobId, CommandState),
 }
 
 /// An event for a user's `--notify` command. As JSON, this is what the command reads.

@@ -113,6 +113,28 @@ fn the_jobs_that_read_lists_take_turns_and_are_nobodys_last_job() {
     });
 }
 
+#[test]
+fn lists_that_no_node_can_read_delay_no_command() {
+    with_manager("", 0, async |rota| {
+        rota.add_node("n", 4).await;
+        let source = ListSource { path: "list.txt".into(), ..ListSource::default() };
+        let mut spec = JobSpec { list_at_start: Some(Box::new(source)), ..JobSpec::default() };
+        spec.exclude.push("n".into());
+        spec.wait_for_node = true;
+        for _ in 0..limits::RUNNING_NOTIFICATIONS {
+            rota.call_as("ann", submission("1", spec.clone())).await.unwrap();
+        }
+        sleep(Duration::from_secs(1)).await;
+        let readers = rota.commands().await;
+        let waiting = readers.iter().filter(|job| job.state == State::Pending);
+        assert_eq!(waiting.count(), limits::RUNNING_NOTIFICATIONS);
+
+        rota.cancel_held_jobs(1).await;
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(rota.network.notified.borrow().len(), 1);
+    });
+}
+
 fn every_second(jobs: usize) -> AddSchedule {
     let step = |number: usize| {
         let spec = JobSpec { name: number.to_string(), hold: true, ..JobSpec::default() };
