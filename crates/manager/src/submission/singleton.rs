@@ -1,10 +1,11 @@
 //! Jobs that wait for their user's earlier jobs of the same name.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use actix::Recipient;
+use rota_lifecycle::registry::NewJob;
 use rota_model::Name;
-use rota_model::job::JobSpec;
 use rota_model::view::State;
 use rota_protocol::Failure;
 use rota_protocol::calls::ListJobs;
@@ -26,26 +27,41 @@ impl Singletons {
         Self { directory, turn: Arc::default() }
     }
 
-    /// Makes a singleton wait for its namesakes. The guard must be kept until the job is stored.
+    /// Makes each singleton among the jobs of one submission wait for its namesakes. The guard must
+    /// be kept until they are stored.
+    ///
+    /// It waits for all of them, since the last may be cancelled while an earlier one still runs.
     pub(super) async fn queue_up(
         &self,
         user: &Name,
-        spec: &mut JobSpec,
+        jobs: &mut [NewJob],
     ) -> Result<Option<MutexGuard<'_, ()>>, Failure> {
-        if !spec.conditions().is_some_and(|conditions| conditions.singleton) {
+        // No two jobs of a pipeline have the same name.
+        let mut singletons = HashMap::new();
+        for job in jobs {
+            let spec = &mut job.record.spec;
+            if spec.conditions().is_some_and(|conditions| conditions.singleton) {
+                singletons.insert(spec.name.clone(), spec);
+            }
+        }
+        if singletons.is_empty() {
             return Ok(None);
         }
+
         let turn = self.turn.lock().await;
         let query = ListJobs {
             limit: usize::MAX,
             states: vec![State::Pending, State::Running],
             user: Some(user.clone()),
-            search: Some(spec.name.clone()),
+            search: singletons.keys().next().filter(|_| singletons.len() == 1).cloned(),
             ..ListJobs::default()
         };
-        let similar = request(&self.directory, |reply| ToDirectory::Jobs(query, reply)).await?;
-        let namesakes = similar.iter().filter(|job| job.name == spec.name);
-        spec.after_any.extend(namesakes.map(|job| job.id));
+        let live = request(&self.directory, |reply| ToDirectory::Jobs(query, reply)).await?;
+        for job in live {
+            if let Some(spec) = singletons.get_mut(&job.name) {
+                spec.after_any.push(job.id);
+            }
+        }
         Ok(Some(turn))
     }
 }

@@ -51,7 +51,6 @@ impl Submitter {
             let booked = self.book(caller, Promise { request, key, hook }).await?;
             job.record.spec.reservation = Some(booked);
         }
-        let _turn = self.singletons.queue_up(&caller.user, &mut job.record.spec).await?;
         self.store(caller, vec![job], key).await
     }
 
@@ -132,6 +131,7 @@ impl Submitter {
         mut jobs: Vec<NewJob>,
         key: Option<blake3::Hash>,
     ) -> Result<JobId, Failure> {
+        let _turn = self.singletons.queue_up(&caller.user, &mut jobs).await?;
         jobs[0].record.key = key;
         let own_reservation = jobs[0].record.own_reservation();
         let pools = jobs.iter().filter_map(|job| job.record.spec.pool.as_ref());

@@ -227,6 +227,42 @@ fn a_pipeline_is_stored_whole_and_its_ends_are_reported_whenever_the_manager_die
 }
 
 #[test]
+fn a_schedule_that_cannot_be_stored_leaves_no_reservation() {
+    for writes in 0..4 {
+        with_manager("", 0, async |rota| {
+            rota.add_node("n", 2).await;
+            let timetable = nightly("0 1 * * *");
+            let add = AddSchedule { timetable, pipeline: chain(&[(1, 1)]), nonce: None };
+            rota.disk.faults().writes_until_death = Some(writes);
+            let added = tokio::time::timeout(HOUR, rota.call_as(ADMIN, add)).await.unwrap();
+            sleep(Duration::from_secs(1)).await;
+            rota.disk.faults().writes_until_death = None;
+            sleep(Duration::from_secs(1)).await;
+
+            let booked = rota.call(ListReservations { limit: 9, ..Default::default() }).await;
+            assert_eq!(booked.len(), usize::from(added.is_ok()), "after {writes} writes");
+        });
+    }
+}
+
+#[test]
+fn a_singleton_in_a_pipeline_waits_for_its_namesakes() {
+    with_manager("", 0, async |rota| {
+        rota.add_node("n", 4).await;
+        let namesake = JobSpec { name: "1".to_owned(), ..JobSpec::default() };
+        let namesake = rota.submit("100", namesake).await;
+        let mut pipeline = chain(&[(1, 1), (1, 1)]);
+        pipeline.jobs[1].job.spec.conditions_mut().singleton = true;
+        let call = SubmitPipeline { pipeline, deadline: None, key: None, nonce: None };
+        let jobs = rota.call(call).await;
+
+        let namesake_ended_at = rota.ended(namesake).await.finished_at;
+        assert!(rota.ended(jobs[0].1).await.finished_at < namesake_ended_at);
+        assert!(rota.ended(jobs[1].1).await.started_at >= namesake_ended_at);
+    });
+}
+
+#[test]
 fn a_notification_runs_on_a_full_cluster() {
     with_manager("", 0, async |rota| {
         rota.add_node("n", 2).await;

@@ -84,8 +84,12 @@ impl Schedule {
             put(keys::numbered(keys::PIPELINES, id.0), &call.pipeline),
             schedule.record(),
         ];
-        peers.storage.commit(changes).await?;
-        Ok(schedule)
+        let stored = peers.storage.commit(changes).await;
+        if let (Err(_), Some(reservation)) = (&stored, schedule.view.reservation) {
+            // A cancel would be refused too, while the store is failing. This waits for the store.
+            peers.submitter.backend.end_reservation(reservation);
+        }
+        stored.map(|()| schedule)
     }
 
     pub(super) fn is_repeated_by(&self, caller: &Caller, call: &AddSchedule) -> bool {
