@@ -80,11 +80,10 @@ pub(crate) async fn choose_at_takeover(
 ) -> Result<(Option<Config>, Option<Change>), Failure> {
     let stored: Option<ConfigRecord> = storage.get(keys::CONFIG.to_vec()).await?;
     let own = match path {
-        Some(path) => ConfigFile::read(path).await.ok(),
+        Some(path) => read_or_log(path).await,
         None => None,
     };
-    // A text that only a newer release can read is passed over.
-    let readable = stored.and_then(|stored| Some((stored.text.parse::<Config>().ok()?, stored)));
+    let readable = stored.and_then(|stored| Some((parse_or_log(&stored)?, stored)));
     match (own, readable) {
         (Some(own), Some((_, stored))) if own.text == stored.text => Ok((Some(own.config), None)),
         (own, Some((config, stored)))
@@ -100,5 +99,33 @@ pub(crate) async fn choose_at_takeover(
             Ok((Some(own.config), Some(change)))
         }
         (None, _) => Ok((None, None)),
+    }
+}
+
+/// A new leader's own file. A fault in that must not leave the cluster without a leader.
+async fn read_or_log(path: &Path) -> Option<ConfigFile> {
+    match ConfigFile::read(path).await {
+        Ok(file) => Some(file),
+        Err(failure) => {
+            tracing::error!(
+                %failure,
+                "this manager's configuration file is passed over; correct it, and run `rota config reload`"
+            );
+            None
+        }
+    }
+}
+
+/// The stored configuration, unless only a newer release can read it.
+fn parse_or_log(stored: &ConfigRecord) -> Option<Config> {
+    match stored.text.parse::<Config>() {
+        Ok(config) => Some(config),
+        Err(error) => {
+            tracing::error!(
+                %error,
+                "the last leader's configuration cannot be read, so this manager uses its own; upgrade it"
+            );
+            None
+        }
     }
 }
