@@ -14,6 +14,7 @@ use rota_protocol::{Code, Failure, Secret};
 use tokio::time::sleep;
 
 use super::harness::{ADMIN, Harness, submission, with_manager};
+use crate::store::keys;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -99,6 +100,21 @@ fn a_token_cannot_make_one_that_outlasts_it() {
         assert_eq!(rota.refusal_of(&lasting).await, None);
         sleep(HOUR).await;
         assert_eq!(rota.refusal_of(&lasting).await, Some(Code::Unauthenticated));
+    });
+}
+
+#[test]
+fn expired_tokens_are_deleted_as_new_ones_are_issued() {
+    with_manager("", 0, async |rota| {
+        for _ in 0..200 {
+            rota.token(&rota.owner(), Some(HOUR)).await;
+        }
+        sleep(HOUR).await;
+        for _ in 0..10 {
+            rota.token(&rota.owner(), None).await;
+        }
+        let stored = rota.disk.keys();
+        assert_eq!(stored.iter().filter(|key| key.starts_with(keys::CREDENTIALS)).count(), 10);
     });
 }
 

@@ -1,6 +1,6 @@
 //! AccessActor: tickets and credentials. Only their digests are kept.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use actix::prelude::*;
 use rota_model::{Name, limits};
@@ -23,12 +23,18 @@ pub(crate) const STANDBY_SECRET: &[u8] = b"standby";
 pub(crate) const OWNER_SECRET: &[u8] = b"owner";
 /// A credential's id is this many hexadecimal digits of its digest.
 const ID_DIGITS: usize = 12;
+/// How many credentials are checked for their end, on average, for each one that is issued.
+const CHECKS_PER_ISSUE: usize = 64;
 
 /// Owns every ticket and credential, and says who each connection is.
 pub(crate) struct AccessActor {
     settings: Settings,
     storage: Storage,
     credentials: HashMap<blake3::Hash, Entry>,
+    /// The digests of each user's or node's credentials.
+    digests_by_name: HashMap<Name, HashSet<blake3::Hash>>,
+    /// How many have been issued since [`Self::sweep`] last checked them all.
+    issued_since_sweep: usize,
     standby_digest: blake3::Hash,
     owner_digest: blake3::Hash,
     /// The revoker of those two secrets. It is never dropped, since they cannot be revoked.
@@ -48,7 +54,8 @@ impl Handler<ToAccess> for AccessActor {
                 if let Err(refusal) = self.check_new(&credential) {
                     return reply.send(Err(refusal));
                 }
-                self.store(vec![credential], self.ended(), ctx, |_, stored| reply.send(stored));
+                let ended = self.sweep();
+                self.store(vec![credential], ended, ctx, |_, stored| reply.send(stored));
             }
             ToAccess::Check(maker, reply) => {
                 let role = self.rights().of_maker(&maker);
@@ -80,11 +87,8 @@ impl Handler<ToAccess> for AccessActor {
                 reply.send(views);
             }
             ToAccess::RevokeNode(node, reply) => {
-                let is_its = |credential: &&Credential| {
-                    credential.role == Role::Agent && credential.name == node
-                };
-                let digests: Vec<_> =
-                    self.all().filter(is_its).map(|credential| credential.digest).collect();
+                let its_own = self.named(&node).filter(|credential| credential.role == Role::Agent);
+                let digests: Vec<_> = its_own.map(|credential| credential.digest).collect();
                 if digests.is_empty() {
                     return reply.send(Ok(()));
                 }
@@ -115,6 +119,8 @@ impl AccessActor {
             settings,
             storage,
             credentials: HashMap::new(),
+            digests_by_name: HashMap::new(),
+            issued_since_sweep: 0,
             standby_digest: identity.secret_for(STANDBY_SECRET).digest(),
             owner_digest: identity.secret_for(OWNER_SECRET).digest(),
             lasting_revoker: watch::Sender::new(()),
@@ -126,8 +132,26 @@ impl AccessActor {
     }
 
     fn enter(&mut self, credential: Credential) {
+        // An agent may keep its secret and take another name.
+        self.remove(&credential.digest);
+        self.digests_by_name.entry(credential.name.clone()).or_default().insert(credential.digest);
         let revoker = watch::Sender::new(());
         self.credentials.insert(credential.digest, Entry { credential, revoker });
+    }
+
+    fn remove(&mut self, digest: &blake3::Hash) {
+        let Some(entry) = self.credentials.remove(digest) else { return };
+        let name = &entry.credential.name;
+        let digests = self.digests_by_name.get_mut(name).expect("each credential is indexed");
+        digests.remove(digest);
+        if digests.is_empty() {
+            self.digests_by_name.remove(name);
+        }
+    }
+
+    fn named(&self, name: &Name) -> impl Iterator<Item = &Credential> {
+        let digests = self.digests_by_name.get(name).into_iter().flatten();
+        digests.map(|digest| &self.credentials[digest].credential)
     }
 
     fn all(&self) -> impl Iterator<Item = &Credential> {
@@ -145,6 +169,17 @@ impl AccessActor {
     fn ended(&self) -> Vec<blake3::Hash> {
         let ended = self.all().filter(|credential| !self.is_live(credential));
         ended.map(|credential| credential.digest).collect()
+    }
+
+    /// What to delete as a credential is issued: all that has ended, now and then. The more there
+    /// are, the less often they are checked. One that has ended is of no use meanwhile.
+    fn sweep(&mut self) -> Vec<blake3::Hash> {
+        self.issued_since_sweep += 1;
+        if self.issued_since_sweep * CHECKS_PER_ISSUE < self.credentials.len() {
+            return Vec::new();
+        }
+        self.issued_since_sweep = 0;
+        self.ended()
     }
 
     /// What to delete when a credential is revoked: itself, all that ends with it, and all that
@@ -169,9 +204,8 @@ impl AccessActor {
                 "at most {LONGEST_CHAIN} credentials may each be made from the one before; use an earlier one"
             ));
         }
-        let is_alike =
-            |other: &&Credential| other.is_token && other.name == new.name && self.is_live(other);
-        if new.is_token && self.all().filter(is_alike).count() >= limits::USER_TOKENS {
+        let tokens = self.named(&new.name).filter(|other| other.is_token && self.is_live(other));
+        if new.is_token && tokens.count() >= limits::USER_TOKENS {
             return Err(failure!(
                 Refused,
                 "{} has {} tokens and web sessions; end some with `rota credentials --revoke`",
@@ -322,7 +356,7 @@ impl AccessActor {
         ctx.wait(self.storage.commit(changes).into_actor(self).map(move |stored, access, _| {
             if stored.is_ok() {
                 for digest in &removed {
-                    access.credentials.remove(digest);
+                    access.remove(digest);
                 }
                 for credential in changed {
                     access.enter(credential);
