@@ -14,7 +14,7 @@ use crate::reply::Outcome;
 impl Registry {
     pub(super) fn retry(
         &mut self,
-        retry: Box<Retry>,
+        mut retry: Box<Retry>,
         reply: Outcome<u64>,
         effects: &mut Vec<Effect>,
     ) {
@@ -30,6 +30,9 @@ impl Registry {
                 failure!(Refused, "job {id} succeeded, so there is nothing to retry")
             }
             Some(status @ &mut Status::Ended { state, at }) => {
+                if let Some(refusal) = retry.no_room.take() {
+                    return effects.push(Effect::Answer(reply.with(Err(refusal))));
+                }
                 let reviving = Reviving {
                     state,
                     at,

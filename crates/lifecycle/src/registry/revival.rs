@@ -21,6 +21,9 @@ const TASKS_CHECKED: usize = 100_000;
 pub struct Retry {
     pub call: RetryTasks,
     pub by: Name,
+    /// The refusal to give if the job would be revived, since its owner has too many jobs waiting.
+    /// A job that is live or being retried has its place already, and gets the answer for that.
+    pub no_room: Option<Failure>,
 }
 
 /// An ended job that is being prepared to run again, with the tasks that a retry picks. The others

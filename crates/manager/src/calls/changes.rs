@@ -61,8 +61,11 @@ impl Serve for RetryTasks {
 
     async fn serve(self, services: &Services, caller: &Caller) -> Result<u64, Failure> {
         let job = services.own_job(caller, self.job).await?;
-        let _place = services.submitter.queue_limit.take_places(caller, [&job.pool]).await?;
-        let retry = registry::Retry { call: self, by: caller.user.clone() };
+        // It waits among its owner's jobs, whoever retries it.
+        let submitter = Caller::vouched(job.user.clone(), caller.role);
+        let place = services.submitter.queue_limit.take_places(&submitter, [&job.pool]).await;
+        let no_room = place.as_ref().err().cloned();
+        let retry = registry::Retry { call: self, by: caller.user.clone(), no_room };
         let retry = |reply| ToJobs::Registry(registry::Input::Retry(Box::new(retry), reply));
         request(&services.jobs, retry).await?
     }

@@ -12,7 +12,7 @@ use rota_protocol::{Code, Document, Pages};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::harness::{Harness, array, cancel, submission, with_manager};
+use super::harness::{ADMIN, Harness, array, cancel, submission, with_manager};
 
 async fn drained(rota: &Harness) -> usize {
     rota.nodes().await.iter().filter(|node| node.state == NodeState::Draining).count()
@@ -99,6 +99,28 @@ fn a_user_has_only_so_many_jobs_waiting_however_they_come() {
         submit("ann", held()).await.unwrap();
         let retry = Retry { job: accepted[0], ..Retry::default() };
         assert_eq!(rota.call_as("ann", retry).await.unwrap_err(), refusal);
+    });
+}
+
+#[test]
+fn a_retried_job_takes_one_of_its_owners_places() {
+    with_manager("pools.default.max_waiting_per_user = 1", 0, async |rota| {
+        // There is no node, so a job that is retried waits.
+        let mut jobs = Vec::new();
+        for _ in 0..2 {
+            let job = rota.call_as("ann", submission("1", held())).await.unwrap();
+            rota.call(cancel(job)).await;
+            rota.ended(job).await;
+            jobs.push(job);
+        }
+        let retry = |user, job| rota.call_as(user, Retry { job, ..Retry::default() });
+        let together = join_all([retry("ann", jobs[0]), retry("ann", jobs[0])]).await;
+        let refusals: Vec<_> = together.into_iter().filter_map(Result::err).collect();
+        assert_eq!(refusals.len(), 1);
+        assert!(refusals[0].message.contains("has not ended"), "{refusals:?}");
+
+        let by_admin = retry(ADMIN, jobs[1]).await.unwrap_err();
+        assert!(by_admin.message.starts_with("ann may have 1 jobs waiting"), "{by_admin}");
     });
 }
 

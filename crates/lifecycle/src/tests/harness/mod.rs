@@ -131,7 +131,8 @@ impl Harness {
 
     pub(super) fn retry(&mut self, retry: impl Into<RetryTasks>) -> Answered<u64> {
         let (reply, answered) = reply();
-        let retry = Box::new(registry::Retry { call: retry.into(), by: "ann".into() });
+        let retry =
+            Box::new(registry::Retry { call: retry.into(), by: "ann".into(), no_room: None });
         self.send(Event::Registry(registry::Input::Retry(retry, reply)));
         answered
     }
