@@ -6,6 +6,7 @@ use rota_model::job::Parent;
 use rota_model::view::State;
 use rota_model::{JobId, ReservationId, Timestamp};
 use rota_protocol::Failure;
+use rota_protocol::agent::BlobId;
 
 use super::new_job::NewJob;
 use super::revival::{Retry, Revival};
@@ -66,5 +67,7 @@ pub enum Effect {
     DeleteTasks(Vec<JobId>),
     /// Store these deletions, trying until that succeeds.
     Delete(Vec<Write>),
+    /// Delete this blob, trying until that succeeds. No input follows.
+    DeleteBlob(BlobId),
     Answer(Answer),
 }

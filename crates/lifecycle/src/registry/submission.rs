@@ -82,7 +82,7 @@ impl Registry {
             if stored.is_ok() {
                 self.accept(job, effects);
             } else {
-                self.discard(&job);
+                self.discard(&job, effects);
             }
         }
         for reply in replies {
@@ -104,12 +104,59 @@ impl Registry {
         self.enter(job, backlog, effects);
     }
 
-    fn discard(&mut self, job: &Job) {
+    fn discard(&mut self, job: &Job, effects: &mut Vec<Effect>) {
         for blob in job.record.blobs() {
-            self.blobs.release(blob);
+            // The job that stored the blob may have expired meanwhile, and left it for this one.
+            let is_stored = self.blobs.is_stored(blob);
+            let was_the_last_use = self.blobs.release(blob);
+            if is_stored && was_the_last_use {
+                effects.push(Effect::DeleteBlob(blob));
+            }
         }
         if let Some(key) = &job.record.key {
             self.keys.remove(key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_model::job::Submission;
+    use rota_model::{TaskSet, Timestamp};
+    use rota_protocol::handshake::{Caller, Role};
+
+    use super::*;
+    use crate::reply::{Reply, Requester};
+
+    struct Nobody;
+
+    impl<T> Requester<T> for Nobody {
+        fn receive(self: Box<Self>, _: T) {}
+
+        fn is_gone(&self) -> bool {
+            true
+        }
+    }
+
+    #[test]
+    fn a_refused_job_deletes_a_stored_blob_only_if_it_was_the_last_to_use_it() {
+        for (other_job_expires, expected) in [(false, 0), (true, 1)] {
+            let ann = Caller::vouched("ann".into(), Role::User);
+            let job = NewJob::batch(&ann, Timestamp(0), Submission::default(), TaskSet::counted(1));
+            let env = job.record.env.unwrap();
+            let mut registry = Registry::new(JobId(1));
+            registry.blobs.acquire(env);
+            registry.blobs.mark_stored(env);
+
+            let mut effects = Vec::new();
+            registry.submit(vec![job], Reply::new(Nobody), &mut effects);
+            if other_job_expires {
+                registry.blobs.release(env);
+            }
+            let refusal = failure!(Unavailable, "the store is full");
+            registry.submission_committed(JobId(2), Err(refusal), &mut effects);
+            let deletions = effects.iter().filter(|effect| matches!(effect, Effect::DeleteBlob(_)));
+            assert_eq!(deletions.count(), expected);
         }
     }
 }

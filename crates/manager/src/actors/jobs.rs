@@ -5,6 +5,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use foldhash::HashMap;
 use rota_lifecycle::job::{self, Backlog, Job, LiveJob, Message};
+use rota_lifecycle::records::Write;
 use rota_lifecycle::registry::{Effect, Input, Registry, Retry, Revival};
 use rota_model::JobId;
 use rota_model::view::JobKind;
@@ -147,6 +148,9 @@ impl Driver for JobsActor {
                     Input::Deleted
                 };
                 self.feed_later(deleted, ctx);
+            }
+            Effect::DeleteBlob(blob) => {
+                drop(storage.persist(changes_for(vec![Write::DeleteBlob(blob)])));
             }
             Effect::Answer(answer) => answer.send(),
         }

@@ -156,7 +156,7 @@ impl Harness {
                 Effect::Answer(answer) => answer.send(),
                 Effect::ListEnded(_) | Effect::Unlist(_) | Effect::EndReservation(_) => {}
                 Effect::FollowParent(..) => unreachable!("only the ends of parents matter here"),
-                Effect::SettleDoubt(..) => unreachable!("no commit fails"),
+                Effect::SettleDoubt(..) | Effect::DeleteBlob(_) => unreachable!("no commit fails"),
                 Effect::DeleteTasks(_) | Effect::Delete(_) => unreachable!("nothing expires"),
             }
         }
