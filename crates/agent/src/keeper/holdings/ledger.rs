@@ -83,6 +83,8 @@ pub(crate) struct Confinement {
     pub(crate) entrance: Entrance,
     /// `None` is all of the keeper's.
     pub(crate) cpus: Option<CpuSet>,
+    /// One of `cpus` that has only just become its own, so that no other task keeps it busy.
+    pub(crate) idle_cpu: Option<usize>,
     pub(crate) scratch: Option<PathBuf>,
 }
 
@@ -122,7 +124,8 @@ impl Holdings {
         let pins = self.why_not_pinned(node).is_none();
         let holding = self.all.get_mut(&grant).expect("a step is opened first");
         holding.usage.begin_step(step);
-        if holding.cpus.is_none() {
+        let is_first_command = holding.cpus.is_none();
+        if is_first_command {
             holding.cpus =
                 Some(if pins { holding.choose_cpus(node, &mut self.cores) } else { Cpus::Any });
         }
@@ -145,7 +148,13 @@ impl Holdings {
             }
             _ => None,
         };
-        Ok(Confinement { entrance, cpus, scratch: holding.scratch.as_ref().map(Removal::folder) })
+        let is_newly_pinned = is_first_command && cpus.is_some();
+        Ok(Confinement {
+            entrance,
+            cpus,
+            idle_cpu: holding.own_cpus().first().copied().filter(|_| is_newly_pinned),
+            scratch: holding.scratch.as_ref().map(Removal::folder),
+        })
     }
 
     pub(crate) fn reaped(&mut self, step: ProcessId, child: &Reaped) {
@@ -243,7 +252,7 @@ impl Holding {
     }
 }
 
-pub(super) fn cpu_set(cpus: &[usize]) -> CpuSet {
+pub(crate) fn cpu_set(cpus: &[usize]) -> CpuSet {
     let mut set = CpuSet::new();
     for &cpu in cpus {
         set.set(cpu).expect("every CPU was read from such a set");

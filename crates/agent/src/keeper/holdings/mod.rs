@@ -9,6 +9,6 @@ mod scratch;
 mod topology;
 mod usage;
 
-pub(super) use ledger::{Confinement, Holdings};
+pub(super) use ledger::{Confinement, Holdings, cpu_set};
 pub(super) use removal::Removal;
 pub(super) use rounds::MemoryKill;

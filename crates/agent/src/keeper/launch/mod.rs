@@ -17,10 +17,12 @@ mod settings;
 mod socket;
 mod start;
 mod streams;
+mod threads;
 
 pub(super) use error::LaunchError;
-pub(super) use launcher::{Launcher, Outcome};
+pub(super) use launcher::Launcher;
 pub(super) use output_files::OutputFiles;
 pub(super) use progress::Progress;
 pub(super) use scripts::Script;
 pub(super) use start::{Request, Started};
+pub(super) use threads::Outcome;
