@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use rota_protocol::agent::LogName;
@@ -17,6 +18,9 @@ use crate::logs::Logs;
 const READ_BYTES: usize = 64 << 10;
 /// The most that a pipe holds, unless its owner is root.
 const PIPE_BYTES: usize = 1 << 20;
+/// A stream is left alone for this long. A task that has ended by then is read once, by `finish`, which
+/// costs less than watching it.
+const FIRST_WAIT: Duration = Duration::from_millis(2);
 
 /// The copying of one stream, which goes on in the background until `finish`.
 pub(super) struct Capture {
@@ -57,6 +61,7 @@ impl Capture {
 }
 
 async fn copy(source: Arc<OwnedFd>, sink: Arc<Mutex<Sink>>) {
+    tokio::time::sleep(FIRST_WAIT).await;
     let sink = || sink.lock().expect("a panic ends the process");
     // SAFETY: the `Arc` keeps the descriptor open for as long as it is registered.
     let source = match unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) } {

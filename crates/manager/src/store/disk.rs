@@ -10,7 +10,7 @@ pub struct Disk(Box<dyn FnMut(Work)>);
 impl Disk {
     /// The store gets a thread of its own.
     pub fn on_thread(mut store: impl Store + 'static) -> std::io::Result<Self> {
-        let (sender, queue) = crossbeam_channel::unbounded::<Work>();
+        let (sender, queue) = std::sync::mpsc::channel::<Work>();
         std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             for work in queue {
                 work(&mut store);

@@ -5,9 +5,9 @@ use std::collections::btree_map::Entry;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
 use tokio::time::Instant;
 
 use super::start::{Request, Shared};
@@ -38,7 +38,7 @@ impl Launcher {
     /// Also removes the scripts that an earlier keeper of this folder left behind.
     pub(crate) fn new(folder: &Path) -> io::Result<Self> {
         let shared = Arc::new(Shared::new(folder)?);
-        let (outcome_sender, outcomes) = crossbeam_channel::unbounded();
+        let (outcome_sender, outcomes) = mpsc::channel();
         Ok(Self {
             anywhere: Threads::new(None, shared.clone(), outcome_sender.clone())?,
             on_cpu: BTreeMap::new(),
@@ -73,15 +73,21 @@ impl Launcher {
     }
 
     pub(crate) fn poll_outcome(&mut self) -> Option<Outcome> {
-        (!self.outcomes.is_empty()).then(|| self.await_outcome())
+        let outcome = self.outcomes.try_recv().ok()?;
+        self.note_finished();
+        Some(outcome)
     }
 
     /// Blocks. The caller must know of a launch that is about to finish.
     pub(crate) fn await_outcome(&mut self) -> Outcome {
         let outcome = self.outcomes.recv().expect("the launcher has both ends");
+        self.note_finished();
+        outcome
+    }
+
+    fn note_finished(&mut self) {
         self.unfinished -= 1;
         self.last_change = Instant::now();
-        outcome
     }
 
     /// When to look for outcomes next. That gets rarer while only hung launches remain.

@@ -1,10 +1,11 @@
 //! The threads that start commands, and the queue that they share.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
 use nix::sched::sched_setaffinity;
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
@@ -34,7 +35,7 @@ pub(super) struct Threads {
     count: usize,
     shared: Arc<Shared>,
     requests: Sender<Request>,
-    waiting: Receiver<Request>,
+    queue: Arc<Queue>,
     outcomes: Sender<Outcome>,
     /// How many requests have been submitted, and how many of those had been taken at `last_progress`.
     submitted: usize,
@@ -43,19 +44,39 @@ pub(super) struct Threads {
     last_progress: Instant,
 }
 
+/// The threads' end of the requests.
+struct Queue {
+    requests: Mutex<Receiver<Request>>,
+    taken: AtomicUsize,
+}
+
+impl Queue {
+    /// Blocks. `None` means that the keeper is leaving.
+    fn take(&self) -> Option<Request> {
+        let request = self.requests.lock().expect("a panic ends the process").recv().ok()?;
+        self.taken.fetch_add(1, Ordering::Relaxed);
+        Some(request)
+    }
+
+    fn taken(&self) -> usize {
+        self.taken.load(Ordering::Relaxed)
+    }
+}
+
 impl Threads {
     pub(super) fn new(
         cpu: Option<usize>,
         shared: Arc<Shared>,
         outcomes: Sender<Outcome>,
     ) -> io::Result<Self> {
-        let (requests, waiting) = crossbeam_channel::unbounded();
+        let (requests, receiver) = mpsc::channel();
+        let queue = Arc::new(Queue { requests: Mutex::new(receiver), taken: AtomicUsize::new(0) });
         let mut threads = Self {
             cpu,
             count: 0,
             shared,
             requests,
-            waiting,
+            queue,
             outcomes,
             submitted: 0,
             taken: 0,
@@ -66,7 +87,7 @@ impl Threads {
     }
 
     pub(super) fn submit(&mut self, request: Request) {
-        if self.waiting.is_empty() {
+        if self.queue.taken() == self.submitted {
             self.last_progress = Instant::now();
         }
         self.requests.send(request).expect("the pool has both ends");
@@ -75,8 +96,8 @@ impl Threads {
 
     /// The pool doubles each time, so a launch behind a thousand hung ones waits ten stalls.
     pub(super) fn grow_if_stalled(&mut self, now: Instant) {
-        let waiting = self.waiting.len();
-        let taken = self.submitted - waiting;
+        let taken = self.queue.taken();
+        let waiting = self.submitted - taken;
         if taken > self.taken {
             self.taken = taken;
             self.last_progress = now;
@@ -95,7 +116,7 @@ impl Threads {
     fn add(&mut self) -> io::Result<()> {
         let cpu = self.cpu;
         let shared = self.shared.clone();
-        let requests = self.waiting.clone();
+        let queue = self.queue.clone();
         let outcomes = self.outcomes.clone();
         std::thread::Builder::new().spawn(move || {
             SigSet::all().thread_block().expect("any signal may be blocked");
@@ -104,7 +125,7 @@ impl Threads {
                 _ = sched_setaffinity(Pid::from_raw(0), &cpu_set(&[cpu]));
             }
             let mut accounts = Accounts::default();
-            for request in requests {
+            while let Some(request) = queue.take() {
                 let step = request.launch.tag.process;
                 let result = start(&request, &shared, &mut accounts);
                 // This fails only while the keeper is leaving.
