@@ -187,7 +187,7 @@ impl Request {
                     ["gpu"] => self.gpus = Some(as_count(number)),
                     ["gpu", model] => {
                         self.gpus = Some(as_count(number));
-                        shape.require.insert(GPU_MODEL_LABEL.into(), model.into());
+                        require_gpu_model(model, shape)?;
                     }
                     [name] => self.named.push((name.into(), as_count(number))),
                     _ => {
@@ -306,4 +306,15 @@ pub(crate) fn split_count(request: &str) -> (&str, u64) {
         (Ok(number), Some(power)) => (resource, number.saturating_mul(1 << (10 * power))),
         _ => (request, 1),
     }
+}
+
+/// A job has one label for the model of its GPUs, so a later option can only narrow it.
+fn require_gpu_model(model: &str, shape: &mut Shape) -> Result<(), Invalid> {
+    if let Some(allowed) = shape.require.get(GPU_MODEL_LABEL)
+        && !allowed.split('|').any(|choice| choice.eq_ignore_ascii_case(model))
+    {
+        return Err(invalid!("the job names GPUs of both {allowed} and {model}; name one model"));
+    }
+    shape.require.insert(GPU_MODEL_LABEL.into(), model.into());
+    Ok(())
 }
