@@ -24,6 +24,17 @@ fn run_says_that_a_script_with_several_tasks_gets_no_terminal() {
 }
 
 #[test]
+fn a_terminal_shows_the_output_that_a_script_would_send_to_a_file() {
+    let rota = Rota::up("", "");
+    rota.write("quiet.sh", "#!/bin/sh\n#ROTA --output log\necho hi\n");
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let device = nix::unistd::ttyname(&terminal.slave).unwrap();
+    let ran = rota.run(&format!("rota run --pty quiet.sh <{}", device.display()));
+    assert_eq!(ran.stdout.trim(), "hi");
+    assert!(ran.stderr.contains("--output is ignored"), "{}", ran.stderr);
+}
+
+#[test]
 fn exec_runs_inside_a_task_and_ends_with_it() {
     let rota = Rota::up("--cpus 2 --gpus 2", "");
     rota.ok(&format!("rota submit --gang 2 --gpus 1 -- sh -c '{AWAIT_GO}'"));

@@ -8,11 +8,13 @@ use nix::libc;
 use rota_client::attach::{
     RawMode, can_read_stdin, feed_stdin, is_ignored, patient_client, terminal_size,
 };
-use rota_model::job::Command;
+use rota_model::job::{Command, Output};
 use rota_model::{Invalid, JobId, TaskIndex, invalid};
 use rota_protocol::agent::InputChange;
 use rota_protocol::calls::GetAllocation;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::output;
 
 const START_POLL_PERIOD: Duration = Duration::from_millis(20);
 
@@ -28,6 +30,10 @@ pub(super) struct Reader {
 pub(super) fn attach(command: &mut Command, wants_terminal: bool) -> Result<(), Invalid> {
     if wants_terminal && !stdin().is_terminal() {
         return Err(invalid!("--pty needs a terminal on stdin; leave it out"));
+    }
+    if wants_terminal && command.stdout != Output::Keep {
+        output::note("--output is ignored, since --pty shows the output here");
+        command.stdout = Output::Keep;
     }
     command.streams_input = wants_terminal || can_read_stdin();
     command.terminal = wants_terminal.then(terminal_size);
