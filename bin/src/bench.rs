@@ -57,7 +57,7 @@ pub(crate) enum Bench {
     Soak(Arguments<soak::Options>),
 }
 
-/// A benchmark's own options, and `--json`.
+// A benchmark's own options, and `--json`.
 #[derive(clap::Args)]
 pub(crate) struct Arguments<Options: clap::Args> {
     #[command(flatten)]

@@ -24,7 +24,12 @@ pub(crate) struct Cli {
 }
 
 /// Each variant's comment is its line in `rota --help`.
+///
+/// Only the command that is run has its options built, since building all of them would be a large part
+/// of a short command's time. A doc comment on a struct of options would then replace that line, so those
+/// structs have plain comments.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Run a job, stream its output, and exit with its code
     #[command(after_help = example!("run --each-line files.txt -- sha256sum {}"))]
@@ -224,7 +229,7 @@ impl Command {
             Self::Run(run) => return run.run().await,
             Self::Exec(exec) => return exec.run().await,
             Self::Wait(wait) => return wait.run().await,
-            Self::Complete { words } => return completion::complete(Cli::command(), &words).await,
+            Self::Complete { words } => return completion::complete(every_command(), &words).await,
             Self::Reserve(reserve) => return reserve.run(None).await,
             Self::Reservation(reservation) => return reservation.run().await,
             Self::Maintenance(maintenance) => return maintenance.run().await,
@@ -278,7 +283,7 @@ impl Command {
                 install.run()
             }
             Self::Bench(bench) => bench.run().await,
-            Self::Completions { shell } => completion::script(Cli::command(), shell),
+            Self::Completions { shell } => completion::script(every_command(), shell),
             Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
             Self::Autostart => daemons::client_or_start().await.map(drop),
             Self::Container(container) => container.run(),
@@ -301,6 +306,13 @@ fn check_is_daemon(arguments: &[String]) -> Result<(), Invalid> {
     }
 }
 
+/// The whole tree of commands, each with its options.
+fn every_command() -> clap::Command {
+    let mut rota = Cli::command();
+    rota.build();
+    rota
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -310,9 +322,11 @@ mod tests {
     /// Every command that is not hidden, by its whole name.
     fn commands() -> BTreeMap<String, clap::Command> {
         let mut found = BTreeMap::new();
-        let mut unvisited = vec![("rota".to_owned(), Cli::command())];
+        let mut unvisited = vec![("rota".to_owned(), every_command())];
         while let Some((name, command)) = unvisited.pop() {
-            for below in command.get_subcommands().filter(|below| !below.is_hide_set()) {
+            let is_own =
+                |below: &&clap::Command| !below.is_hide_set() && below.get_name() != "help";
+            for below in command.get_subcommands().filter(is_own) {
                 unvisited.push((format!("{name} {}", below.get_name()), below.clone()));
             }
             found.insert(name, command);
@@ -329,6 +343,16 @@ mod tests {
             let words = shlex::split(example).unwrap();
             let parsed = Cli::try_parse_from(words.into_iter().take_while(|word| word != ">"));
             assert!(parsed.is_ok(), "{name}: {}", parsed.err().unwrap());
+        }
+    }
+
+    #[test]
+    fn no_struct_of_options_replaces_the_summary_of_its_command() {
+        let built = every_command();
+        for declared in Cli::command().get_subcommands() {
+            let name = declared.get_name();
+            let summary = built.find_subcommand(name).unwrap().get_about();
+            assert_eq!(summary, declared.get_about(), "{name}");
         }
     }
 

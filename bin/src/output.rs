@@ -15,7 +15,7 @@ const SPACES_BETWEEN_COLUMNS: u16 = 2;
 /// A time that is shorter than this is shown with its hundredths.
 const SHORT_TIME: Duration = Duration::from_secs(10);
 
-/// The `--json` option of a command that prints data.
+// The `--json` option of a command that prints data.
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Format {
     /// Print one JSON document
@@ -33,7 +33,7 @@ impl Format {
     }
 }
 
-/// The `--json` and `--watch` options of a command that shows the cluster's state.
+// The `--json` and `--watch` options of a command that shows the cluster's state.
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Listing {
     #[command(flatten)]

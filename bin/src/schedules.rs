@@ -51,7 +51,7 @@ pub(crate) enum Schedule {
     Remove { id: ScheduleId },
 }
 
-/// The arguments of `rota schedule add`.
+// The arguments of `rota schedule add`.
 #[derive(clap::Args)]
 #[command(mut_arg("deadline", |option| option.hide(true)), mut_arg("key", |option| option.hide(true)))]
 #[command(mut_arg("name", |option| option.help("The pipeline's name [default: the file's]")))]

@@ -19,7 +19,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// How long the link that `rota web` prints is good for.
 const LINK_LIFE: Duration = Duration::from_secs(600);
 
-/// The arguments of `rota invite`.
+// The arguments of `rota invite`.
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("kind").required(true).args(["agent", "user", "router_for"])))]
 pub(crate) struct Invite {
@@ -59,7 +59,7 @@ impl Invite {
     }
 }
 
-/// The arguments of `rota login`.
+// The arguments of `rota login`.
 #[derive(clap::Args)]
 pub(crate) struct Login {
     /// A ticket from `rota invite --user NAME`
@@ -81,7 +81,7 @@ impl Login {
     }
 }
 
-/// The arguments of `rota credentials`.
+// The arguments of `rota credentials`.
 #[derive(clap::Args)]
 pub(crate) struct Credentials {
     /// Revoke the ticket or credential with this id, and end its connections
@@ -123,7 +123,7 @@ fn credential_row(credential: &CredentialView) -> [String; 6] {
     ]
 }
 
-/// The arguments of `rota token`.
+// The arguments of `rota token`.
 #[derive(clap::Args)]
 pub(crate) struct Token {
     /// How long the token is good for [default: until it is revoked]

@@ -55,7 +55,7 @@ impl Config {
     }
 }
 
-/// The arguments of `rota safe-mode`.
+// The arguments of `rota safe-mode`.
 #[derive(clap::Args)]
 pub(crate) struct SafeMode {
     #[arg(value_parser = ["on", "off"])]

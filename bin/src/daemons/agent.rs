@@ -26,7 +26,7 @@ use super::logging::start_logging;
 use super::options::NodeOptions;
 use crate::output;
 
-/// The arguments of `rota agent`.
+// The arguments of `rota agent`.
 #[derive(clap::Args)]
 pub(crate) struct Agent {
     /// A ticket from `rota invite --agent`; needed only the first time

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rota_agent::container::{Entry, Runtimes};
 use rota_model::job::Mount;
 
-/// The arguments of `rota container`. See [`Entry`].
+// The arguments of `rota container`. See `Entry`.
 #[derive(clap::Args)]
 pub(crate) struct Container {
     #[arg(long)]

@@ -24,7 +24,7 @@ use crate::output;
 const EXIT_TIME: Duration = Duration::from_secs(5);
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
-/// The arguments of `rota down`.
+// The arguments of `rota down`.
 #[derive(clap::Args)]
 pub(crate) struct Down {
     /// Cancel the jobs that are running

@@ -13,7 +13,7 @@ const DEFAULT_PREFIX: &str = "/rota";
 /// The same as etcd's own default.
 const DEFAULT_QUOTA: Mib = Mib(2048);
 
-/// Where an etcd is, and how to log in to it.
+// Where an etcd is, and how to log in to it.
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Several managers")]
 pub(crate) struct EtcdFlags {

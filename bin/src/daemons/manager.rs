@@ -28,7 +28,7 @@ use super::{files, seat};
 /// Long enough for the last replies, and the keepers' last orders, to be written.
 const FLUSH_TIME: Duration = Duration::from_millis(30);
 
-/// The arguments of `rota manager` and `rota router`.
+// The arguments of `rota manager` and `rota router`.
 #[derive(clap::Args)]
 pub(crate) struct Manager {
     #[command(flatten)]

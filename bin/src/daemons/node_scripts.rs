@@ -13,7 +13,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 const SHORTEST_SPAN: Duration = Duration::from_millis(10);
 const LONGEST_SPAN: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// The admin's own programs, which the agent runs as itself.
+// The admin's own programs, which the agent runs as itself.
 #[derive(clap::Args, Default)]
 pub(super) struct ScriptOptions {
     /// A program whose failure drains the node, until it succeeds again

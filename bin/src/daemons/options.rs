@@ -16,7 +16,7 @@ use super::files;
 use super::node_scripts::ScriptOptions;
 use crate::input::read_config;
 
-/// What a manager reads, and where it listens.
+// What a manager reads, and where it listens.
 #[derive(clap::Args, Default)]
 pub(super) struct ManagerOptions {
     /// The configuration file [default: rota.toml in ROTA_HOME, if it is there]
@@ -74,7 +74,7 @@ impl ManagerOptions {
     }
 }
 
-/// What an agent says of its node, in place of what it would detect.
+// What an agent says of its node, in place of what it would detect.
 #[derive(clap::Args, Default)]
 pub(super) struct NodeOptions {
     /// The node's name [default: this machine's]

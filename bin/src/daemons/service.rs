@@ -15,7 +15,7 @@ use crate::output;
 /// it can hold no process, so systemd starts the daemon in one below the unit's.
 const DELEGATION: &str = "Delegate=yes\nDelegateSubgroup=daemon\n";
 
-/// The arguments of `rota install-service`.
+// The arguments of `rota install-service`.
 #[derive(clap::Args)]
 pub(crate) struct InstallService {
     /// Where to write it, or `-` for stdout [default: systemd's folder for this account]

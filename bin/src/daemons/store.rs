@@ -18,7 +18,7 @@ use crate::output;
 const LEASE_TIME: Duration = Duration::from_secs(5);
 const CAMPAIGN_PERIOD: Duration = Duration::from_millis(100);
 
-/// The arguments of `rota backup`.
+// The arguments of `rota backup`.
 #[derive(clap::Args)]
 pub(crate) struct Backup {
     /// Where to write the copy

@@ -38,7 +38,7 @@ pub(super) const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 pub(super) const START_TIME: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
-/// The arguments of `rota up`.
+// The arguments of `rota up`.
 #[derive(clap::Args, Default)]
 pub(crate) struct Up {
     /// Return once the manager and the agent are ready, and leave them running

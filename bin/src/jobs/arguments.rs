@@ -9,7 +9,7 @@ use rota_submit::{Draft, JobOptions, Program};
 use crate::daemons::client_or_start;
 use crate::output;
 
-/// A job's options, and what it runs.
+// A job's options, and what it runs.
 #[derive(clap::Args)]
 pub(super) struct JobArguments {
     #[command(flatten)]

@@ -9,7 +9,7 @@ use rota_submit::{Target, TargetList};
 
 use crate::output;
 
-/// The arguments of `rota cancel`, `hold`, `release` and `requeue`.
+// The arguments of `rota cancel`, `hold`, `release` and `requeue`.
 #[derive(clap::Args)]
 pub(crate) struct Targets {
     /// Job ids, ID.INDEX for one task, or `last`
@@ -19,7 +19,7 @@ pub(crate) struct Targets {
     picker: Picker,
 }
 
-/// The options that pick jobs without their ids. A job must fit all that are given.
+// The options that pick jobs without their ids. A job must fit all that are given.
 #[derive(clap::Args)]
 pub(crate) struct Picker {
     /// Only this user's jobs
@@ -98,7 +98,7 @@ impl Refusals {
     }
 }
 
-/// The arguments of `rota signal`.
+// The arguments of `rota signal`.
 #[derive(clap::Args)]
 pub(crate) struct Signal {
     /// A job's id, ID.INDEX for one task, or `last`

@@ -14,7 +14,7 @@ use super::tasks::find_running;
 use super::terminal::{self, Hangup, Reader};
 use crate::{exit, output};
 
-/// The arguments of `rota exec`.
+// The arguments of `rota exec`.
 #[derive(clap::Args)]
 pub(crate) struct Exec {
     /// Give the command a terminal

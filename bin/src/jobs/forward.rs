@@ -19,7 +19,7 @@ use crate::output;
 const WRITE_BYTES: usize = 256 << 10;
 const START_POLL_PERIOD: Duration = Duration::from_millis(200);
 
-/// The arguments of `rota forward`.
+// The arguments of `rota forward`.
 #[derive(clap::Args)]
 pub(crate) struct Forward {
     /// A job, for its first running task, or ID.INDEX

@@ -14,7 +14,7 @@ use super::summary::describe_end;
 use super::tasks::TaskPages;
 use crate::output;
 
-/// The arguments of `rota logs`.
+// The arguments of `rota logs`.
 #[derive(clap::Args)]
 pub(crate) struct Logs {
     /// A job, or ID.INDEX for one task

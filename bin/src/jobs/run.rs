@@ -23,7 +23,7 @@ use crate::{exit, output};
 /// How often a terminal's output is read, so that what is typed shows at once.
 const ECHO_PERIOD: Duration = Duration::from_millis(15);
 
-/// The arguments of `rota run`.
+// The arguments of `rota run`.
 #[derive(clap::Args)]
 pub(crate) struct Run {
     /// Begin each line with its task's index

@@ -11,7 +11,7 @@ use super::preview;
 use crate::daemons::client_or_start;
 use crate::output::{self, Format};
 
-/// The arguments of `rota submit`.
+// The arguments of `rota submit`.
 #[derive(clap::Args)]
 #[command(mut_arg("words", |words| words.required(false).required_unless_present("file")))]
 pub(crate) struct Submit {

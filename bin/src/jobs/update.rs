@@ -8,7 +8,7 @@ use rota_submit::{RetryOptions, TargetList, UpdateOptions, whole_jobs};
 use super::control::Refusals;
 use crate::output;
 
-/// The arguments of `rota update`.
+// The arguments of `rota update`.
 #[derive(clap::Args)]
 pub(crate) struct Update {
     /// Job ids, or `last`
@@ -32,7 +32,7 @@ impl Update {
     }
 }
 
-/// The arguments of `rota retry`.
+// The arguments of `rota retry`.
 #[derive(clap::Args)]
 pub(crate) struct Retry {
     /// Job ids, parents first, or ID.INDEX for one task

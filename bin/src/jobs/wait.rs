@@ -18,7 +18,7 @@ use crate::{exit, output};
 const REDRAW_PERIOD: Duration = Duration::from_millis(200);
 const LONG_POLL: Duration = Duration::from_secs(30);
 
-/// The arguments of `rota wait`.
+// The arguments of `rota wait`.
 #[derive(clap::Args)]
 pub(crate) struct Wait {
     /// Job ids, or `last`

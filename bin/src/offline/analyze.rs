@@ -15,7 +15,7 @@ use crate::output::{self, Format, or_dash, table};
 /// A larger size counts as this, so that a few of them can be summed in an `i64`.
 const LARGEST_SIZE: u64 = 1 << 60;
 
-/// The arguments of `rota analyze`.
+// The arguments of `rota analyze`.
 #[derive(clap::Args)]
 pub(crate) struct Analyze {
     /// Each task's memory; several are the stages of a plan [default: the heap in --java-opts]

@@ -23,7 +23,7 @@ const HEADER: [&str; 8] = [
     "DEADLINES",
 ];
 
-/// The arguments of `rota simulate`.
+// The arguments of `rota simulate`.
 #[derive(clap::Args)]
 pub(crate) struct Simulate {
     /// The workload: SWF, SLS, an Alibaba pod list, `sacct -P` or `rota export`; perhaps gzipped

@@ -8,7 +8,7 @@ use rota_sim::what_if;
 use crate::input::read_with;
 use crate::output;
 
-/// The arguments of `rota what-if`.
+// The arguments of `rota what-if`.
 #[derive(clap::Args)]
 pub(crate) struct WhatIf {
     question: Question,

@@ -29,7 +29,7 @@ pub(crate) enum Maintenance {
     Cancel { id: ReservationId },
 }
 
-/// The arguments of `rota maintenance add`.
+// The arguments of `rota maintenance add`.
 #[derive(clap::Args)]
 pub(crate) struct Add {
     /// The nodes [default: all, with any that join later]

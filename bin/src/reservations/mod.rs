@@ -18,7 +18,7 @@ pub(crate) use maintenance::Maintenance;
 use request::RequestOptions;
 use tables::{describe, timeline};
 
-/// The arguments of `rota reserve` and `rota reservation update`.
+// The arguments of `rota reserve` and `rota reservation update`.
 #[derive(clap::Args)]
 pub(crate) struct Reserve {
     #[command(flatten)]
@@ -79,7 +79,7 @@ fn print_answer(view: &ReservationView) -> anyhow::Result<()> {
     output::line(id)
 }
 
-/// The arguments of `rota reservations`.
+// The arguments of `rota reservations`.
 #[derive(clap::Args)]
 pub(crate) struct Reservations {
     /// Include those that are over

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::input::read_with;
 
-/// What a reservation asks for.
+// What a reservation asks for.
 #[derive(clap::Args)]
 pub(super) struct RequestOptions {
     #[command(flatten)]
@@ -41,7 +41,7 @@ pub(super) struct RequestOptions {
     file: Option<PathBuf>,
 }
 
-/// One stage, in flags or in a `[[stages]]` table.
+// One stage, in flags or in a `[[stages]]` table.
 #[derive(clap::Args, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StageOptions {

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::daemons;
 use crate::output::{Facts, Format, Listing, or_dash, table};
 
-/// The arguments of `rota status`.
+// The arguments of `rota status`.
 #[derive(clap::Args)]
 pub(crate) struct Status {
     #[command(flatten)]
@@ -56,7 +56,7 @@ fn describe(status: &calls::Status, agent: Option<u32>, standby: Option<u32>) ->
     facts.into_table()
 }
 
-/// The arguments of `rota nodes`.
+// The arguments of `rota nodes`.
 #[derive(clap::Args)]
 pub(crate) struct Nodes {
     #[command(flatten)]
@@ -93,7 +93,7 @@ fn node_row(node: &NodeView) -> [String; 8] {
     ]
 }
 
-/// The arguments of `rota pools`.
+// The arguments of `rota pools`.
 #[derive(clap::Args)]
 pub(crate) struct Pools {
     #[command(flatten)]
@@ -174,7 +174,7 @@ fn describe_bound(bound: BoundView) -> String {
     parts.join(", ")
 }
 
-/// The arguments of `rota members`.
+// The arguments of `rota members`.
 #[derive(clap::Args)]
 pub(crate) struct Members {
     #[command(flatten)]

@@ -10,7 +10,7 @@ use crate::output::{self, local_time, or_dash, plain};
 /// How long one call waits for events.
 const LONG_POLL: Duration = Duration::from_secs(30);
 
-/// The arguments of `rota events`.
+// The arguments of `rota events`.
 #[derive(clap::Args)]
 pub(crate) struct Events {
     /// Go on until interrupted; without this, it exits after the first events

@@ -26,7 +26,7 @@ const TASK_ROWS: usize = 10_000;
 /// In a table, a job's name is cut after this many letters.
 const NAME_WIDTH: usize = 40;
 
-/// The arguments of `rota jobs`.
+// The arguments of `rota jobs`.
 #[derive(clap::Args)]
 pub(crate) struct Jobs {
     /// Include jobs that have ended
@@ -87,7 +87,7 @@ fn job_row(job: &JobView) -> [String; 8] {
     ]
 }
 
-/// The arguments of `rota job`.
+// The arguments of `rota job`.
 #[derive(clap::Args)]
 pub(crate) struct Job {
     /// A job's id, or `last`
@@ -228,7 +228,7 @@ fn describe_counts(counts: TaskCounts) -> String {
     parts.join(", ")
 }
 
-/// The arguments of `rota tasks`.
+// The arguments of `rota tasks`.
 #[derive(clap::Args)]
 pub(crate) struct Tasks {
     /// A job's id, ID.INDEX for one task, or `last`
@@ -292,7 +292,7 @@ fn task_row(task: &TaskView) -> [String; 11] {
     ]
 }
 
-/// The arguments of `rota why`.
+// The arguments of `rota why`.
 #[derive(clap::Args)]
 pub(crate) struct Why {
     /// A job's id, or `last`

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::top::{memory_against, size, task_table};
 use crate::output::{Facts, Listing, or_dash, table};
 
-/// The arguments of `rota node show`.
+// The arguments of `rota node show`.
 #[derive(clap::Args)]
 pub(crate) struct ShowNode {
     #[arg(value_name = "NAME")]

@@ -9,7 +9,7 @@ use rota_protocol::calls::ListProviders;
 
 use crate::output::{self, Listing, or_dash, table};
 
-/// The arguments of `rota providers`.
+// The arguments of `rota providers`.
 #[derive(clap::Args)]
 pub(crate) struct Providers {
     /// List each node that has been asked for, with its job or pod

@@ -12,7 +12,7 @@ use crate::output::{self, Facts, Listing, or_dash, table};
 
 const PERCENT: f64 = 100.0;
 
-/// The arguments of `rota top`.
+// The arguments of `rota top`.
 #[derive(clap::Args)]
 pub(crate) struct Top {
     /// Show each running task of this job [default: a row for each running job]

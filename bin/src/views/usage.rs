@@ -24,7 +24,7 @@ const CSV_COLUMNS: [&str; 8] = [
     "gpu_requested_s",
 ];
 
-/// The arguments of `rota usage`.
+// The arguments of `rota usage`.
 #[derive(clap::Args)]
 pub(crate) struct Usage {
     /// The period's length, back from its end

@@ -13,7 +13,7 @@ use rota_protocol::{Failure, failure};
 
 use crate::input::parse_time;
 
-/// What `rota update` changes.
+// What `rota update` changes.
 #[derive(clap::Args, Clone, Default)]
 #[group(required = true, multiple = true)]
 pub struct UpdateOptions {
@@ -92,7 +92,7 @@ impl UpdateOptions {
     }
 }
 
-/// Which failures `rota retry` picks, and the limits that it gives them.
+// Which failures `rota retry` picks, and the limits that it gives them.
 #[derive(clap::Args, Clone, Default)]
 pub struct RetryOptions {
     /// Only the tasks that failed for these reasons, such as out-of-memory, time-limit or exit-code

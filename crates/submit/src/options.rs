@@ -15,7 +15,7 @@ use rota_model::{Invalid, Name, TaskSet, Timestamp, invalid};
 use crate::input::{key_and_value, parse_time};
 use crate::target::TargetList;
 
-/// The options that one source gives a job. Several sources are merged with [`JobOptions::over`].
+// The options that one source gives a job. Several sources are merged with `JobOptions::over`.
 #[derive(clap::Args, Clone, Default)]
 pub struct JobOptions {
     /// The job's name [default: the program's name]
