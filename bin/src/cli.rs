@@ -229,7 +229,7 @@ impl Command {
             Self::Run(run) => return run.run().await,
             Self::Exec(exec) => return exec.run().await,
             Self::Wait(wait) => return wait.run().await,
-            Self::Complete { words } => return completion::complete(every_command(), &words).await,
+            Self::Complete { words } => return completion::complete(Cli::command(), &words).await,
             Self::Reserve(reserve) => return reserve.run(None).await,
             Self::Reservation(reservation) => return reservation.run().await,
             Self::Maintenance(maintenance) => return maintenance.run().await,
@@ -283,7 +283,7 @@ impl Command {
                 install.run()
             }
             Self::Bench(bench) => bench.run().await,
-            Self::Completions { shell } => completion::script(every_command(), shell),
+            Self::Completions { shell } => completion::script(Cli::command(), shell),
             Self::Man { dir } => manual::man_pages(Cli::command(), &dir),
             Self::Autostart => daemons::client_or_start().await.map(drop),
             Self::Container(container) => container.run(),
@@ -306,18 +306,18 @@ fn check_is_daemon(arguments: &[String]) -> Result<(), Invalid> {
     }
 }
 
-/// The whole tree of commands, each with its options.
-fn every_command() -> clap::Command {
-    let mut rota = Cli::command();
-    rota.build();
-    rota
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+
+    /// The whole tree of commands, each with its options.
+    fn every_command() -> clap::Command {
+        let mut rota = Cli::command();
+        rota.build();
+        rota
+    }
 
     /// Every command that is not hidden, by its whole name.
     fn commands() -> BTreeMap<String, clap::Command> {
