@@ -64,6 +64,27 @@ fn a_sigterm_to_every_process_of_a_node_costs_no_retry_and_counts_no_false_succe
 }
 
 #[test]
+fn the_keeper_goes_with_a_node_that_hears_the_managers_last_messages_all_at_once() {
+    let rota = manager("");
+    let mut agent = rota.join("brief", "--time-limit 1h");
+    rota.write("task.sh", format!("echo ran >runs; {AWAIT_GO}"));
+    rota.ok("rota submit -- sh task.sh");
+    rota.until_lines("runs", 1);
+
+    // The two daemons run in turns, so the agent finds all that the manager said in its last turn.
+    let (manager_pid, agent_pid) = (rota.pid("manager"), agent.0.id());
+    rota.ok(&format!("kill -STOP {manager_pid}; kill {agent_pid}"));
+    until(|| {
+        rota.ok(&format!("kill -STOP {agent_pid}; kill -CONT {manager_pid}"));
+        let has_left = (0..5).any(|_| rota.rows("nodes").is_empty());
+        rota.ok(&format!("kill -STOP {manager_pid}; kill -CONT {agent_pid}"));
+        has_left
+    });
+    assert_eq!(agent.code(), 0);
+    until(|| !rota.has_process("rota keeper"));
+}
+
+#[test]
 fn a_node_that_leaves_removes_its_copies_of_sent_folders() {
     let rota = manager("");
     let job = rota.ok("mkdir code; touch code/file; rota submit --send code -- pwd");

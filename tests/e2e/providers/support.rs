@@ -30,8 +30,8 @@ pub(super) fn until_error(rota: &Rota, saying: &str) {
     until(|| provider(rota)["last_error"].as_str().is_some_and(|error| error.contains(saying)));
 }
 
-/// Waits until there is no node, no start, no ticket and no agent or keeper.
-#[track_caller]
+/// Waits until there is no node, no start, no ticket and no agent or keeper. A failure has its
+/// line here, which says what stayed.
 pub(super) fn until_all_is_given_back(rota: &Rota) {
     until(|| provider(rota)["starts"] == Value::Array(Vec::new()));
     until(|| rota.rows("nodes").is_empty() && rota.rows("credentials").is_empty());

@@ -87,6 +87,7 @@ impl Agent {
         let FromKeeper::Holding(keeper_id, held) = answer else {
             bail!("the manager's epoch is older than one that this node has served");
         };
+        self.has_greeted_keeper = true;
         let mut held = held.read()?;
         if let Some(prolog_epilog) = &mut self.prolog_epilog {
             prolog_epilog.rejoin(&mut held);

@@ -41,14 +41,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         options,
         settings: Settings { heartbeat: FIRST_HEARTBEAT, ..Settings::default() },
         jobs: HashMap::new(),
+        has_greeted_keeper: false,
         next_expiry: Instant::now(),
         dialling_since: None,
     };
     let ended = stay_joined(&mut agent).await;
     let Some(stay) = &agent.stay else { return ended };
-    // No later agent will come for what the keeper holds.
+    // No later agent will come for what the keeper holds. That may be more than `jobs` says, since
+    // the orders that were still queued for the keeper ended with the connection.
     let folder = &agent.options.folder;
-    if !agent.jobs.is_empty() {
+    if agent.has_greeted_keeper {
         clear_keeper(folder, &agent.greeting(), agent.settings.kill_grace).await?;
     }
     keeper_link::wait_until_gone(folder).await;

@@ -64,6 +64,8 @@ pub(super) struct Agent {
     pub(super) prolog_epilog: Option<PrologEpilog>,
     /// The job of each process that the keeper holds. Their output does not expire.
     pub(super) jobs: HashMap<ProcessId, JobId>,
+    /// A keeper has accepted this agent's greeting, so what it holds is this agent's to end.
+    pub(super) has_greeted_keeper: bool,
     pub(super) gauge: Gauge,
     /// The labels by which the present keeper has said what it can do.
     pub(super) offers: BTreeMap<Name, Name>,
