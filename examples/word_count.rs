@@ -10,7 +10,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use rota_client::{Ask, Client, Command, Event, Session, SessionOptions, command};
+use rota_client::{Ask, AskId, Client, Code, Command, Event, Session, SessionOptions, command};
 
 const REDUCES: usize = 3;
 
@@ -78,23 +78,40 @@ async fn run_all(session: &mut Session, tasks: Vec<Task>) -> Outcome<Vec<Vec<u8>
         match session.next().await? {
             Event::Granted(grant) => session.launch(grant.ask, &unfinished[&grant.ask].command)?,
             Event::Exited(exit) if exit.failure.is_none() => {
-                outputs.push(session.output(&exit).await?);
+                let output = session.output(&exit).await;
                 session.release([exit.ask]);
-                unfinished.remove(&exit.ask);
+                match output {
+                    Ok(output) => {
+                        outputs.push(output);
+                        unfinished.remove(&exit.ask);
+                    }
+                    // Output is kept on the node, which may have gone since the exit.
+                    Err(error) if error.code == Code::Unavailable => {
+                        let cause = format!("an output was lost ({error})");
+                        ask_again(session, &mut unfinished, exit.ask, &cause);
+                    }
+                    Err(error) => return Err(error.into()),
+                }
             }
             Event::Exited(exit) => return Err(format!("a task failed: {exit:?}").into()),
             Event::Revoked(id, reason) => {
-                if let Some(task) = unfinished.remove(&id) {
-                    eprintln!("a grant was revoked ({reason:?}); asking again");
-                    let new_id = session.ask([task.ask.clone()]).start;
-                    unfinished.insert(new_id, task);
-                }
+                let cause = format!("a grant was revoked ({reason:?})");
+                ask_again(session, &mut unfinished, id, &cause);
             }
             Event::Rejected(_, error) => return Err(error.into()),
             _ => {}
         }
     }
     Ok(outputs)
+}
+
+/// Asks for a new grant for the task of the ask `id`, unless that has finished or has one already.
+fn ask_again(session: &mut Session, unfinished: &mut HashMap<AskId, Task>, id: AskId, cause: &str) {
+    if let Some(task) = unfinished.remove(&id) {
+        eprintln!("{cause}; asking again");
+        let new_id = session.ask([task.ask.clone()]).start;
+        unfinished.insert(new_id, task);
+    }
 }
 
 /// Counts the words of one file, into a file `PREFIX.N` for each reduce N.

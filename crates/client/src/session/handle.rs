@@ -106,6 +106,8 @@ impl Session {
     }
 
     /// What a command wrote to its stdout, if its agent kept that.
+    ///
+    /// It fails with [`Code::Unavailable`](crate::Code::Unavailable) if the node has gone since.
     pub async fn output(&mut self, exit: &Exit) -> Result<Vec<u8>, Error> {
         let log =
             LogName { job: self.job, task: exit.ask, attempt: 1, step: exit.step, stderr: false };
