@@ -1,6 +1,7 @@
 //! Commands are lines of shell, as a user would type them, with `rota` on the path.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -234,7 +235,11 @@ fn read_proc(pid: i32, file: &str) -> Option<String> {
 impl Drop for Rota {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.run("tail -n 30 home/rota.log $(ls *.log | grep -v etcd)").stdout);
+            let logs = self.run("tail -n 30 home/rota.log $(ls *.log | grep -v etcd)").stdout;
+            let thread = std::thread::current();
+            let test = thread.name().unwrap_or_default();
+            // `eprintln!` would be captured, and bury the cause in the summary of failures.
+            _ = writeln!(std::io::stderr(), "The logs of {test}:\n{logs}");
         }
         self.kill_all(|_| true);
     }
