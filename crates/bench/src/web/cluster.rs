@@ -50,14 +50,16 @@ pub(super) async fn fill(manager: &Manager, nodes: u32, jobs: u32) -> anyhow::Re
         manager
             .start_heartbeats(try_join_all((1..nodes).map(|node| manager.join_node(node))).await?);
     }
-    let mut waiting = running;
-    for first in (1..jobs).step_by(SUBMISSIONS_AT_ONCE) {
+    // `running` and `waiting` are two of the jobs.
+    for first in (2..jobs).step_by(SUBMISSIONS_AT_ONCE) {
         let batch = (first..jobs).take(SUBMISSIONS_AT_ONCE).map(|_| submit(manager, whole_node()));
-        waiting = try_join_all(batch).await?.into_iter().fold(waiting, JobId::max);
+        try_join_all(batch).await?;
     }
     while manager.call(GetStatus {}).await?.jobs.running < u64::from(nodes) {
         tokio::time::sleep(POLL_PERIOD).await;
     }
+    // Jobs that are submitted together may start in any order, so only a later one is sure to wait.
+    let waiting = submit(manager, whole_node()).await?;
     let in_pipeline = submit_pipeline(manager).await?;
     let reservation = reserve(manager, nodes).await?;
     Ok(Landmarks { failed, running, in_pipeline, waiting, node: nodes::name(0), reservation })
