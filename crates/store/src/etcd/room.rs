@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::connection::Etcd;
 use super::keys::HEAD;
-use super::messages::{Compact, GetStatus, Range};
+use super::messages::{Compact, GetStatus, GrantLease, Range};
 use crate::StoreError;
 
 /// The share of its quota past which all of etcd's history is dropped, however recent.
@@ -61,8 +61,18 @@ impl Room {
         self.is_crowded.store(share_in_use > CROWDED_SHARE, Ordering::Relaxed);
         if share_to_come > COMPACTION_SHARE {
             self.compact(status.header.unwrap_or_default().revision);
+            self.prompt_recount();
         }
         share_to_come <= FULL_SHARE
+    }
+
+    /// Makes a write that touches no key: a lease, which soon ends by itself.
+    ///
+    /// etcd counts the room that a compaction has freed only at its next write, and a leader that
+    /// refuses new jobs may have none to make.
+    fn prompt_recount(&self) {
+        // If it fails, the next look tries again.
+        _ = self.etcd.call(&GrantLease { seconds: 1 });
     }
 
     /// etcd's latest revision. It comes from a read, since only root may ask some versions' status.

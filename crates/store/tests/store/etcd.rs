@@ -191,6 +191,23 @@ fn a_burst_is_refused_short_of_the_quota_and_deleting_makes_room() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_crowded_etcd_is_seen_to_have_room_again_though_nothing_more_is_written() {
+    let mut server = Server::start();
+    // The guard is told of a small quota, so that etcd can be filled to well past crowded.
+    server.quota_bytes = 16 << 20;
+    let mut store = server.lead();
+    let keys = || (0..40).map(|number| number.to_string());
+    for key in keys() {
+        commit(&mut store, [put(&key, vec![7; 500_000])]);
+    }
+    until(|| store.is_crowded());
+
+    commit(&mut store, keys().map(|key| Change::Delete(key.into())));
+    until(|| !store.is_crowded());
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn the_steps_that_the_error_names_free_an_etcd_that_is_past_its_quota() {
     let mut server = Server::with_quota(16 << 20);
     // The guard is told of a larger quota than there is.
