@@ -15,6 +15,9 @@ const COMPACTION_SHARE: f64 = 0.5;
 const CROWDED_SHARE: f64 = 0.75;
 /// The share that no large batch may take it past.
 const FULL_SHARE: f64 = 0.9;
+/// What a large batch must leave spare of even a small quota, up to half of it. The quota limits
+/// etcd's file, which outgrows the bytes in use by several MiB: etcd copies a page to change it.
+const LEAST_SPARE_BYTES: f64 = (16 << 20) as f64;
 
 /// How full etcd is, and the means to make room in it.
 pub(super) struct Room {
@@ -63,7 +66,8 @@ impl Room {
             self.compact(status.header.unwrap_or_default().revision);
             self.prompt_recount();
         }
-        share_to_come <= FULL_SHARE
+        let full_share = (1.0 - LEAST_SPARE_BYTES / quota_bytes).clamp(0.5, FULL_SHARE);
+        share_to_come <= full_share
     }
 
     /// Makes a write that touches no key: a lease, which soon ends by itself.
