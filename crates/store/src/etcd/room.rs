@@ -72,8 +72,8 @@ impl Room {
 
     /// Makes a write that touches no key: a lease, which soon ends by itself.
     ///
-    /// etcd counts the room that a compaction has freed only at its next write, and a leader that
-    /// refuses new jobs may have none to make.
+    /// etcd counts the room that a compaction has freed only at its next write, and a batch that
+    /// is refused for want of room makes none.
     fn prompt_recount(&self) {
         // If it fails, the next look tries again.
         _ = self.etcd.call(&GrantLease { seconds: 1 });
